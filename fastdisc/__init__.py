@@ -1,0 +1,34 @@
+"""Exact linear discrimination on large data, in a few passes over the rows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastdisc import io, reference
+    from fastdisc._models.logistic import LogisticRegression
+    from fastdisc._verify import verify
+    from fastdisc.io._model_file import load, save
+
+__version__ = "0.1.0"
+__all__ = ["LogisticRegression", "io", "load", "reference", "save", "verify"]
+
+# Numba and scikit-learn take a second to import, so each name loads on first use.
+_SUBMODULES = {"io", "reference"}
+_HOMES = {
+    "LogisticRegression": "_models.logistic",
+    "load": "io._model_file",
+    "save": "io._model_file",
+    "verify": "_verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Loops over one block of rows: arrays in, arrays out, no GIL."""

@@ -1,0 +1,1 @@
+"""The estimators: check arguments, pick an objective and a solver, set attributes."""

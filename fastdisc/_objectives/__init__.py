@@ -1,0 +1,1 @@
+"""What a pass computes: losses, gradients and curvature."""

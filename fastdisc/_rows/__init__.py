@@ -1,0 +1,1 @@
+"""Row sources: where blocks of rows come from, and the passes over them."""

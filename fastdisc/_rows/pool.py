@@ -1,0 +1,137 @@
+"""The threads behind a pass, and the limit on BLAS that keeps them from competing with it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from functools import cache, cached_property
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def usable_cores() -> int:
+    """The cores this process may use; joblib tells its workers their share in OMP_NUM_THREADS."""
+    cores = int(joblib.cpu_count())
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(share)) if share.isdecimal() and int(share) > 0 else cores
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (the controller sees only libraries that are loaded)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _OpenPools:
+    """Holds BLAS to one thread from the first pool in to the last pool out."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._lock = threading.Lock()
+        self._limit: Any = None
+
+    def enter(self) -> None:
+        with self._lock:
+            if self.count == 0:
+                self._limit = _blas().limit(limits=1)
+            self.count += 1
+
+    def leave(self) -> None:
+        with self._lock:
+            if self.count == 1:
+                self._limit.restore_original_limits()
+            self.count = max(self.count - 1, 0)
+
+    def reset_after_fork(self) -> None:
+        if self.count:
+            self._limit.restore_original_limits()
+        self.count = 0
+        self._lock = threading.Lock()
+
+
+_open_pools = _OpenPools()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open_pools.reset_after_fork)
+
+
+class Pool:
+    """Threads for the length of one `with` block, so none is ever inherited through a fork."""
+
+    def __init__(self, n_jobs: int | None = None) -> None:
+        if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+            raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
+        self._n_jobs = n_jobs
+        self._executor: ThreadPoolExecutor | None = None
+        self._abandoned = False
+
+    def __enter__(self) -> Self:
+        _open_pools.enter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self._executor is not None:
+                self._executor.shutdown()
+                self._executor = None
+        finally:
+            _open_pools.leave()
+
+    @cached_property
+    def n_threads(self) -> int:
+        if self._n_jobs is None:
+            return usable_cores()
+        return int(self._n_jobs) if self._n_jobs > 0 else max(usable_cores() + 1 + self._n_jobs, 1)
+
+    def check_abandoned(self) -> None:
+        """Lets a long task stop early once another has failed or Ctrl-C was pressed."""
+        if self._abandoned:
+            raise CancelledError
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """`function` of each item, in order. The calling thread works too. Calls do not nest."""
+        n_threads = min(self._share_of_threads(), len(items)) if len(items) > 1 else 1
+        if n_threads == 1:
+            return [function(item) for item in items]
+
+        results: dict[int, R] = {}
+        failures: list[BaseException] = []
+        pending = iter(range(len(items)))
+
+        def work() -> None:
+            try:
+                for position in pending:
+                    self.check_abandoned()
+                    results[position] = function(items[position])
+            except BaseException as failure:
+                failures.append(failure)
+                self._abandoned = True
+
+        if self._executor is None:
+            self._executor = ThreadPoolExecutor(self.n_threads - 1, "fastdisc")
+        self._abandoned = False
+        try:
+            helpers = [self._executor.submit(work) for _ in range(n_threads - 1)]
+            work()
+            wait(helpers)
+        except BaseException:
+            self._abandoned = True
+            raise
+        if failures:
+            self._abandoned = False
+            raise failures[0]
+        return [results[position] for position in range(len(items))]
+
+    def _share_of_threads(self) -> int:
+        """Fits that run side by side in one process split the cores, unless told otherwise."""
+        if self._n_jobs is None:
+            return max(self.n_threads // max(_open_pools.count, 1), 1)
+        return self.n_threads

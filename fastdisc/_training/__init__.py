@@ -1,0 +1,1 @@
+"""The fit procedures: starting points, preconditioners and stopping rules."""

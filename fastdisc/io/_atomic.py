@@ -1,0 +1,35 @@
+"""Writing a file so that a failure leaves the old one as it was."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only if the `with` block succeeds."""
+    if Path(path).exists() and not Path(path).is_file():
+        # A pipe or a device such as /dev/stdout must be written to, not replaced.
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    draft = target.with_name(f".fastdisc-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
