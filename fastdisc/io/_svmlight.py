@@ -1,0 +1,162 @@
+"""Loading svmlight files: the options, and the width and index base that files share."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any, Literal, overload
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from fastdisc._rows.pool import Pool
+from fastdisc.io._svmlight_faults import MAX_INDEX, describe_index
+from fastdisc.io._svmlight_rows import Options, Rows, parse_file
+from fastdisc.io._svmlight_text import FilePath, LineError
+
+Dataset = tuple[Any, ...]
+
+
+@overload
+def load_svmlight(  # type: ignore[overload-overlap]
+    path_or_paths: FilePath,
+    *,
+    n_features: int | None = ...,
+    zero_based: bool | Literal["auto"] = ...,
+    query_id: bool = ...,
+    dtype: DTypeLike = ...,
+    n_jobs: int | None = ...,
+) -> Dataset: ...
+@overload
+def load_svmlight(
+    path_or_paths: Iterable[FilePath],
+    *,
+    n_features: int | None = ...,
+    zero_based: bool | Literal["auto"] = ...,
+    query_id: bool = ...,
+    dtype: DTypeLike = ...,
+    n_jobs: int | None = ...,
+) -> list[Dataset]: ...
+def load_svmlight(
+    path_or_paths: FilePath | Iterable[FilePath],
+    *,
+    n_features: int | None = None,
+    zero_based: bool | Literal["auto"] = "auto",
+    query_id: bool = False,
+    dtype: DTypeLike = np.float64,
+    n_jobs: int | None = None,
+) -> Dataset | list[Dataset]:
+    """Read svmlight (LIBSVM) text, plain or compressed as .gz, .bz2 or .xz.
+
+    Parameters
+    ----------
+    path_or_paths : path or list of paths
+        The files of a list share one width and one index base.
+    n_features : int, optional
+        The number of columns; by default, as many as the largest index needs.
+    zero_based : bool or "auto"
+        Whether indices start at 0. "auto" says they do if index 0 occurs in any of the files.
+    query_id : bool
+        Whether to return the qids, which every row must then have.
+    dtype : float64 or float32
+        The type of the values of X.
+    n_jobs : int, optional
+        The number of threads; by default, one for each usable core.
+
+    Returns
+    -------
+    (X, y) or (X, y, qid), or a list of those for a list of paths
+        X is a `csr_matrix` with sorted indices, y is float64 and qid is int64.
+
+    Raises
+    ------
+    ValueError
+        If a file is malformed, naming the file, its first bad line and the cause.
+    """
+    paths: list[Any]
+    if isinstance(path_or_paths, str | bytes | os.PathLike) or hasattr(path_or_paths, "read"):
+        single, paths = True, [path_or_paths]
+    elif isinstance(path_or_paths, Iterable):
+        single, paths = False, list(path_or_paths)
+    else:
+        raise TypeError(f"Expected a path or a list of paths, got {type(path_or_paths).__name__}.")
+    datasets, _ = read_files(
+        paths,
+        n_features=n_features,
+        zero_based=zero_based,
+        query_id=query_id,
+        dtype=dtype,
+        n_jobs=n_jobs,
+    )
+    return datasets[0] if single else datasets
+
+
+def read_files(
+    paths: Sequence[FilePath],
+    *,
+    n_features: int | None = None,
+    zero_based: bool | Literal["auto"] = "auto",
+    query_id: bool = False,
+    dtype: DTypeLike = np.float64,
+    n_jobs: int | None = None,
+) -> tuple[list[Dataset], bool]:
+    """Each file's (X, y) or (X, y, qid), and whether the indices were taken to start at 0."""
+    options = _checked_options(n_features, zero_based, query_id, dtype)
+    if len(paths) == 0:
+        raise ValueError("The list of paths is empty.")
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"Expected a path, as a str or a Path, got {type(path).__name__}.")
+    with Pool(n_jobs) as pool:
+        files = [parse_file(path, options, pool) for path in paths]
+
+    from_zero = options.zero_based or any(rows.saw_zero for rows in files)
+    highest_index = max(rows.highest_index for rows in files)
+    width = options.n_features or max(highest_index + from_zero, 0)
+    for path, rows in zip(paths, files, strict=True):
+        if rows.highest_index + from_zero > width:
+            cause = describe_index(rows.highest_index, width)
+            raise LineError(path, rows.highest_index_line, cause)
+    if options.zero_based is None and not from_zero and 0 < highest_index < width:
+        _warn_caller(
+            f"Neither index 0 nor index n_features={width} occurs, so the indices could start at "
+            "0 or at 1. They were read as starting at 1; pass zero_based=False or True to say."
+        )
+    return [_dataset(rows, width, from_zero, options.query_id) for rows in files], from_zero
+
+
+def _checked_options(n_features: Any, zero_based: Any, query_id: Any, dtype: Any) -> Options:
+    if n_features is not None and not (
+        isinstance(n_features, Integral) and 0 < int(n_features) <= MAX_INDEX + 1
+    ):
+        raise ValueError(f"n_features must be None or a positive integer, got {n_features!r}.")
+    if zero_based not in (True, False, "auto"):
+        raise ValueError(f"zero_based must be True, False or 'auto', got {zero_based!r}.")
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float64 or float32, got {np.dtype(dtype)}.")
+    return Options(
+        n_features=None if n_features is None else int(n_features),
+        zero_based=None if zero_based == "auto" else bool(zero_based),
+        query_id=bool(query_id),
+        dtype=np.dtype(dtype),
+    )
+
+
+def _warn_caller(message: str) -> None:
+    """Points the warning at the first frame outside this module."""
+    level = 1
+    while sys._getframe(level).f_globals is globals():
+        level += 1
+    warnings.warn(message, UserWarning, stacklevel=level + 1)
+
+
+def _dataset(rows: Rows, width: int, zero_based: bool, query_id: bool) -> Dataset:
+    if not zero_based:
+        rows.indices -= 1
+    X = sp.csr_matrix((rows.values, rows.indices, rows.indptr), shape=(len(rows.labels), width))
+    X.has_canonical_format = True
+    return (X, rows.labels, rows.qids) if query_id else (X, rows.labels)
