@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cache, cached_property
 from numbers import Integral
 from typing import Any, Self, TypeVar
@@ -119,7 +120,8 @@ class Pool:
             self._executor = ThreadPoolExecutor(self.n_threads - 1, "fastdisc")
         self._abandoned = False
         try:
-            helpers = [self._executor.submit(work) for _ in range(n_threads - 1)]
+            # The context carries NumPy's error state.
+            helpers = [self._executor.submit(copy_context().run, work) for _ in range(1, n_threads)]
             work()
             wait(helpers)
         except BaseException:

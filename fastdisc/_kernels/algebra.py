@@ -1,0 +1,99 @@
+"""Linear algebra on a whole block, dense or CSR, for use from Python.
+
+Dense blocks go to BLAS and sparse ones to the loops in `products`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastdisc._kernels.jit import kernel
+from fastdisc._kernels.products import Csr, Matrix, add_transposed, multiply, prefetch_entries
+
+
+def count_rows(X: Matrix) -> int:
+    return len(X.indptr) - 1 if isinstance(X, Csr) else len(X)
+
+
+def vector_if_single(columns: np.ndarray) -> np.ndarray:
+    """A one-column matrix as a vector, which selects the faster loops."""
+    return columns[:, 0] if columns.shape[1] == 1 else columns
+
+
+def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
+    """X @ weights, for a float64 matrix with a row for each column of X.
+
+    The result is in Fortran order, where NumPy is quick to reduce over a row's few outputs.
+    """
+    if not isinstance(X, Csr):
+        return (weights.T @ X.T).T
+    product = np.empty((count_rows(X), weights.shape[1]))
+    _multiply_csr(X, vector_if_single(weights), product.reshape(-1))
+    return np.asfortranarray(product)
+
+
+def add_transposed_times(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
+    """sums += X.T @ values, for a float64 matrix with a row for each row of X."""
+    if isinstance(X, Csr):
+        _add_transposed_csr(X, vector_if_single(sums), values.ravel())
+    else:
+        sums += (values.T @ X).T
+
+
+def add_moments(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
+    """sums[:, :, 0] += X.T @ values, and sums[:, :, 1] likewise with X squared."""
+    if isinstance(X, Csr):
+        _add_moments_csr(X, vector_if_single(np.ascontiguousarray(values)), sums.reshape(-1))
+    else:
+        add_transposed_times(X, values, sums[:, :, 0])
+        add_transposed_times(squared(X), values, sums[:, :, 1])
+
+
+def squared(X: Matrix) -> Matrix:
+    """Each stored value squared, in float64."""
+    if isinstance(X, Csr):
+        data = np.square(X.data, dtype=np.float64)
+        data.setflags(write=False)
+        return X._replace(data=data)
+    return np.square(X, dtype=np.float64)
+
+
+def densified(X: Matrix, n_columns: int) -> np.ndarray:
+    if not isinstance(X, Csr):
+        return X
+    dense = np.zeros((count_rows(X), n_columns))
+    _add_csr(X, dense)
+    return dense
+
+
+@kernel
+def _multiply_csr(X: Csr, weights: np.ndarray, values: np.ndarray) -> None:
+    multiply(X, 0, len(X.indptr) - 1, weights, values)
+
+
+@kernel
+def _add_transposed_csr(X: Csr, sums: np.ndarray, values: np.ndarray) -> None:
+    add_transposed(X, 0, len(X.indptr) - 1, sums, values)
+
+
+@kernel
+def _add_moments_csr(X: Csr, values: np.ndarray, sums: np.ndarray) -> None:
+    data, indices, indptr = X
+    # For a vector this is a constant, and the inner loop compiles away.
+    width = np.uintp(1 if values.ndim == 1 else values.shape[-1])
+    flat, one, two = values.ravel(), np.uintp(1), np.uintp(2)
+    for i in range(np.uintp(len(values))):
+        prefetch_entries(X, i)
+        for entry in range(indptr[i], indptr[i + one]):
+            x = data[entry]
+            for k in range(width):
+                place, product = two * (indices[entry] * width + k), x * flat[i * width + k]
+                sums[place] += product
+                sums[place + one] += x * product
+
+
+@kernel
+def _add_csr(X: Csr, dense: np.ndarray) -> None:
+    for i in range(len(dense)):
+        for entry in range(X.indptr[i], X.indptr[i + 1]):
+            dense[i, X.indices[entry]] += X.data[entry]

@@ -1,0 +1,48 @@
+"""exp and log1p as polynomials, which vectorise where calls to the C library cannot.
+
+Both are within a few units in the last place on their stated ranges.
+"""
+
+from __future__ import annotations
+
+import math
+
+from fastdisc._kernels.jit import bits_of_float, float_from_bits, inlined_helper
+
+_LOG2_E = 1 / math.log(2)
+_LN2 = math.log(2)
+# log 2 in two parts; the first has so few bits that its product with an exponent is exact.
+_LN2_HIGH = 0.693359375
+_LN2_LOW = -2.1219444005469057e-4
+# Adding this rounds to an integer, which is then found in the sum's low bits.
+_ROUNDER = 1.5 * 2.0**52
+# Results below exp(-600) become 0: their products would be subnormal, which is very slow.
+_SMALLEST_ARGUMENT = -600.0
+
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_ATANH_SERIES = tuple(1 / power for power in range(21, 0, -2))
+
+
+@inlined_helper
+def exp_nonpositive(x: float) -> float:
+    """exp(x) for x <= 0, as 2^k exp(r) with |r| <= log(2) / 2."""
+    rounded = x * _LOG2_E + _ROUNDER
+    k = rounded - _ROUNDER
+    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * r + coefficient
+    power_of_two = float_from_bits((bits_of_float(rounded) + 1023) << 52)
+    return 0.0 if x < _SMALLEST_ARGUMENT else series * power_of_two
+
+
+@inlined_helper
+def log1p_unit(x: float) -> float:
+    """log(1 + x) for 0 <= x <= 1, as 2 atanh(x / (2 + x)), halving 1 + x when it is large."""
+    halved = x > 0.4142
+    s = (x - 1.0 if halved else x) / (x + 3.0 if halved else x + 2.0)
+    square = s * s
+    series = 0.0
+    for coefficient in _ATANH_SERIES:
+        series = series * square + coefficient
+    return 2.0 * s * series + (_LN2 if halved else 0.0)

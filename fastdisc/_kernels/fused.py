@@ -1,0 +1,48 @@
+"""The loss and its gradient in one read of a block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from fastdisc._kernels.jit import kernel
+from fastdisc._kernels.products import Matrix, add_transposed, multiply
+
+
+@cache
+def loss_and_gradient_kernel(loss: Callable[..., float]) -> Callable[..., float]:
+    """The fused kernel for one of the functions in `losses`."""
+
+    def loss_and_gradient(
+        X: Matrix,
+        y: np.ndarray,
+        weight: np.ndarray,
+        coef: np.ndarray,
+        intercept: np.ndarray,
+        coef_gradient: np.ndarray,
+        intercept_gradient: np.ndarray,
+        scores: np.ndarray,
+    ) -> float:
+        """Returns the loss and adds to the gradients, in tiles of as many rows as fit `scores`."""
+        n_outputs = len(intercept)
+        tile = len(scores) // n_outputs
+        total = 0.0
+        for start in range(0, len(y), tile):
+            stop = min(start + tile, len(y))
+            multiply(X, start, stop, coef, scores)
+            for k in range(n_outputs):
+                for i in range(stop - start):
+                    scores[i * n_outputs + k] += intercept[k]
+            total += loss(scores, n_outputs, y[start:stop], weight[start:stop])
+            add_transposed(X, start, stop, coef_gradient, scores)
+            for k in range(n_outputs):
+                subtotal = 0.0
+                for i in range(stop - start):
+                    subtotal += scores[i * n_outputs + k]
+                intercept_gradient[k] += subtotal
+        return total
+
+    loss_and_gradient.__qualname__ = f"{loss.__name__}_loss_and_gradient"
+    return kernel(loss_and_gradient)

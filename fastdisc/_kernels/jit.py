@@ -1,0 +1,73 @@
+"""How every Numba kernel is compiled and cached, and the machine operations Numba lacks."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+# These flags let sums vectorise; full fastmath would also assume that NaN never occurs.
+OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+
+helper = register_jitable(**OPTIONS)
+# For use in inner loops. Its own arithmetic is never reordered.
+inlined_helper = register_jitable(fastmath={"contract"}, error_model="numpy", forceinline=True)
+
+# Numba notices a change only in a kernel's own file, so its cache key gets a digest of them all.
+_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:12]
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles `function` on first use, to run without the GIL."""
+    function.__qualname__ += f"_{_DIGEST}"
+    options = {"nogil": True, "no_cfunc_wrapper": True, **OPTIONS}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no cache folder is writable
+        return numba.njit(**options)(function)
+
+
+def _reinterpret(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return target(source), generate
+
+
+@intrinsic
+def float_from_bits(typing_context: Any, bits: Any) -> Any:
+    return _reinterpret(types.int64, types.float64)
+
+
+@intrinsic
+def bits_of_float(typing_context: Any, value: Any) -> Any:
+    return _reinterpret(types.float64, types.int64)
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
+    """Hints that the element at `offset` from the array's start is needed soon. Reads nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        flag = cgutils.int32_t
+        hint = builder.module.declare_intrinsic(
+            "llvm.prefetch",
+            [cgutils.voidptr_t],
+            ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag]),
+        )
+        for_reading, into_l2, data_cache = flag(0), flag(2), flag(1)
+        builder.call(hint, [address, for_reading, into_l2, data_cache])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate

@@ -1,0 +1,59 @@
+"""Pointwise losses.
+
+Each takes flat `scores`, `n_outputs` for each label in `y`, overwrites them with the weighted
+loss's derivatives, and returns the weighted loss.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastdisc._kernels.elementary import exp_nonpositive, log1p_unit
+from fastdisc._kernels.jit import helper
+
+
+@helper
+def logistic(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray) -> float:
+    """log(1 + exp(-t g)), where t is +1 for label 1 and -1 for label 0."""
+    total = 0.0
+    for i in range(len(y)):
+        sign = 1.0 if y[i] else -1.0
+        margin = sign * scores[i]
+        tail = exp_nonpositive(-abs(margin))
+        wrong = margin < 0.0
+        total += weight[i] * (log1p_unit(tail) - (margin if wrong else 0.0))
+        scores[i] = -sign * weight[i] * (1.0 if wrong else tail) / (1.0 + tail)
+    return total
+
+
+@helper
+def softmax(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray) -> float:
+    """logsumexp(g) - g[y], which keeps its relative accuracy as the loss goes to 0."""
+    total = 0.0
+    width = np.uintp(n_outputs)
+    for i in range(len(y)):
+        first = np.uintp(i) * width
+        largest = scores[first]
+        for k in range(width):
+            largest = scores[first + k] if scores[first + k] > largest else largest
+        for k in range(width):
+            scores[first + k] -= largest
+        total -= weight[i] * scores[first + np.uintp(y[i])]
+    for position in range(len(y) * n_outputs):
+        scores[position] = exp_nonpositive(scores[position])
+    for i in range(len(y)):
+        first = np.uintp(i) * width
+        label = first + np.uintp(y[i])
+        own = scores[label]
+        scores[label] = 0.0
+        others = 0.0
+        for k in range(width):
+            others += scores[first + k]
+        total += weight[i] * math.log1p(others if own == 1.0 else others + own - 1.0)
+        share = weight[i] / (others + own)
+        for k in range(width):
+            scores[first + k] *= share
+        scores[label] = -others * share
+    return total

@@ -1,0 +1,64 @@
+"""Checks on constructor arguments, and on the size of the model that they imply."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+# The gradient, the step, the preconditioner, L-BFGS's memory and their temporaries.
+_WORKING_COPIES = 24
+
+
+def check_number(name: str, value: Any, low: float, high: float, wanted: str) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and low <= float(value) <= high):
+        raise ValueError(f"{name} must be {wanted}, got {value!r}.")
+    return float(value)
+
+
+def check_count(name: str, value: Any) -> int:
+    if not isinstance(value, Integral | np.bool_) or int(value) < 0:
+        raise ValueError(f"{name} must be an integer of 0 or more, got {value!r}.")
+    return int(value)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+    return value
+
+
+def make_generator(random_state: Any) -> np.random.Generator:
+    """None is a fixed seed, so that a fit is repeatable by default."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31 - 1)
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    return np.random.default_rng(0 if random_state is None else check_count("random_state", random_state))
+
+
+def machine_memory() -> float:
+    """In bytes; inf where the system does not tell."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def check_weights_fit(n_columns: int, n_outputs: int) -> None:
+    size, memory = 8 * n_columns * n_outputs, machine_memory()
+    if size * _WORKING_COPIES > memory:
+        raise ValueError(
+            f"X has {n_columns:,} columns, so the weights would take {size / 1e9:,.1f} GB and the "
+            f"fit about {size * _WORKING_COPIES / 1e9:,.0f} GB, but this machine has "
+            f"{memory / 1e9:,.0f} GB of memory. Renumber or hash the columns into a smaller range."
+        )

@@ -1,0 +1,135 @@
+"""What every linear classifier shares: scores, predictions, and fits that are all or nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastdisc._kernels.algebra import times
+from fastdisc._rows.inputs import as_storage, not_finite_error
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.source import Block
+
+# Below this many values BLAS uses one thread, and setting up a pass costs more than the product.
+_SMALL_INPUT = 8192
+
+
+class _ScoresNotFinite(ArithmeticError):
+    pass
+
+
+def column_names(X: Any) -> np.ndarray | None:
+    """A frame's column names, if they are all text."""
+    names = list(getattr(X, "columns", ()))
+    is_named = names and all(isinstance(name, str) for name in names)
+    return np.array(names, dtype=object) if is_named else None
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):
+    classes_: np.ndarray
+    coef_: np.ndarray
+    intercept_: np.ndarray
+    n_features_in_: int
+    n_jobs: int | None
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """`X @ coef_.T + intercept_`; with two classes, one score a row, for `classes_[1]`."""
+        scores = self._from_scores(X, np.ascontiguousarray)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score."""
+        winners = self._from_scores(X, _winners)
+        return self.classes_[winners]
+
+    def _from_scores(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`finish` of the scores, computed a block at a time."""
+        if "coef_" not in self.__dict__:
+            check_is_fitted(self, "coef_")
+        coef = self.coef_
+        if (
+            type(X) is np.ndarray
+            and X.dtype.char in "df"
+            and X.ndim == 2
+            and 0 < X.size <= _SMALL_INPUT
+            and X.shape[1] == coef.shape[1]
+            and "feature_names_in_" not in self.__dict__
+        ):
+            with np.errstate(all="ignore"):
+                scores = X.dot(coef.T)
+                scores += self.intercept_
+            if math.isfinite(np.vdot(scores, scores)):
+                return finish(scores)
+
+        # A fit leaves coef_ in Fortran order, so this is no copy and a sparse row stays cheap.
+        weights = np.require(coef.T, np.float64, "CAW")
+
+        def on_block(block: Block) -> np.ndarray:
+            scores = times(block.X, weights)
+            scores += self.intercept_
+            if not np.isfinite(scores).all():
+                raise _ScoresNotFinite
+            return finish(scores)
+
+        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+            self._check_names(X)
+            rows = MemoryRows(as_storage(X, pool), pool)
+            if rows.n_columns != len(weights):
+                raise ValueError(
+                    f"X has {rows.n_columns} features, but {type(self).__name__} is expecting "
+                    f"{len(weights)} features as input."
+                )
+            try:
+                return rows.map(on_block)
+            except _ScoresNotFinite:
+                raise not_finite_error(rows, column_names(X)) from None
+
+    def _check_names(self, X: Any) -> None:
+        known, given = getattr(self, "feature_names_in_", None), column_names(X)
+        if known is None and given is None:
+            return
+        if known is not None and given is not None and sorted(known) == sorted(given):
+            if not (moved := known != given).any():
+                return
+            raise ValueError(
+                "The feature names should match those that were passed during fit.\n"
+                "Feature names must be in the same order as they were in fit.\n"
+                f"Found {given[moved][:10].tolist()} in place of {known[moved][:10].tolist()}."
+            )
+        validate_data(self, X, reset=False, skip_check_array=True)
+
+    def _set_fitted(self, X: Any, **attributes: Any) -> None:
+        """Replaces every fitted attribute in one assignment, which Ctrl-C cannot split."""
+        if (names := column_names(X)) is not None:
+            attributes["feature_names_in_"] = names
+        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = kept | attributes
+
+    def _check_restored(self) -> None:
+        """Raises ValueError unless attributes that came from a file fit together."""
+        n_classes, width = len(self.classes_), self.n_features_in_
+        n_outputs = 1 if n_classes == 2 else n_classes
+        if not (
+            self.classes_.ndim == 1
+            and n_classes >= 2
+            and self.coef_.shape == (n_outputs, width)
+            and self.intercept_.shape == (n_outputs,)
+            and self.coef_.dtype.kind == self.intercept_.dtype.kind == "f"
+            and len(getattr(self, "feature_names_in_", range(width))) == width
+        ):
+            raise ValueError("its classes, columns and weights do not match")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _winners(scores: np.ndarray) -> np.ndarray:
+    return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)

@@ -1,0 +1,215 @@
+"""Logistic and softmax regression."""
+
+from __future__ import annotations
+
+import math
+import sys
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax
+from sklearn.exceptions import ConvergenceWarning
+
+from fastdisc._models import arguments
+from fastdisc._models.linear import LinearClassifier, column_names
+from fastdisc._models.progress import Progress
+from fastdisc._models.targets import encode_targets
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Logistic, Softmax
+from fastdisc._rows.inputs import as_storage, not_finite_error
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._training.batch import Ending, Settings, Solution, minimise
+from fastdisc._training.descent import SOLVERS
+from fastdisc._training.start import NotFinite
+
+_ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
+_SIGNS = np.array([-1.0, 1.0])
+
+
+class LogisticRegression(LinearClassifier):
+    """Logistic regression for two classes, and softmax regression for more.
+
+    Minimises the weighted sum of the rows' cross-entropies plus ``|coef_|^2 / (2 C)``. The
+    intercept is not penalised. Columns need no scaling or centring.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse of the L2 penalty's strength; ``np.inf`` means no penalty.
+    l1_ratio : float, default=0.0
+        Must be 0.
+    solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg"}, default="auto"
+        All reach the same model. "liblinear", "sag" and "saga" are aliases of "auto".
+    tol : float, default=1e-8
+        Bounds the estimated distance of the objective from its minimum, relative to the objective.
+    max_iter : int, default=1000
+        The most steps on the full data.
+    fit_intercept : bool, default=True
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies each row's weight. "balanced" gives every class the same total weight.
+    warm_start : bool, default=False
+        Start from the last fit, if it had the same classes and width.
+    n_jobs : int or None, default=None
+        Threads; None uses every core that the process may use. It never changes the result.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the samples that steer the solver. None is a fixed seed.
+    penalty, dual, intercept_scaling
+        For code written for scikit-learn. ``penalty=None`` means ``C=np.inf``; values that ask
+        for another model are refused.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    objective_ : float
+        The objective at the fitted weights.
+    converged_ : bool
+    n_passes_ : float
+        Rows read, over rows held.
+    history_ : list of dict
+        The "objective", "passes" and "seconds" after each step.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        solver: str = "auto",
+        tol: float = 1e-8,
+        max_iter: int = 1000,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        penalty: str | None = "l2",
+        dual: bool = False,
+        intercept_scaling: float = 1,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+        self.penalty = penalty
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+        l2, settings = self._l2(), self._settings()
+        fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
+        verbose = bool(arguments.check_count("verbose", self.verbose))
+        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+            storage = as_storage(X, pool)
+            n_rows, n_columns = storage.shape
+            classes, codes, weight = encode_targets(y, sample_weight, self.class_weight, n_rows)
+            loss = Logistic() if len(classes) == 2 else Softmax(len(classes))
+            arguments.check_weights_fit(n_columns, loss.n_outputs)
+            rows = MemoryRows(storage, pool, codes, weight)
+            objective = LinearObjective(rows, loss, l2, fit_intercept)
+            start = self._warm_start(objective, classes)
+            try:
+                with Progress(rows, type(self).__name__, verbose) as progress:
+                    solution = minimise(objective, start, settings, progress.record)
+            except NotFinite:
+                raise not_finite_error(rows, column_names(X)) from None
+        self._set_fitted(
+            X,
+            classes_=classes,
+            n_features_in_=n_columns,
+            coef_=solution.x[:-1].T,
+            intercept_=solution.x[-1].copy(),
+            objective_=solution.value,
+            converged_=solution.ending in (Ending.CONVERGED, Ending.PARTLY_SEPARATED),
+            n_iter_=np.array([len(progress.history)], dtype=np.int32),
+            n_passes_=progress.passes,
+            history_=progress.history,
+        )
+        _warn_of_ending(solution, settings)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, in the order of `classes_`."""
+        return self._from_scores(X, _probabilities)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
+        return self._from_scores(X, _log_probabilities)
+
+    def _l2(self) -> float:
+        C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
+        if self.penalty not in ("l2", None) or self.l1_ratio not in (0, None):
+            raise ValueError(
+                f"Only the L2 penalty is available, got penalty={self.penalty!r} and "
+                f"l1_ratio={self.l1_ratio!r}. Leave both out and set C; C=np.inf means no penalty."
+            )
+        if self.penalty is None and C not in (1, math.inf):
+            raise ValueError(f"penalty=None contradicts C={C}. For no penalty, use C=np.inf.")
+        if self.dual:
+            raise ValueError("dual=True is not available. Leave it out: the model is the same.")
+        if self.intercept_scaling != 1:
+            raise ValueError("Leave intercept_scaling out: the intercept is never penalised.")
+        return 0.0 if self.penalty is None else 1 / C
+
+    def _settings(self) -> Settings:
+        solver = arguments.check_choice("solver", self.solver, SOLVERS + _ALIASES_OF_AUTO)
+        return Settings(
+            solver=solver if solver in SOLVERS else "auto",
+            tol=arguments.check_number("tol", self.tol, 0, sys.float_info.max, "0 or more"),
+            max_iter=arguments.check_count("max_iter", self.max_iter),
+            rng=arguments.make_generator(self.random_state),
+        )
+
+    def _warm_start(self, objective: LinearObjective, classes: np.ndarray) -> np.ndarray | None:
+        if not (arguments.check_flag("warm_start", self.warm_start) and hasattr(self, "coef_")):
+            return None
+        same_classes = np.array_equal(getattr(self, "classes_", classes), classes)
+        start = np.zeros(objective.shape)
+        if not same_classes or np.shape(self.coef_) != start[:-1].T.shape:
+            return None
+        start[:-1], start[-1] = np.transpose(self.coef_), getattr(self, "intercept_", 0)
+        return objective.project(start)
+
+
+def _probabilities(scores: np.ndarray) -> np.ndarray:
+    if scores.shape[1] == 1:
+        return expit(scores * _SIGNS)
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def _log_probabilities(scores: np.ndarray) -> np.ndarray:
+    return log_expit(scores * _SIGNS) if scores.shape[1] == 1 else log_softmax(scores, axis=1)
+
+
+def _warn_of_ending(solution: Solution, settings: Settings) -> None:
+    if solution.ending is Ending.CONVERGED:
+        return
+    gap = f"an estimated {solution.relative_gap:.0e} (relative) or more above the minimum"
+    advice = "Add a penalty with a finite C, such as C=1."
+    message = {
+        Ending.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
+        f"best; those returned separate the training rows. {advice}",
+        Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from another class. The "
+        f"predictions are optimal, but without a penalty some weights have no best size. {advice}",
+        Ending.OUT_OF_STEPS: f"The fit used all max_iter={settings.max_iter} steps before it could "
+        f"confirm tol={settings.tol:g}, and is {gap}. Raise max_iter, or lower C.",
+        Ending.STALLED: f"Rounding stopped the fit before it could confirm tol={settings.tol:g}, "
+        f"{gap}. Raise tol, lower C, or look for extreme values in X.",
+    }[solution.ending]
+    category = UserWarning if solution.ending is Ending.PARTLY_SEPARATED else ConvergenceWarning
+    warnings.warn(message, category, stacklevel=3)

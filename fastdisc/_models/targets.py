@@ -1,0 +1,155 @@
+"""Labels as class numbers, and row and class weights as one weight for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import column_or_1d
+
+_CHUNK = 1 << 16
+
+
+class Targets(NamedTuple):
+    classes: np.ndarray
+    #: Positions in `classes`, as int32.
+    codes: np.ndarray
+    weight: np.ndarray | None
+
+
+def encode_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> Targets:
+    """A class whose rows all weigh 0 is dropped, exactly as if those rows were absent."""
+    classes, codes = _encode(_as_labels(y, n_rows))
+    weight = None if sample_weight is None else _as_weights(sample_weight, n_rows)
+    if weight is not None or class_weight is not None:
+        totals = np.bincount(codes, weight, len(classes)).astype(float)
+        if class_weight is not None:
+            factors = _class_factors(class_weight, classes, totals)
+            weight = factors[codes] if weight is None else factors[codes] * weight
+            totals *= factors
+        if not totals.any():
+            raise ValueError("Every row's weight is zero, so there is nothing to fit.")
+        if not totals.all():
+            classes = classes[totals > 0]
+            codes = np.maximum(np.cumsum(totals > 0, dtype=np.int32) - 1, 0)[codes]
+    if len(classes) < 2:
+        among = "" if weight is None else " among the rows with weight"
+        raise ValueError(
+            f"y has only one class{among}, {classes.tolist()[0]!r}; a fit needs at least 2 classes."
+        )
+    return Targets(classes, codes, weight)
+
+
+def _as_labels(y: Any, n_rows: int) -> np.ndarray:
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    labels = np.asarray(y)
+    if labels.ndim != 1:
+        labels = column_or_1d(y, warn=True)
+    if len(labels) != n_rows:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {n_rows} rows and {len(labels)} labels."
+        )
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported: labels must be sortable.")
+    if labels.dtype.kind in "fmM" and not np.isfinite(labels).all():
+        row = np.isfinite(labels).argmin()
+        kind = "NaN" if np.isnan(labels[row]) else "infinity"
+        raise ValueError(f"y contains {kind} at row {row}, counting from 0.")
+    return labels
+
+
+def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Like np.unique with its inverse, whose sort would take longer than a pass over X."""
+    if labels.dtype.kind == "O":
+        return _encode_objects(labels)
+    if labels.dtype.kind in "biuf":
+        low, high = int(labels.min()), int(labels.max())
+        if -_CHUNK < low <= high < _CHUNK:
+            codes = labels.astype(np.int32)
+            if labels.dtype.kind != "f" or (codes == labels).all():
+                return _encode_integers(codes, low, high, labels.dtype)
+    classes = np.unique(labels[:: len(labels) // 1000 + 1])
+    codes = np.empty(len(labels), np.int32)
+    for start in range(0, len(labels), _CHUNK):
+        chunk = labels[start : start + _CHUNK]
+        codes[start : start + _CHUNK] = found = classes[:-1].searchsorted(chunk)
+        if (classes[found] != chunk).any():
+            classes, inverse = np.unique(labels, return_inverse=True)
+            codes = inverse.astype(np.int32)
+            break
+    if labels.dtype.kind == "f" and (classes % 1).any():
+        raise ValueError(
+            f"Unknown label type: continuous. y holds values such as {classes[classes % 1 > 0][0]}, "
+            "but a classifier needs class labels."
+        )
+    return classes, codes
+
+
+def _encode_integers(
+    codes: np.ndarray, low: int, high: int, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    if low:
+        codes -= low
+    chunks = [codes[start : start + _CHUNK] for start in range(0, len(codes), _CHUNK)]
+    present = np.ones(high - low + 1, bool)
+    if high - low > 1:
+        present = sum(np.bincount(chunk, minlength=len(present)) for chunk in chunks) > 0
+    if not present.all():
+        positions = np.cumsum(present, dtype=np.int32) - 1
+        for chunk in chunks:
+            chunk[:] = positions[chunk]
+    return (np.flatnonzero(present) + low).astype(dtype), codes
+
+
+def _encode_objects(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    distinct = set(labels)
+    for label in distinct:
+        # NaN, NaT and pandas' NA are the values that do not equal themselves.
+        if label is None or (label == label) not in {True}:
+            row = next(row for row, other in enumerate(labels) if other is label)
+            raise ValueError(f"y contains a missing label (NaN or None) at row {row}.")
+    try:
+        ordered = sorted(distinct)
+    except TypeError as error:
+        raise ValueError(f"The labels in y cannot be sorted: {error}.") from None
+    positions = {label: position for position, label in enumerate(ordered)}
+    codes = np.fromiter(map(positions.__getitem__, labels), np.int32, len(labels))
+    return np.fromiter(ordered, object, len(ordered)), codes
+
+
+def _as_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    weight = np.asarray(sample_weight)
+    if weight.dtype.kind not in "biufO":
+        raise ValueError(f"sample_weight must be real numbers, got {weight.dtype}.")
+    if weight.ndim == 0:
+        weight = np.full(n_rows, weight)
+    if weight.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
+    weight = np.require(weight, np.float64, "CA")
+    if not (weight.min() >= 0 and weight.max() < np.inf):
+        row = ((weight >= 0) & (weight < np.inf)).argmin()
+        cause = "negative" if weight[row] < 0 else "NaN" if np.isnan(weight[row]) else "infinite"
+        raise ValueError(f"sample_weight is {cause} at row {row}, counting from 0.")
+    return weight
+
+
+def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        share = totals.sum() / max(np.count_nonzero(totals), 1)
+        return np.divide(share, totals, out=np.zeros_like(totals), where=totals > 0)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, got {class_weight!r}.")
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class, so an unknown key is a mistake only if a class goes unnamed too.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the classes in y are {labels}.")
+    for label, factor in class_weight.items():
+        if not (isinstance(factor, Real) and 0 <= float(factor) < np.inf):
+            raise ValueError(
+                f"class_weight[{label!r}] must be finite and not negative or NaN, got {factor!r}."
+            )
+    return np.array([class_weight.get(label, 1) for label in labels], dtype=float)

@@ -1,0 +1,140 @@
+"""The penalised loss of a linear model, and its derivatives, each in one pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._kernels.algebra import add_moments, add_transposed_times, times, vector_if_single
+from fastdisc._kernels.fused import loss_and_gradient_kernel
+from fastdisc._objectives.losses import Loss
+from fastdisc._rows.source import Block, RowSource
+
+# A very wrong row has a gradient but no curvature, which would make Newton's step endless.
+_LEAST_OWN_FACTOR = 1e-6
+# A row that is right by this much has no effect in float64, even through a value of 2^63.
+NEGLIGIBLE_FACTOR = 1e-20
+
+
+class Moments(NamedTuple):
+    """The columns weighted by the loss's curvature, for each output."""
+
+    total: np.ndarray
+    mean: np.ndarray
+    #: The weighted sum of squares about the mean.
+    scatter: np.ndarray
+
+
+def block_scores(block: Block, x: np.ndarray) -> np.ndarray:
+    """The block's scores at the point x; a single row of x is a model with intercepts alone."""
+    if len(x) == 1:
+        return np.repeat(x.T, len(block.y), axis=1).T
+    scores = times(block.X, x[:-1])
+    scores += x[-1]
+    return scores
+
+
+@dataclass(frozen=True)
+class LinearObjective:
+    """The sum over rows of weight * loss(scores), plus l2 / 2 times the squared coefficients.
+
+    A point x has a column for each output and a row for each column of the data. Its last row is
+    the intercept, which stays 0 unless `fit_intercept`.
+    """
+
+    rows: RowSource
+    loss: Loss
+    l2: float
+    fit_intercept: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.n_columns + 1, self.loss.n_outputs
+
+    @cached_property
+    def _tile_rows(self) -> int:
+        """Rows handled at once: within the first-level cache, or enough for a matrix product."""
+        row_length = self.rows.n_stored // self.rows.n_rows + 1
+        if self.loss.n_outputs > 1 and not self.rows.is_sparse:
+            return 64
+        return min(max(3300 // row_length // 8 * 8, 8), 128)
+
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        kernel = loss_and_gradient_kernel(self.loss.pointwise)
+        coef, intercept = vector_if_single(x[:-1]), x[-1]
+        tile_size = self._tile_rows * self.loss.n_outputs
+
+        def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
+            value, gradient = sums
+            value += kernel(
+                *block[:3],
+                coef,
+                intercept,
+                vector_if_single(gradient[:-1]),
+                gradient[-1],
+                np.empty(tile_size),
+            )
+
+        loss, gradient = self.rows.reduce(lambda: (np.zeros(()), np.zeros(x.shape)), add)
+        return float(loss + self.l2 / 2 * np.vdot(coef, coef)), self._penalised(gradient, x)
+
+    def hessian_times(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        def add(sums: tuple[np.ndarray], block: Block) -> None:
+            factors = self.loss.factors(block_scores(block, x))
+            values = self.loss.hessian_times(factors, block_scores(block, direction))
+            values *= block.weight[:, None]
+            add_transposed_times(block.X, values, sums[0][:-1])
+            sums[0][-1] += values.sum(axis=0)
+
+        (product,) = self.rows.reduce(lambda: (np.zeros(x.shape),), add)
+        return self._penalised(product, direction)
+
+    def _penalised(self, derivative: np.ndarray, x: np.ndarray) -> np.ndarray:
+        derivative[:-1] += self.l2 * x[:-1]
+        if not self.fit_intercept:
+            derivative[-1] = 0
+        return derivative
+
+    def steering_factors(self, block: Block, x: np.ndarray) -> np.ndarray:
+        """The loss's `factors`, adjusted at both extremes for use in a preconditioner."""
+        factors = self.loss.factors(block_scores(block, x))
+        if factors.min() < _LEAST_OWN_FACTOR:
+            factors[factors < NEGLIGIBLE_FACTOR] = 0
+            own = (np.arange(len(factors)), self.loss.own_factor(block.y))
+            factors[own] = np.maximum(factors[own], _LEAST_OWN_FACTOR)
+        return factors
+
+    def moments(self, x: np.ndarray) -> Moments:
+        point = x if x[:-1].any() else x[-1:]
+
+        def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
+            total, columns = sums
+            curvature = self.loss.hessian_diagonal(self.steering_factors(block, point))
+            curvature *= block.weight[:, None]
+            total += curvature.sum(axis=0)
+            add_moments(block.X, curvature, columns)
+
+        shapes = (x.shape[1], (*x[:-1].shape, 2))
+        total, columns = self.rows.reduce(lambda: (np.zeros(shapes[0]), np.zeros(shapes[1])), add)
+        first, second = columns[:, :, 0], columns[:, :, 1]
+        if not np.isfinite(second).all():
+            column = np.argwhere(~np.isfinite(second))[0, 0]
+            raise ValueError(f"Column {column} of X is too large: its weighted squares overflow.")
+        total = np.maximum(total, 1e-300)
+        if not self.fit_intercept:
+            return Moments(total, np.zeros_like(first), second)
+        mean = first / total
+        # The subtraction cancels on a nearly constant column; the floor is its rounding error.
+        return Moments(total, mean, np.maximum(second - first * mean, 1e-14 * second))
+
+    def project(self, direction: np.ndarray) -> np.ndarray:
+        """Removes, in place, the part of a direction that changes no prediction."""
+        if self.loss.shift_invariant:
+            n_outputs = self.loss.n_outputs
+            direction -= direction @ np.full((n_outputs, 1), 1 / n_outputs)
+        if not self.fit_intercept:
+            direction[-1] = 0
+        return direction

@@ -1,0 +1,142 @@
+"""Turning whatever the user passes as X into a `Storage`, or saying why that cannot be done."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from fastdisc._kernels.products import Csr
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.source import Block, RowSource
+from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Storage
+
+_REAL_KINDS = "biuf"
+_INDICES_PER_TASK = 1 << 21
+
+
+def as_storage(X: Any, pool: Pool) -> Storage:
+    """Checks the structure of X. Its values are checked by the first pass that reads them."""
+    storage = _wrap(X, pool)
+    for size, name in zip(storage.shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"X has no {'rows' if name == 'sample' else 'columns'}: found 0 {name}(s) "
+                f"(shape={storage.shape}) while a minimum of 1 is required."
+            )
+    return storage
+
+
+def _wrap(X: Any, pool: Pool) -> Storage:
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        X = X.astype(float).filled(np.nan)
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in _REAL_KINDS:
+        return DenseStorage(np.asarray(X))
+    if columns := _frame_columns(X):
+        return ColumnStorage([_numeric_column(name, column) for name, column in columns])
+    if not sp.issparse(X):
+        X = check_array(X, accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0)
+    if not sp.issparse(X):
+        return DenseStorage(X if X.dtype.kind in _REAL_KINDS else _numeric_column("X", X))
+    if X.ndim != 2:
+        raise ValueError(f"X must have two dimensions, got shape {X.shape}. Reshape your data.")
+    if X.dtype.kind not in _REAL_KINDS:
+        raise ValueError(f"Complex data not supported: X must be real, got {X.dtype}.")
+    if X.format != "csr":
+        _check_structure(X, pool)  # SciPy's conversion trusts the indices too
+        X = X.tocsr()
+    _check_structure(X, pool)
+    return CsrStorage(X)
+
+
+def _frame_columns(X: Any) -> list[tuple[Any, Any]]:
+    if hasattr(X, "get_columns"):  # Polars
+        return [(column.name, column) for column in X.get_columns()]
+    if hasattr(X, "iloc") and X.ndim == 2 and not hasattr(X, "sparse"):
+        return list(X.items())
+    return []
+
+
+def _numeric_column(name: Any, column: Any) -> np.ndarray:
+    values = np.asarray(column)
+    if values.dtype.kind in _REAL_KINDS:
+        return values
+    problem = f"it holds {values.dtype}"
+    if values.dtype.kind == "O":
+        try:
+            if hasattr(column, "iloc"):
+                return column.to_numpy(dtype=float, na_value=np.nan)
+            return values.astype(float)
+        except (TypeError, ValueError) as error:
+            problem = str(error)
+    raise ValueError(
+        f"Column {name!r} is not real numbers ({problem}). Encode or drop it first, "
+        "for example with scikit-learn's ColumnTransformer."
+    )
+
+
+def _check_structure(X: Any, pool: Pool) -> None:
+    """Compiled loops trust sparse indices, so their range is checked here, once."""
+    if X.format == "coo":
+        for indices, size in zip(X.coords, X.shape, strict=True):
+            _check_indices(indices, len(X.data), size, X.shape, pool)
+    if X.format not in ("csr", "csc", "bsr"):
+        return
+    counts = [size // side for size, side in zip(X.shape, getattr(X, "blocksize", (1, 1)), strict=True)]
+    n_major, n_minor = counts[::-1] if X.format == "csc" else counts
+    indptr = X.indptr
+    if not (
+        indptr.shape == (n_major + 1,)
+        and indptr.dtype.kind in "iu"
+        and indptr[0] == 0
+        and indptr[-1] <= len(X.data)
+        and X.data.ndim == (3 if X.format == "bsr" else 1)
+        and (indptr[1:] >= indptr[:-1]).all()
+    ):
+        raise ValueError(
+            f"X is a malformed sparse matrix: indptr must have {n_major + 1} entries that rise "
+            f"from 0 to the number of stored values, {len(X.data)}."
+        )
+    _check_indices(X.indices, int(indptr[-1]), n_minor, X.shape, pool)
+
+
+def _check_indices(indices: np.ndarray, count: int, size: int, shape: tuple, pool: Pool) -> None:
+    is_integer = indices.dtype.kind in "iu" and indices.dtype.isnative
+    if not is_integer or indices.ndim != 1 or len(indices) < count:
+        raise ValueError("X is a malformed sparse matrix: each value needs one integer index.")
+    # Seen as unsigned, a negative index is a huge one, so a single maximum finds both kinds.
+    unsigned = indices[:count].view(f"u{indices.itemsize}")
+    limit = min(size, int(np.iinfo(indices.dtype).max) + 1)
+    starts = range(0, count, _INDICES_PER_TASK)
+    largest = pool.map(lambda start: int(unsigned[start : start + _INDICES_PER_TASK].max()), starts)
+    if max(largest, default=-1) >= limit:
+        raise ValueError(
+            f"X is a malformed sparse matrix: the index {indices[unsigned.argmax()]} "
+            f"lies outside its shape {shape}."
+        )
+
+
+def not_finite_error(rows: RowSource, names: np.ndarray | None) -> ValueError:
+    """The error for a pass that met NaN or infinity, naming the first such cell."""
+
+    def look(found: tuple | None, block: Block) -> tuple | None:
+        values = block.X.data if isinstance(block.X, Csr) else block.X.ravel()
+        if found or np.isfinite(values).all():
+            return found
+        entry = int(np.isfinite(values).argmin())
+        if isinstance(block.X, Csr):
+            row = int(block.X.indptr.searchsorted(entry, side="right")) - 1
+            return block.start + row, int(block.X.indices[entry]), values[entry]
+        return block.start + entry // rows.n_columns, entry % rows.n_columns, values[entry]
+
+    found = rows.scan(None, look)
+    if found is None:
+        return ValueError("X or the weights are too large: sums over them overflow float64.")
+    row, column, value = found
+    name = "" if names is None else f" ({names[column]!r})"
+    return ValueError(
+        f"X contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, "
+        f"column {column}{name}, counting from 0. Impute or drop such values."
+    )

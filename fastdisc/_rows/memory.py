@@ -1,0 +1,175 @@
+"""The row source for data in memory, and for selections of its rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from operator import iadd
+from typing import Any
+
+import numpy as np
+
+from fastdisc._kernels.products import Matrix
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.source import Block, RowSource, State, Sums, Tally
+from fastdisc._rows.storage import DenseStorage, Rows, Storage, read_only
+
+# A block's size is counted in stored values, plus this many for each row's own arithmetic.
+_ROW_OVERHEAD = 16
+# Below the smaller size a second thread costs more than it saves; the larger still fits a cache.
+_BLOCK_SIZES = (1 << 17, 1 << 18)
+# Sparse blocks are never copied whole, and each costs more to set up.
+_SPARSE_BLOCK_SIZES = (1 << 17, 1 << 20)
+_MOST_LANES = 64
+_MOST_BYTES_OF_SUMS = 1 << 28
+# A sample is read many times, so it is copied if it is no more than this share of the input.
+_COPIED_SHARE = 0.07
+
+
+class MemoryRows(RowSource):
+    """Rows of a `Storage`: all of them, or those at the positions `selection`.
+
+    `y` and `weight` have an entry for each selected row; None means 0 and 1 throughout.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        pool: Pool,
+        y: np.ndarray | None = None,
+        weight: np.ndarray | None = None,
+        selection: np.ndarray | None = None,
+        tally: Tally | None = None,
+    ) -> None:
+        self._storage, self._selection = storage, selection
+        self.pool = pool
+        self.tally = tally or Tally()
+        self.n_rows = self.capacity = storage.shape[0] if selection is None else len(selection)
+        self.n_columns = storage.shape[1]
+        self.is_sparse = storage.is_sparse
+        stored = storage.stored_before(selection)
+        self.n_stored = self.n_rows * self.n_columns if stored is None else int(stored[-1])
+        self._blocks = self._partition(stored)
+        longest = max((rows.stop - rows.start for rows in self._blocks), default=0)
+        self._y = None if y is None else read_only(y)
+        self._weight = None if weight is None else read_only(weight)
+        self._zeros = read_only(np.zeros(longest, np.int32))
+        self._ones = read_only(np.ones(longest))
+
+    def _partition(self, stored: np.ndarray | None) -> list[slice]:
+        """Blocks of equal work. They depend on the data's shape, never on the thread count."""
+        work = self.n_stored + _ROW_OVERHEAD * self.n_rows
+        least, most = _SPARSE_BLOCK_SIZES if self.is_sparse else _BLOCK_SIZES
+        count = math.ceil(work / min(max(work / 16, least), most))
+        if stored is None or count <= 1:
+            edges = [self.n_rows * part // max(count, 1) for part in range(count + 1)]
+        else:
+            before = stored + _ROW_OVERHEAD * np.arange(self.n_rows + 1)
+            edges = np.searchsorted(before, work * np.arange(count + 1) // count).tolist()
+        return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]
+
+    def read(self, rows: Rows) -> Matrix:
+        """The values of any rows, by their positions in this source."""
+        return self._storage.read(rows if self._selection is None else self._selection[rows])
+
+    def _block(self, rows: slice) -> Block:
+        self.pool.check_abandoned()
+        length = rows.stop - rows.start
+        y = self._zeros[:length] if self._y is None else self._y[rows]
+        weight = self._ones[:length] if self._weight is None else self._weight[rows]
+        return Block(self.read(rows), y, weight, rows.start)
+
+    def _pass(self, function: Callable[[Any], Any], parts: list[Any]) -> list[Any]:
+        self.tally.rows += self.n_rows
+        return self.pool.map(function, parts)
+
+    def class_totals(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+        counts, totals = np.zeros(n_classes, np.int64), np.zeros(n_classes)
+        for start in range(0, self.n_rows, _BLOCK_SIZES[0]):
+            rows = slice(start, start + _BLOCK_SIZES[0])
+            counts += np.bincount(self._labels[rows], minlength=n_classes)
+            if self._weight is not None:
+                totals += np.bincount(self._labels[rows], self._weight[rows], n_classes)
+        return counts, totals + counts if self._weight is None else totals
+
+    @property
+    def _labels(self) -> np.ndarray:
+        return np.zeros(self.n_rows, np.int32) if self._y is None else self._y
+
+    def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Block], None]) -> Sums:
+        first = zeros()
+        if len(self._blocks) == 1:
+            self.tally.rows += self.n_rows
+            add(first, self._block(self._blocks[0]))
+            return first
+
+        def run(lane: range) -> Sums:
+            sums = first if lane.start == 0 else zeros()
+            for rows in self._blocks[lane.start : lane.stop]:
+                add(sums, self._block(rows))
+            return sums
+
+        for sums in self._pass(run, self._lanes(first))[1:]:
+            for total, part in zip(first, sums, strict=True):
+                iadd(total, part)
+        return first
+
+    def _lanes(self, sums: Iterable[Any]) -> list[range]:
+        """Runs of blocks that share one set of sums: few when the sums are large."""
+        n_blocks = len(self._blocks)
+        sum_bytes = 1 + sum(getattr(part, "nbytes", 0) for part in sums)
+        affordable = min(self.n_stored // (4 * self.n_columns), _MOST_BYTES_OF_SUMS // sum_bytes)
+        count = 1 << int(math.log2(max(min(n_blocks, _MOST_LANES, affordable // 8), 1)))
+        edges = [n_blocks * lane // count for lane in range(count + 1)]
+        return [range(start, stop) for start, stop in pairwise(edges)]
+
+    def scan(self, state: State, step: Callable[[State, Block], State]) -> State:
+        self.tally.rows += self.n_rows
+        for rows in self._blocks:
+            state = step(state, self._block(rows))
+        return state
+
+    def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
+        head = function(self._block(self._blocks[0]))
+        outputs = np.empty((self.n_rows, *head.shape[1:]), head.dtype)
+        outputs[self._blocks[0]] = head
+
+        def run(rows: slice) -> None:
+            outputs[rows] = function(self._block(rows))
+
+        self._pass(run, self._blocks[1:])
+        return outputs
+
+    def thin(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
+        # One random byte a row is enough, with the chances rounded up to 256ths.
+        highest = (np.ceil(np.minimum(chances, 1) * 256) - 1).astype(np.uint8)
+        draws = np.frombuffer(rng.bytes(self.n_rows), np.uint8)
+        rows = np.flatnonzero(draws <= highest.max())
+        rows = rows[draws[rows] <= highest[self._labels[rows]]]
+        sample = self.select(rows, 256 / (highest[self._labels[rows]] + 1.0))
+        copy_bytes = sample.n_stored * self._storage.dtype.itemsize
+        if self._storage.is_row_major or copy_bytes > _COPIED_SHARE * self._storage.nbytes:
+            return sample
+        values = DenseStorage(sample.map(lambda block: np.asarray(block.X)))
+        return MemoryRows(values, self.pool, sample._y, sample._weight, tally=self.tally)
+
+    def collect(
+        self, choose: Callable[[Block], tuple[np.ndarray, Any]]
+    ) -> tuple[MemoryRows, list[Any]]:
+        def run(rows: slice) -> tuple[np.ndarray, Any]:
+            chosen, note = choose(self._block(rows))
+            return chosen + rows.start, note
+
+        positions, notes = zip(*self._pass(run, self._blocks), strict=True)
+        rows = np.concatenate(positions)
+        return self if len(rows) == self.n_rows else self.select(rows), list(notes)
+
+    def select(self, rows: np.ndarray, factors: np.ndarray | None = None) -> MemoryRows:
+        """The given rows, without a copy of their values; `factors` multiply their weights."""
+        weight = factors
+        if self._weight is not None:
+            weight = self._weight[rows] if factors is None else self._weight[rows] * factors
+        selection = rows if self._selection is None else self._selection[rows]
+        y = None if self._y is None else self._y[rows]
+        return MemoryRows(self._storage, self.pool, y, weight, selection, self.tally)

@@ -1,0 +1,87 @@
+"""The one interface through which objectives and solvers reach rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastdisc._kernels.products import Matrix
+from fastdisc._rows.pool import Pool
+
+if TYPE_CHECKING:
+    from fastdisc._rows.memory import MemoryRows
+
+Sums = TypeVar("Sums", bound=tuple[Any, ...])
+State = TypeVar("State")
+
+
+class Block(NamedTuple):
+    """Consecutive rows, valid only during the call that receives them.
+
+    Every array is read-only and C-contiguous. X holds float32 or float64, `y` holds int32 class
+    numbers, and `weight` float64. `start` is the first row's position in its source.
+    """
+
+    X: Matrix
+    y: np.ndarray
+    weight: np.ndarray
+    start: int
+
+
+@dataclass
+class Tally:
+    """Rows read so far, shared between a source and its samples."""
+
+    rows: int = 0
+
+
+class RowSource(ABC):
+    """Rows that can be read any number of times, in the same blocks and the same order."""
+
+    pool: Pool
+    tally: Tally
+    n_rows: int
+    n_columns: int
+    n_stored: int
+    is_sparse: bool
+    #: The most rows that `collect` should be asked to keep.
+    capacity: int
+
+    @abstractmethod
+    def class_totals(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+        """The number of rows and the total weight of each class."""
+
+    @abstractmethod
+    def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Block], None]) -> Sums:
+        """Calls `add(sums, block)` on every block, possibly on several `zeros()` side by side.
+
+        These are tuples of arrays or lists, merged with += in an order fixed by the rows alone.
+        """
+
+    @abstractmethod
+    def scan(self, state: State, step: Callable[[State, Block], State]) -> State:
+        """Carries `state` through the blocks in turn."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """Joins `function(block)`, which has an entry for each of the block's rows."""
+
+    @abstractmethod
+    def thin(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
+        """A random sample in which a row of class k has about the chance `chances[k]`.
+
+        A row's weight is divided by its chance, so sums over the sample are unbiased.
+        """
+
+    @abstractmethod
+    def collect(
+        self, choose: Callable[[Block], tuple[np.ndarray, Any]]
+    ) -> tuple[MemoryRows, list[Any]]:
+        """Keeps rows during a pass. `choose` gives their rising positions in a block, and a note.
+
+        Returns the rows kept and the notes, both in order.
+        """

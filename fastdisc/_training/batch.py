@@ -1,0 +1,120 @@
+"""A whole batch fit: start, descend to the tolerance, and say how it ended."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._objectives import terms
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._training.costs import MOST_PARAMETERS
+from fastdisc._training.descent import Descent
+from fastdisc._training.preconditioners import Hessian, Preconditioner
+from fastdisc._training.start import Start
+
+#: `tol` is relative to the objective, or to this share of the constant model's if that is larger.
+OBJECTIVE_FLOOR = 1e-10
+#: A smaller `tol` asks for more than float64 can tell, and is raised to this.
+LEAST_TOL = 1e-16
+
+_PACE = 20
+# Curvature that fades by the first factor, once the objective is within the second of its final
+# value, belongs to rows that the weights can separate without limit.
+_FADED, _SETTLED = 100, 1e-6
+
+
+class Settings(NamedTuple):
+    solver: str
+    tol: float
+    max_iter: int
+    rng: np.random.Generator
+
+
+class Ending(Enum):
+    CONVERGED = auto()
+    #: Converged in the objective, but some weights have no finite optimum.
+    PARTLY_SEPARATED = auto()
+    SEPARATED = auto()
+    OUT_OF_STEPS = auto()
+    STALLED = auto()
+
+
+class Solution(NamedTuple):
+    x: np.ndarray
+    value: float
+    ending: Ending
+    #: The decrease that still seemed possible, relative to the objective.
+    relative_gap: float
+
+
+def minimise(
+    objective: LinearObjective,
+    given: np.ndarray | None,
+    settings: Settings,
+    on_step: Callable[[float], None],
+) -> Solution:
+    """Minimises from `given`, or from a sample's solution. Reports each step's objective."""
+    solver, tol, max_iter, rng = settings
+    if solver == "newton-cholesky":
+        _check_hessian_fits(objective)
+    start = Start(objective, given, rng)
+    inherited = None if solver == "newton-cholesky" else start.preconditioner
+    descent = Descent(objective, start.point, solver, rng, inherited, _PACE)
+    floor = OBJECTIVE_FLOOR * start.constant_value
+    watch = _SeparationWatch()
+    for n_steps in range(max_iter + 1):
+        value = descent.point.value
+        size = max(value, floor)
+        if not objective.l2:
+            watch.observe(descent)
+        target = max(tol, LEAST_TOL) * size
+        if not objective.l2 and value < floor:
+            ending = Ending.SEPARATED
+        elif descent.is_within(target):
+            ending = Ending.CONVERGED
+        elif n_steps == max_iter:
+            ending = Ending.OUT_OF_STEPS
+        elif descent.step():
+            on_step(descent.point.value)
+            continue
+        else:
+            ending = Ending.CONVERGED if descent.is_within(target) else Ending.STALLED
+        break
+    if ending is Ending.CONVERGED and watch.saw_separation(descent.point.x):
+        ending = Ending.PARTLY_SEPARATED
+    return Solution(descent.point.x, value, ending, descent.estimate / size)
+
+
+def _check_hessian_fits(objective: LinearObjective) -> None:
+    size = objective.shape[0] * (objective.loss.n_outputs - objective.loss.shift_invariant)
+    if size > MOST_PARAMETERS:
+        raise ValueError(
+            f"solver='newton-cholesky' takes at most {MOST_PARAMETERS:,} parameters; the Hessian "
+            f"of these {size:,} would take {8 * size**2 / 1e9:,.1f} GB. Use solver='auto'."
+        )
+
+
+class _SeparationWatch:
+    """Notices curvature that keeps fading after the objective has stopped falling."""
+
+    def __init__(self) -> None:
+        self._latest: Preconditioner | None = None
+        self._settled: Hessian | None = None
+        self._settled_value = math.inf
+
+    def observe(self, descent: Descent) -> None:
+        value, current = descent.point.value, descent.preconditioner
+        if value < (1 - _SETTLED) * self._settled_value:
+            self._settled, self._settled_value = None, value
+        elif self._settled is None and current is not self._latest and isinstance(current, Hessian):
+            self._settled = current
+        self._latest = current
+
+    def saw_separation(self, x: np.ndarray) -> bool:
+        if (hessian := self._settled) is None:
+            return False
+        return terms.compare(hessian.objective, hessian.terms, x, np.zeros_like(x))[0] > _FADED

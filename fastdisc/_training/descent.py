@@ -1,0 +1,178 @@
+"""The steps of the batch solver: L-BFGS or Newton-CG, on a preconditioner rebuilt when slow."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+import numpy as np
+
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._training import gap
+from fastdisc._training.ladder import Ladder
+from fastdisc._training.preconditioners import Diagonal, Hessian, Preconditioner
+from fastdisc.optimize._lbfgs import Lbfgs
+from fastdisc.optimize._line_search import Point, search_line
+from fastdisc.optimize._truncated_cg import truncated_cg
+
+SOLVERS = ("auto", "lbfgs", "newton-cholesky", "newton-cg")
+
+_MEMORY, _MEMORY_BYTES = 10, 1 << 30
+_FLATNESS = 0.7
+# On wide data L-BFGS gives way to Newton-CG when this many steps gain less than this factor.
+_PATIENCE, _LEAST_GAIN = 10, 20
+# Hard wide problems have many directions where the penalty is all the curvature. CG resolves
+# those in one step unless the diagonal spreads them out, so the loss's part is played down.
+_DATA_SHARE_FOR_CG = 1e-3
+_MOST_CG_STEPS = 500
+_TRUSTED_CG_RESIDUAL = 1e-3
+DEBUG = False
+
+
+class Descent:
+    """Moves `point` downhill. A step counts as slow if it cuts `estimate` by less than `pace`."""
+
+    #: The next step from `point`.
+    direction: np.ndarray
+    #: The decrease that a quadratic model expects from it.
+    estimate = math.inf
+
+    def __init__(
+        self,
+        objective: LinearObjective,
+        point: Point,
+        solver: str,
+        rng: np.random.Generator,
+        preconditioner: Preconditioner | None,
+        pace: float,
+    ) -> None:
+        self.point = point
+        self._objective, self._solver, self._pace = objective, solver, pace
+        self._ladder = Ladder(objective, rng)
+        self._uses_cg = False
+        self._shortfall = math.inf
+        self._gains: deque[float] = deque(maxlen=_PATIENCE + 1)
+        if solver == "newton-cg":
+            self._turn_to_cg()
+        self._adopt(preconditioner or self._built())
+
+    def step(self) -> bool:
+        """Takes one step. False means that no lower point can be found."""
+        may_rebuild = self._is_slow and self._solver != "newton-cholesky"
+        if may_rebuild and (better := self._replacement()) is not None:
+            self._adopt(better)
+        point = self._search()
+        if point is None:
+            self._adopt(self._built(exact=not self._ladder.hessian_is_remote))
+            point = self._search()
+        if point is None:
+            return False
+        self._gains.append(self.point.value - point.value)
+        self.point = point
+        previous = self.estimate
+        if self._solver == "newton-cholesky":
+            self._adopt(self._built())
+        elif self._solver == "auto" and not self._uses_cg and self._is_crawling():
+            self._turn_to_cg()
+            self._adopt(self._built())
+        elif self._uses_cg:
+            self._adopt(self._replacement() or self.preconditioner)
+        else:
+            self._aim()
+            self._is_slow = self.estimate * self._pace > previous
+        return True
+
+    def is_within(self, target: float) -> bool:
+        """Whether the evidence puts the objective within `target` of its minimum."""
+        excess = self._evidence(target) if self.estimate <= target else self.estimate
+        self._shortfall = excess / target if target else math.inf
+        return excess <= target
+
+    def _evidence(self, target: float) -> float:
+        """The least excess over the minimum that can be shown, by the cheapest means first."""
+        x, _, gradient = self.point
+        excess = gap.penalty_bound(self._objective, self.preconditioner.moments, gradient)
+        if excess > target and isinstance(self.preconditioner, Hessian):
+            estimate = max(self.estimate, float(np.vdot(gradient, self._solved)) / 2, 1e-300)
+            shown = estimate * self._distrust
+            if shown <= target:
+                shown = gap.by_hessian(self.preconditioner, x, self.direction, estimate, target)
+                if DEBUG: print("   over", shown / estimate, estimate / target)
+                # Comparing takes a pass, so it is not repeated until it has a chance to succeed.
+                self._distrust = shown / estimate
+            self._is_slow |= shown > target * self._pace
+            excess = min(excess, shown)
+        if excess > target and self._uses_cg and 100 * self.estimate <= target:
+            is_solved = self._aim_by_cg(_TRUSTED_CG_RESIDUAL)
+            if is_solved and gap.stays_quadratic(self._objective, x, self.direction):
+                excess = min(excess, 10 * self.estimate)
+        return excess
+
+    def _steps_left(self) -> float:
+        """At the rate of the last few steps."""
+        span = min(len(self._gains) - 1, 4)
+        if span < 1 or not 0 < self._gains[-1] < self._gains[-1 - span]:
+            return math.inf
+        rate = math.log(self._gains[-1 - span] / self._gains[-1]) / span
+        return math.log(max(self._shortfall, 1)) / rate
+
+    def _is_crawling(self) -> bool:
+        is_slow = len(self._gains) > _PATIENCE and self._gains[-1] * _LEAST_GAIN >= self._gains[0]
+        is_diagonal = isinstance(self.preconditioner, Diagonal)
+        return is_slow and is_diagonal and self._ladder.hessian_is_remote
+
+    def _turn_to_cg(self) -> None:
+        self._uses_cg = True
+        self._ladder.data_share = _DATA_SHARE_FOR_CG
+
+    def _built(self, exact: bool = False) -> Preconditioner:
+        if exact or self._solver == "newton-cholesky":
+            return self._ladder.exact(self.point.x)
+        return self._ladder.affordable(self.point.x)
+
+    def _replacement(self) -> Preconditioner | None:
+        steps_left = math.inf if self._uses_cg else self._steps_left()
+        return self._ladder.replacement(self.point.x, self.preconditioner, steps_left)
+
+    def _adopt(self, preconditioner: Preconditioner) -> None:
+        if DEBUG: print("   build", type(preconditioner).__name__, len(preconditioner.terms.row) if hasattr(preconditioner, "terms") else "", getattr(preconditioner, "_dtype", ""))
+        self.preconditioner = preconditioner
+        memory = min(max(_MEMORY_BYTES // (3 * self.point.x.nbytes), 2), _MEMORY)
+        self._lbfgs = Lbfgs(memory, rescale=not isinstance(preconditioner, Hessian))
+        self._is_slow, self._distrust = False, 1.0
+        self._aim()
+
+    def _aim(self) -> None:
+        x, value, gradient = self.point
+        self._solved = self.preconditioner.solve(gradient)
+        if self._uses_cg:
+            # Solving more exactly as the minimum nears keeps Newton's fast convergence.
+            self._aim_by_cg(min(ETA, max(self.estimate / max(value, 1e-300), 1e-8) ** 0.25))
+        else:
+            self._set_direction(self._lbfgs.direction(x, gradient, self._solved))
+
+    def _aim_by_cg(self, rtol: float) -> bool:
+        x, _, gradient = self.point
+
+        def product(direction: np.ndarray) -> np.ndarray:
+            self._ladder.count_pass()
+            return self._objective.hessian_times(x, direction)
+
+        solve = self.preconditioner.solve
+        direction, is_solved = truncated_cg(product, solve, -gradient, rtol, _MOST_CG_STEPS)
+        self._set_direction(direction)
+        return is_solved
+
+    def _set_direction(self, direction: np.ndarray) -> None:
+        self.direction = direction
+        self.estimate = abs(float(np.vdot(self.point.gradient, direction))) / 2
+
+    def _search(self) -> Point | None:
+        def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+            self._ladder.count_pass()
+            return self._objective.value_and_gradient(x)
+
+        return search_line(evaluate, self.point, self.direction, _FLATNESS)
+
+
+ETA = 0.3

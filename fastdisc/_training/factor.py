@@ -1,0 +1,68 @@
+"""Factoring a positive semi-definite matrix whatever its units, and however near singular."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastdisc._objectives.terms import reciprocal_or_zero
+from fastdisc._rows.pool import Pool
+from fastdisc.optimize import _cholesky
+
+# Squared pivots of a matrix with a unit diagonal: below this, float32 has too few digits left.
+_LEAST_FLOAT32_PIVOT = 1e-4
+_RIDGES = (1e-13, 1e-11, 1e-9, 1e-6, 1e-3, 1.0)
+_LEAST_WIDTH_FOR_THREADS = 128
+
+Blocks = dict[tuple[int, int], np.ndarray]
+
+
+class NeedsFloat64(Exception):
+    """The matrix is too near singular for float32."""
+
+
+class Factor:
+    """The inverse of a symmetric matrix, given by its square blocks on and below the diagonal.
+
+    The blocks belong to columns that were multiplied by `scale`; `solve` undoes that. A column
+    with a zero scale or diagonal is left out, and a small ridge stands in for missing rank.
+    """
+
+    def __init__(self, blocks: Blocks, scale: np.ndarray, pool: Pool) -> None:
+        width, dtype = len(scale), blocks[0, 0].dtype
+        count = max(blocks)[0] + 1
+        diagonal = np.array([blocks[k, k].diagonal() for k in range(count)], dtype=float)
+        if dtype == np.float32 and ((diagonal > 0) & (diagonal < 1e-24)).any():
+            raise NeedsFloat64
+        unit = np.sqrt(reciprocal_or_zero(diagonal)) * (scale > 0)
+        self._unit = unit * scale
+        unit = unit.astype(dtype)
+        self._lower = np.zeros((count * width, count * width), dtype)
+
+        def fill(position: tuple[int, int]) -> None:
+            i, j = position
+            tile = self._lower[i * width : (i + 1) * width, j * width : (j + 1) * width]
+            np.multiply(blocks[position], unit[i, :, None], out=tile)
+            tile *= unit[j]
+
+        for ridge in _RIDGES:
+            if width >= _LEAST_WIDTH_FOR_THREADS:
+                pool.map(fill, list(blocks))
+            else:
+                for position in blocks:
+                    fill(position)
+            self._lower.flat[:: count * width + 1] = 1 + ridge
+            succeeded = _cholesky.factorise(self._lower, pool.map)
+            pivot = self._lower.diagonal().min() ** 2 if succeeded else 0
+            if dtype == np.float32 and not pivot > _LEAST_FLOAT32_PIVOT:
+                raise NeedsFloat64
+            if pivot > ridge / 2:
+                return
+        raise ValueError("The objective's curvature overflows: X or the weights are too large.")
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        """Takes and returns a row for each row of blocks."""
+        scaled = (b * self._unit).ravel()
+        # Keeps the values within float32's range.
+        size = (np.abs(scaled).max() or 1.0) if self._lower.dtype == np.float32 else 1.0
+        solution = _cholesky.solve(self._lower, scaled / size)
+        return solution.reshape(self._unit.shape) * (self._unit * size)

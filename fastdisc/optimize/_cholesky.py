@@ -1,0 +1,50 @@
+"""A Cholesky factorisation in tiles: threaded, interruptible, and the same on any thread count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+_TILE = 384
+_ROUTINES = {
+    "f": (lapack.spotrf, lapack.strtri, blas.strsv),
+    "d": (lapack.dpotrf, lapack.dtrtri, blas.dtrsv),
+}
+
+Map = Callable[[Callable[[Any], Any], Sequence[Any]], Any]
+
+
+def factorise(matrix: np.ndarray, parallel_map: Map) -> bool:
+    """Overwrites the lower triangle of a C-ordered matrix with L, where L L' is the matrix.
+
+    Returns False if the matrix is not positive definite. The upper triangle is never used.
+    """
+    potrf, trtri, _ = _ROUTINES[matrix.dtype.char]
+    tiles = [slice(start, start + _TILE) for start in range(0, len(matrix), _TILE)]
+
+    def eliminate(panel: slice, rows: slice) -> None:
+        matrix[rows, panel] -= matrix[rows, : panel.start] @ matrix[panel, : panel.start].T
+
+    def divide(panel: slice, inverse: np.ndarray, rows: slice) -> None:
+        matrix[rows, panel] = matrix[rows, panel] @ inverse
+
+    for position, panel in enumerate(tiles):
+        if position:
+            parallel_map(partial(eliminate, panel), tiles[position:])
+        upper, failed = potrf(matrix[panel, panel].T)
+        if failed:
+            return False
+        matrix[panel, panel] = upper.T
+        if position + 1 < len(tiles):
+            parallel_map(partial(divide, panel, trtri(upper)[0]), tiles[position + 1 :])
+    return True
+
+
+def solve(factor: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Solves L L' x = b, in the factor's precision."""
+    trsv = _ROUTINES[factor.dtype.char][2]
+    return trsv(factor.T, trsv(factor.T, b, trans=1))

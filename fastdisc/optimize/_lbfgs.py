@@ -1,0 +1,54 @@
+"""The L-BFGS estimate of the inverse Hessian, on top of any preconditioner P."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.blas import daxpy
+
+
+class _Secant(NamedTuple):
+    step: np.ndarray
+    change: np.ndarray
+    solved_change: np.ndarray
+    curvature: float
+
+
+class Lbfgs:
+    """Takes P's solution for each gradient from the caller, so a step costs one solve.
+
+    With `rescale`, P is trusted for its shape only, and takes its size from the last step.
+    """
+
+    def __init__(self, memory: int, rescale: bool) -> None:
+        self._secants: deque[_Secant] = deque(maxlen=memory)
+        self._rescale = rescale
+        self._scale = 1.0
+        self._last: list[np.ndarray] = []
+
+    def direction(self, x: np.ndarray, gradient: np.ndarray, solved: np.ndarray) -> np.ndarray:
+        """Learns from the move to x and returns the next step; `solved` is inv(P) @ gradient."""
+        self._learn([x.ravel(), gradient.ravel(), solved.ravel()])
+        remainder, step = -gradient.ravel(), -solved.ravel()
+        shares = []
+        for secant in reversed(self._secants):
+            shares.append(secant.step @ remainder / secant.curvature)
+            remainder = daxpy(secant.change, remainder, a=-shares[-1])
+            step = daxpy(secant.solved_change, step, a=-shares[-1])
+        step *= self._scale
+        for secant, share in zip(self._secants, reversed(shares), strict=True):
+            step = daxpy(secant.step, step, a=share - secant.change @ step / secant.curvature)
+        return step.reshape(x.shape)
+
+    def _learn(self, current: list[np.ndarray]) -> None:
+        last, self._last = self._last, current
+        if not last or not self._secants.maxlen:
+            return
+        step, change, solved_change = (new - old for new, old in zip(current, last, strict=True))
+        curvature, size = float(step @ change), float(change @ solved_change)
+        if curvature > 0 and size > 0:
+            self._secants.append(_Secant(step, change, solved_change, curvature))
+            if self._rescale:
+                self._scale = curvature / size

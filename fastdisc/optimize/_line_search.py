@@ -1,0 +1,95 @@
+"""A Wolfe line search that also copes with nearly piecewise linear functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+_SUFFICIENT_DECREASE = 0.01
+_MOST_TRIALS = 40
+# Values that differ by less than this share may differ by rounding alone; slopes then decide.
+_VALUE_NOISE = 1e-11
+
+ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+class Point(NamedTuple):
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+
+
+class _Trial(NamedTuple):
+    length: float
+    value: float
+    slope: float
+
+
+def search_line(
+    function: ValueAndGradient, start: Point, direction: np.ndarray, flatness: float
+) -> Point | None:
+    """A lower point along `direction` whose slope is above `flatness` times the first slope.
+
+    Tries a unit step first. Failing that it returns the best point seen, or None if none is lower.
+    """
+    low = first = _Trial(0.0, start.value, float(np.vdot(start.gradient, direction)))
+    if not first.slope < 0:
+        return None
+    high: _Trial | None = None
+    best: Point | None = None
+    length, old_width = 1.0, math.inf
+    noise = _VALUE_NOISE * abs(start.value)
+    for _ in range(_MOST_TRIALS):
+        x = start.x + length * direction
+        point = Point(x, *function(x))
+        trial = _Trial(length, point.value, float(np.vdot(point.gradient, direction)))
+        rise = trial.value - first.value
+        is_lower = rise <= _SUFFICIENT_DECREASE * length * first.slope or (
+            rise <= noise and trial.slope <= -0.8 * first.slope
+        )
+        if not (is_lower and math.isfinite(trial.slope)):
+            high = trial
+        elif trial.slope >= flatness * first.slope:
+            return point
+        else:
+            best, low = point, trial
+        if high is None:
+            length = _extrapolate(first, low)
+            continue
+        width = high.length - low.length
+        if width <= 1e-12 * high.length:
+            break
+        fraction = _interpolate(low, high)
+        if width > 0.7 * old_width:  # the bracket is shrinking too slowly
+            fraction = min(max(fraction, 0.25), 0.75)
+        length, old_width = low.length + fraction * width, width
+    return best if best is not None and best.value < start.value else None
+
+
+def _extrapolate(first: _Trial, last: _Trial) -> float:
+    """Where the slope would reach 0 if it kept rising as it has, within limits."""
+    flattening = 1 - last.slope / first.slope
+    return last.length * min(max(1 / max(flattening, 1e-9), 2), 30)
+
+
+def _interpolate(low: _Trial, high: _Trial) -> float:
+    """Where the minimum is likely to be, as a fraction of the bracket."""
+    bend = high.slope - low.slope
+    if not (math.isfinite(high.value) and math.isfinite(bend)):
+        return 1e-3
+    if high.slope <= 0:
+        return 0.5
+    mean_slope = (high.value - low.value) / (high.length - low.length)
+    tangents_cross = (high.slope - mean_slope) / bend
+    # A parabola's tangents cross half-way. Far from that there is a kink, and they cross on it.
+    if 0.25 < tangents_cross < 0.75 or not 0 < tangents_cross < 1:
+        # The minimum of the cubic through both ends, or of the parabola if values are too noisy.
+        excess = low.slope + high.slope - 3 * mean_slope if 0 < tangents_cross < 1 else 0.0
+        if not excess:
+            return -low.slope / bend
+        root = math.hypot(excess, math.sqrt(-low.slope) * math.sqrt(high.slope))
+        return max(1 - (high.slope + root - excess) / (bend + 2 * root), 1e-3)
+    return tangents_cross

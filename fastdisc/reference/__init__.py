@@ -1,0 +1,21 @@
+"""The textbook versions: plain functions on lists, sharing no code with the rest of fastdisc.
+
+A row is a list of values, or a dict from column to value. Labels are 0 to K - 1. `coef` has a
+list for each class, or a single list for two classes, and `intercept` a number for each list.
+"""
+
+from fastdisc.reference._logistic import (
+    fit_logistic,
+    logistic_gradient,
+    logistic_objective,
+    logistic_probabilities,
+)
+from fastdisc.reference._svmlight import parse_svmlight
+
+__all__ = [
+    "fit_logistic",
+    "logistic_gradient",
+    "logistic_objective",
+    "logistic_probabilities",
+    "parse_svmlight",
+]

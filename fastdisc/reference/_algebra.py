@@ -1,0 +1,61 @@
+"""Vectors, and two ways to solve A x = b for a symmetric positive semi-definite A."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+Vector = list[float]
+
+
+def dot(u: Vector, v: Vector) -> float:
+    return sum(a * b for a, b in zip(u, v, strict=False))
+
+
+def add_multiple(u: Vector, factor: float, v: Vector) -> Vector:
+    return [a + factor * b for a, b in zip(u, v, strict=True)]
+
+
+def solve_by_cholesky(A: list[Vector], b: Vector) -> Vector:
+    """Factors A = L L'. An unknown whose column depends on the earlier ones is set to 0."""
+    n = len(b)
+    L: list[Vector] = []
+    for i in range(n):
+        row: Vector = []
+        for j in range(i):
+            row.append((A[i][j] - dot(row, L[j])) / L[j][j])
+        pivot = A[i][i] - dot(row, row)
+        L.append([*row, math.sqrt(pivot) if pivot > 1e-13 * A[i][i] else math.inf])
+    z: Vector = []
+    for i in range(n):
+        z.append((b[i] - dot(z, L[i])) / L[i][i])
+    x = [0.0] * n
+    for i in reversed(range(n)):
+        x[i] = (z[i] - sum(L[j][i] * x[j] for j in range(i + 1, n))) / L[i][i]
+    return x
+
+
+def solve_by_conjugate_gradient(
+    times_A: Callable[[Vector], Vector], diagonal: Vector, b: Vector, rtol: float, max_steps: int
+) -> Vector:
+    """Conjugate gradient, preconditioned by a diagonal."""
+
+    def precondition(r: Vector) -> Vector:
+        return [a / d if d > 0 else 0.0 for a, d in zip(r, diagonal, strict=True)]
+
+    x, r = [0.0] * len(b), b
+    s = precondition(r)
+    size = first_size = dot(r, s)
+    for _ in range(max_steps):
+        As = times_A(s)
+        curvature = dot(s, As)
+        if curvature <= 0:
+            break
+        x = add_multiple(x, size / curvature, s)
+        r = add_multiple(r, -size / curvature, As)
+        z = precondition(r)
+        size, old_size = dot(r, z), size
+        if size <= rtol**2 * first_size:
+            break
+        s = add_multiple(z, size / old_size, s)
+    return x

@@ -1,0 +1,209 @@
+"""Logistic and softmax regression by Newton's method.
+
+With scores g_k = w_k.x + w0_k and probabilities p = softmax(g), a row of weight s and one-hot
+label r adds s (log sum exp g - g_y) to the objective, s (p_k - r_k) x to the gradient of w_k, and
+s p_k (delta_km - p_m) x x' to block (k, m) of the Hessian. Two classes are the case g_0 = 0.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+
+from fastdisc.reference._algebra import (
+    Vector,
+    add_multiple,
+    dot,
+    solve_by_cholesky,
+    solve_by_conjugate_gradient,
+)
+
+Row = Sequence[float] | dict[int, float]
+Entries = list[tuple[int, float]]
+Model = tuple[list[Vector], Vector]
+
+_MOST_PARAMETERS_FOR_CHOLESKY = 500
+
+
+def _entries(row: Row, n_features: int) -> Entries:
+    """The row's (column, value) pairs, with a last column of 1 for the intercept."""
+    return [*(row.items() if isinstance(row, dict) else enumerate(row)), (n_features, 1.0)]
+
+
+def _flatten(coef: list[Vector], intercept: Vector) -> Vector:
+    return [value for w, w0 in zip(coef, intercept, strict=True) for value in (*w, w0)]
+
+
+def _unflatten(w: Vector, width: int) -> Model:
+    return [w[k : k + width - 1] for k in range(0, len(w), width)], w[width - 1 :: width]
+
+
+def _scores(w: Vector, x: Entries, width: int) -> Vector:
+    return [sum(w[first + j] * value for j, value in x) for first in range(0, len(w), width)]
+
+
+def _log_probabilities(scores: Vector) -> Vector:
+    g = [0.0, *scores] if len(scores) == 1 else scores
+    *others, top = sorted(g)
+    log_total = math.log1p(sum(math.exp(score - top) for score in others))
+    return [score - top - log_total for score in g]
+
+
+@dataclass
+class _Problem:
+    X: Sequence[Row]
+    y: Sequence[int]
+    C: float
+    sample_weight: Sequence[float] | None
+    width: int
+    fit_intercept: bool = True
+
+    def rows(self, w: Vector) -> Iterator[tuple[Entries, float, float, Vector, Vector]]:
+        """Each row's entries, weight and loss, and p and p - r for the classes with weights."""
+        n_outputs = len(w) // self.width
+        weights = repeat(1.0) if self.sample_weight is None else self.sample_weight
+        for row, label, s in zip(self.X, self.y, weights, strict=False):
+            x = _entries(row, self.width - 1)
+            if not self.fit_intercept:
+                x.pop()
+            log_p = _log_probabilities(_scores(w, x, self.width))
+            p = [math.exp(value) for value in log_p]
+            errors = [*p[:label], math.expm1(log_p[label]), *p[label + 1 :]]
+            yield x, s, -log_p[label], p[-n_outputs:], errors[-n_outputs:]
+
+    def penalised(self, w: Vector) -> Vector:
+        """The penalty's gradient, which leaves the intercepts alone."""
+        return [value / self.C if (j + 1) % self.width else 0.0 for j, value in enumerate(w)]
+
+    def add_outer(self, total: Vector, factors: Vector, x: Entries) -> None:
+        for k, factor in enumerate(factors):
+            for j, value in x:
+                total[k * self.width + j] += factor * value
+
+    def objective(self, w: Vector) -> float:
+        loss = math.fsum(s * loss for _, s, loss, _, _ in self.rows(w))
+        return loss + dot(w, self.penalised(w)) / 2
+
+    def gradient(self, w: Vector) -> Vector:
+        total = self.penalised(w)
+        for x, s, _, _, errors in self.rows(w):
+            self.add_outer(total, [s * error for error in errors], x)
+        return total
+
+    def hessian(self, w: Vector) -> list[Vector]:
+        H = [[0.0] * len(w) for _ in w]
+        for j, value in enumerate(self.penalised([1.0] * len(w))):
+            H[j][j] = value
+        for x, s, _, p, _ in self.rows(w):
+            for k, p_k in enumerate(p):
+                # Cholesky reads no block above the diagonal.
+                curvatures = [s * p_k * ((k == m) - p[m]) for m in range(k + 1)]
+                for j, value in x:
+                    self.add_outer(H[k * self.width + j], [h * value for h in curvatures], x)
+        return H
+
+    def hessian_diagonal(self, w: Vector, share: float) -> Vector:
+        total = self.penalised([1.0] * len(w))
+        for x, s, _, p, _ in self.rows(w):
+            squares = [(j, value * value) for j, value in x]
+            self.add_outer(total, [share * s * p_k * (1 - p_k) for p_k in p], squares)
+        return total
+
+    def hessian_times(self, w: Vector, v: Vector) -> Vector:
+        total = self.penalised(v)
+        for x, s, _, p, _ in self.rows(w):
+            changes = _scores(v, x, self.width)
+            mean = dot(p, changes)
+            self.add_outer(total, [s * a * (b - mean) for a, b in zip(p, changes, strict=True)], x)
+        return total
+
+    def newton_step(self, w: Vector, downhill: Vector, max_cg_steps: int | None) -> Vector:
+        if max_cg_steps is None and len(w) <= _MOST_PARAMETERS_FOR_CHOLESKY:
+            return solve_by_cholesky(self.hessian(w), downhill)
+        # With few rows, most directions have the penalty's curvature alone.
+        diagonal = self.hessian_diagonal(w, 1.0 if len(self.y) > self.width else 0.01)
+        rtol, max_steps = (0.03, len(w)) if max_cg_steps is None else (1e-6, max_cg_steps)
+        return solve_by_conjugate_gradient(
+            lambda v: self.hessian_times(w, v), diagonal, downhill, rtol, max_steps
+        )
+
+
+def logistic_probabilities(X: Sequence[Row], coef: list[Vector], intercept: Vector) -> list[Vector]:
+    """Each row's probability of each class."""
+    w, d = _flatten(coef, intercept), len(coef[0])
+    logs = (_log_probabilities(_scores(w, _entries(row, d), d + 1)) for row in X)
+    return [[math.exp(value) for value in log_p] for log_p in logs]
+
+
+def logistic_objective(
+    X: Sequence[Row],
+    y: Sequence[int],
+    coef: list[Vector],
+    intercept: Vector,
+    C: float = 1.0,
+    sample_weight: Sequence[float] | None = None,
+) -> float:
+    """The weighted sum of cross-entropies, plus |coef|^2 / 2C."""
+    return _Problem(X, y, C, sample_weight, len(coef[0]) + 1).objective(_flatten(coef, intercept))
+
+
+def logistic_gradient(
+    X: Sequence[Row],
+    y: Sequence[int],
+    coef: list[Vector],
+    intercept: Vector,
+    C: float = 1.0,
+    sample_weight: Sequence[float] | None = None,
+) -> Model:
+    """The objective's derivatives by `coef` and by `intercept`."""
+    problem = _Problem(X, y, C, sample_weight, len(coef[0]) + 1)
+    return _unflatten(problem.gradient(_flatten(coef, intercept)), problem.width)
+
+
+def fit_logistic(
+    X: Sequence[Row],
+    y: Sequence[int],
+    C: float = 1.0,
+    sample_weight: Sequence[float] | None = None,
+    *,
+    fit_intercept: bool = True,
+    start: Model | None = None,
+    tol: float = 1e-13,
+    max_iter: int = 200,
+    max_cg_steps: int | None = None,
+    callback: Callable[[], None] | None = None,
+) -> Model:
+    """Returns `coef` and `intercept`, by Newton steps that are halved until they descend.
+
+    A step is solved by Cholesky, or by conjugate gradient if the model is large or `max_cg_steps`
+    is given. `callback` is called before each step.
+    """
+    if start is None:
+        d = max(max(row, default=-1) + 1 if isinstance(row, dict) else len(row) for row in X)
+        n_outputs = 1 if max(y) == 1 else max(y) + 1
+        start = [[0.0] * d for _ in range(n_outputs)], [0.0] * n_outputs
+    problem = _Problem(X, y, C, sample_weight, len(start[0][0]) + 1, fit_intercept)
+    w = _flatten(*start)
+    value = first_value = problem.objective(w)
+    for _ in range(max_iter):
+        if callback is not None:
+            callback()
+        downhill = [-derivative for derivative in problem.gradient(w)]
+        step = problem.newton_step(w, downhill, max_cg_steps)
+        slope, length = dot(downhill, step), 1.0
+        while length * slope > tol * max(value, 1e-6 * first_value):
+            trial = add_multiple(w, length, step)
+            if (trial_value := problem.objective(trial)) <= value - 1e-4 * length * slope:
+                w, value = trial, trial_value
+                break
+            length /= 2
+        else:
+            break
+    coef, intercept = _unflatten(w, problem.width)
+    if len(coef) > 1:  # adding one vector to every class changes nothing, so make the sums 0
+        means = [sum(column) / len(coef) for column in zip(*coef, strict=True)]
+        coef = [add_multiple(w_k, -1.0, means) for w_k in coef]
+        intercept = [w0 - sum(intercept) / len(intercept) for w0 in intercept]
+    return coef, intercept
