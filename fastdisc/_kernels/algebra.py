@@ -15,6 +15,12 @@ def count_rows(X: Matrix) -> int:
     return len(X.indptr) - 1 if isinstance(X, Csr) else len(X)
 
 
+def rows_of(X: Matrix, rows: slice) -> Matrix:
+    if isinstance(X, Csr):
+        return X._replace(indptr=X.indptr[rows.start : rows.stop + 1])
+    return X[rows]
+
+
 def vector_if_single(columns: np.ndarray) -> np.ndarray:
     """A one-column matrix as a vector, which selects the faster loops."""
     return columns[:, 0] if columns.shape[1] == 1 else columns
@@ -63,6 +69,7 @@ def densified(X: Matrix, n_columns: int) -> np.ndarray:
         return X
     dense = np.zeros((count_rows(X), n_columns))
     _add_csr(X, dense)
+    dense.setflags(write=False)
     return dense
 
 

@@ -47,12 +47,12 @@ def draw_terms(
 
 @kernel
 def standardise(
-    X: np.ndarray, centre: np.ndarray, scale: np.ndarray, row_scale: np.ndarray, out: np.ndarray
+    X: np.ndarray, centre: np.ndarray, scale: np.ndarray, weight: np.ndarray, out: np.ndarray
 ) -> None:
-    """out = row_scale * [X - centre, 1] * scale, rounded to out's type only at the end."""
+    """out = sqrt(weight) * [X - centre, 1] * scale, rounded to out's type only at the end."""
     width = X.shape[1]
     for i in range(len(X)):
-        factor = row_scale[i]
+        factor = np.sqrt(weight[i])
         for j in range(width):
             out[i, j] = (X[i, j] - centre[j]) * (scale[j] * factor)
         out[i, width] = scale[width] * factor

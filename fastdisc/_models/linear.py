@@ -121,6 +121,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             and self.coef_.shape == (n_outputs, width)
             and self.intercept_.shape == (n_outputs,)
             and self.coef_.dtype.kind == self.intercept_.dtype.kind == "f"
+            and isinstance(getattr(self, "metadata_", {}), dict)
             and len(getattr(self, "feature_names_in_", range(width))) == width
         ):
             raise ValueError("its classes, columns and weights do not match")

@@ -16,7 +16,7 @@ from fastdisc._rows.source import Block, RowSource
 # A very wrong row has a gradient but no curvature, which would make Newton's step endless.
 _LEAST_OWN_FACTOR = 1e-6
 # A row that is right by this much has no effect in float64, even through a value of 2^63.
-NEGLIGIBLE_FACTOR = 1e-20
+_NEGLIGIBLE_FACTOR = 1e-20
 
 
 class Moments(NamedTuple):
@@ -35,6 +35,16 @@ def block_scores(block: Block, x: np.ndarray) -> np.ndarray:
     scores = times(block.X, x[:-1])
     scores += x[-1]
     return scores
+
+
+def check_squares(squares: np.ndarray) -> None:
+    if not np.isfinite(squares).all():
+        column = np.argwhere(~np.isfinite(squares))[0, 0]
+        raise ValueError(f"Column {column} of X is too large: its weighted squares overflow.")
+
+
+def reciprocal_or_zero(values: np.ndarray) -> np.ndarray:
+    return (values > 1e-280) / np.maximum(values, 1e-280)
 
 
 @dataclass(frozen=True)
@@ -102,7 +112,7 @@ class LinearObjective:
         """The loss's `factors`, adjusted at both extremes for use in a preconditioner."""
         factors = self.loss.factors(block_scores(block, x))
         if factors.min() < _LEAST_OWN_FACTOR:
-            factors[factors < NEGLIGIBLE_FACTOR] = 0
+            factors[factors < _NEGLIGIBLE_FACTOR] = 0
             own = (np.arange(len(factors)), self.loss.own_factor(block.y))
             factors[own] = np.maximum(factors[own], _LEAST_OWN_FACTOR)
         return factors
@@ -120,9 +130,7 @@ class LinearObjective:
         shapes = (x.shape[1], (*x[:-1].shape, 2))
         total, columns = self.rows.reduce(lambda: (np.zeros(shapes[0]), np.zeros(shapes[1])), add)
         first, second = columns[:, :, 0], columns[:, :, 1]
-        if not np.isfinite(second).all():
-            column = np.argwhere(~np.isfinite(second))[0, 0]
-            raise ValueError(f"Column {column} of X is too large: its weighted squares overflow.")
+        check_squares(second)
         total = np.maximum(total, 1e-300)
         if not self.fit_intercept:
             return Moments(total, np.zeros_like(first), second)

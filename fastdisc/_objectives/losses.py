@@ -29,6 +29,11 @@ class Loss(ABC):
     shift_invariant: bool
 
     @property
+    def n_free(self) -> int:
+        """The outputs that can vary independently."""
+        return self.n_outputs - self.shift_invariant
+
+    @property
     @abstractmethod
     def pairs(self) -> np.ndarray: ...
 

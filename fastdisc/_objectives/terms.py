@@ -1,4 +1,4 @@
-"""The Hessian as a sum of rank-one terms, one for each row and pair of classes.
+"""The Hessian from a sample of its rank-one terms, one for each row and pair of classes.
 
 Most terms are tiny, since a row is seldom in doubt between more than a few classes. A sample
 drawn by importance is therefore close to the whole, at a fraction of its cost.
@@ -14,13 +14,12 @@ from itertools import pairwise
 import numpy as np
 
 from fastdisc._kernels.algebra import densified, squared, times
-from fastdisc._kernels.hessian import draw_terms, standardise
-from fastdisc._objectives.linear import NEGLIGIBLE_FACTOR, LinearObjective, Moments, block_scores
+from fastdisc._kernels.hessian import draw_terms
+from fastdisc._objectives.grams import Drift, Grams, chunk_rows, gram
+from fastdisc._objectives.linear import LinearObjective, Moments, block_scores, reciprocal_or_zero
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
 
-_CHUNK_VALUES = 1 << 17
-_LEAST_CHUNK_ROWS = 1024
 _JOBS = 16
 
 
@@ -28,6 +27,8 @@ _JOBS = 16
 class Terms:
     """Term t is `weight[t]` times the outer square of row `row[t]`, on the pair `pair[t]`."""
 
+    objective: LinearObjective
+    moments: Moments
     rows: MemoryRows
     row: np.ndarray
     pair: np.ndarray
@@ -35,16 +36,55 @@ class Terms:
     #: The product of the pair's two factors where the term was drawn.
     curvature: np.ndarray
 
+    def grams(self, dtype: type, pooled: bool) -> Grams:
+        """A matrix for each pair that has terms, or if `pooled` one for them all."""
+        total, mean, scatter = self.moments
+        centre = mean @ (total / total.sum())
+        squares = scatter.sum(axis=1) + (mean - centre[:, None]) ** 2 @ total + self.objective.l2
+        scale = np.sqrt(reciprocal_or_zero(np.append(squares, total.sum())))
+        chunk = chunk_rows(len(scale))
+
+        def part(chosen: np.ndarray) -> np.ndarray:
+            self.rows.pool.check_abandoned()
+            X = densified(self.rows.read(self.row[chosen]), len(centre))
+            return gram(X, self.weight[chosen], centre, scale, dtype)
+
+        def run(job: tuple[int, np.ndarray]) -> np.ndarray:
+            matrix = part(job[1][:chunk])
+            for start in range(chunk, len(job[1]), chunk):
+                matrix += part(job[1][start : start + chunk])
+            return matrix
+
+        jobs = _split_by_group(np.zeros_like(self.pair) if pooled else self.pair, chunk)
+        matrices: dict[int, np.ndarray] = {}
+        for (group, _), matrix in zip(jobs, self.rows.pool.map(run, jobs), strict=True):
+            if matrices.setdefault(group, matrix) is not matrix:
+                matrices[group] += matrix
+        return Grams(matrices, centre, scale, dtype, mean, total, self._drift)
+
+    def _drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        pairs = self.objective.loss.pairs
+
+        def add(sums: tuple[list[float], list[float]], block: Block) -> None:
+            own = slice(*self.row.searchsorted([block.start, block.start + len(block.y)]))
+            row, pair = self.row[own] - block.start, self.pair[own]
+            factors = self.objective.steering_factors(block, x).T
+            now = np.multiply(*_at_both_ends(factors, pairs, row, pair))
+            ratios = self.curvature[own] / np.maximum(now, 1e-40)
+            changes = np.zeros(factors.shape)
+            changes[: x.shape[1]] = block_scores(block, step).T
+            moves = np.abs(np.subtract(*_at_both_ends(changes, pairs, row, pair)))
+            sums[0].append(ratios.max())
+            sums[1].append((ratios * moves).max())
+
+        ratios, moves = self.rows.reduce(lambda: ([1.0], [0.0]), add)
+        return Drift(float(max(ratios)), float(max(moves)))
+
 
 def draw(
-    objective: LinearObjective,
-    x: np.ndarray,
-    moments: Moments,
-    per_parameter: float,
-    seed: int,
-    coupled: bool = True,
+    objective: LinearObjective, x: np.ndarray, count: float, seed: int, coupled: bool
 ) -> Terms:
-    """About `per_parameter` terms for each parameter, or every non-zero term if that is inf.
+    """At most about `count` terms of the Hessian at x, in two passes.
 
     A term's chance is its share of the Hessian's diagonal, summed over the columns. That finds
     rare columns, rare classes and outliers, which a uniform sample misses. Unless `coupled`,
@@ -55,7 +95,8 @@ def draw(
         pairs = objective.loss.pairs
     else:
         pairs = np.column_stack([np.arange(n_outputs), np.full(n_outputs, n_outputs)])
-    squared_lengths = _length_function(moments, objective.l2, per_parameter)
+    moments = objective.moments(x)
+    squared_lengths = _length_function(moments, objective.l2, count / x.size)
 
     def choose(block: Block) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         factors = objective.steering_factors(block, x).T
@@ -63,111 +104,51 @@ def draw(
             diagonal = objective.loss.hessian_diagonal(factors.T).T
             factors = np.concatenate([diagonal, np.ones_like(diagonal[:1])])
         lengths = np.zeros(factors.shape)
-        lengths[:n_outputs] = squared_lengths(block)
+        lengths[:n_outputs] = squared_lengths(block).T
         counter = seed + block.start * len(pairs)
-        count, room = 4 * len(block.y), -1
-        while count > room:
-            room = count
+        n_drawn, room = 4 * len(block.y), -1
+        while n_drawn > room:
+            room = n_drawn
             drawn, chances = np.empty(room, np.int64), np.empty(room)
-            count = draw_terms(factors, block.weight, lengths, pairs, counter, drawn, chances)
-        row, pair = np.divmod(drawn[:count], len(pairs))
-        curvature = _pair_products(factors, pairs, row, pair)
-        weight = curvature * block.weight[row] / chances[:count]
-        is_new = np.ones(count, bool)
-        is_new[1:] = row[1:] != row[:-1]
+            n_drawn = draw_terms(factors, block.weight, lengths, pairs, counter, drawn, chances)
+        row, pair = np.divmod(drawn[:n_drawn], len(pairs))
+        curvature = np.multiply(*_at_both_ends(factors, pairs, row, pair))
+        weight = curvature * block.weight[row] / chances[:n_drawn]
+        is_new = np.diff(row, prepend=-1) > 0
         return row[is_new], (is_new, pair.astype(np.min_scalar_type(len(pairs))), weight, curvature)
 
     rows, notes = objective.rows.collect(choose)
     is_new, pair, weight, curvature = map(np.concatenate, zip(*notes, strict=True))
-    return Terms(rows, is_new.cumsum() - 1, pair, weight, curvature)
+    return Terms(objective, moments, rows, is_new.cumsum() - 1, pair, weight, curvature)
 
 
-def _length_function(
-    moments: Moments, l2: float, per_parameter: float
-) -> Callable[[Block], np.ndarray | float]:
-    """For each output and row, the sum of (x - mean)^2 / diagonal, times `per_parameter`."""
-    if math.isinf(per_parameter):
-        return lambda block: math.inf
-    inverse = per_parameter * reciprocal_or_zero(moments.scatter + l2)
+def _length_function(moments: Moments, l2: float, factor: float) -> Callable[[Block], np.ndarray]:
+    """For each row and output, `factor` times the sum of (x - mean)^2 / diagonal."""
+    inverse = factor * reciprocal_or_zero(moments.scatter + l2)
     cross = -2 * moments.mean * inverse
-    of_intercept = per_parameter / moments.total
+    of_intercept = factor / moments.total
     offset = (moments.mean**2 * inverse).sum(axis=0) + of_intercept
 
     def lengths(block: Block) -> np.ndarray:
         expanded = times(squared(block.X), inverse) + times(block.X, cross) + offset
-        return np.maximum(expanded, of_intercept).T
+        return np.fmax(expanded, of_intercept)
 
     return lengths
 
 
-def reciprocal_or_zero(values: np.ndarray) -> np.ndarray:
-    return np.divide(1, values, out=np.zeros(values.shape), where=values > 1e-280)
+def _at_both_ends(
+    values: np.ndarray, pairs: np.ndarray, row: np.ndarray, pair: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return values[pairs[:, 0][pair], row], values[pairs[:, 1][pair], row]
 
 
-def _pair_products(
-    factors: np.ndarray, pairs: np.ndarray, row: np.ndarray, pair: np.ndarray
-) -> np.ndarray:
-    if len(pairs) == 1:
-        return (factors[0] * factors[1])[row]
-    return factors[pairs[:, 0][pair], row] * factors[pairs[:, 1][pair], row]
-
-
-def gram_matrices(
-    terms: Terms, groups: np.ndarray, centre: np.ndarray, scale: np.ndarray, dtype: type
-) -> dict[int, np.ndarray]:
-    """The sum of the terms in each group that has any, for the columns [X - centre, 1] * scale."""
-    width = len(scale)
-    chunk = max(_CHUNK_VALUES // width, _LEAST_CHUNK_ROWS)
+def _split_by_group(groups: np.ndarray, least: int) -> list[tuple[int, np.ndarray]]:
+    """Each group's positions, with large groups cut up so that threads can share them."""
     order = groups.argsort(kind="stable")
     edges = [0, *np.bincount(groups).cumsum().tolist()]
-    job_size = max(math.ceil(len(order) / _JOBS), chunk)
-    jobs = [
-        (group, order[start : min(start + job_size, last)])
+    size = max(math.ceil(len(order) / _JOBS), least)
+    return [
+        (group, order[start : min(start + size, last)])
         for group, (first, last) in enumerate(pairwise(edges))
-        for start in range(first, last, job_size)
+        for start in range(first, last, size)
     ]
-
-    def gram(chosen: np.ndarray) -> np.ndarray:
-        terms.rows.pool.check_abandoned()
-        X = densified(terms.rows.read(terms.row[chosen]), width - 1)
-        standard = np.empty((len(chosen), width), dtype)
-        standardise(X, centre, scale, np.sqrt(terms.weight[chosen]), standard)
-        return standard.T @ standard
-
-    def run(job: tuple[int, np.ndarray]) -> np.ndarray:
-        total = gram(job[1][:chunk])
-        for start in range(chunk, len(job[1]), chunk):
-            total += gram(job[1][start : start + chunk])
-        return total
-
-    totals: dict[int, np.ndarray] = {}
-    for (group, _), part in zip(jobs, terms.rows.pool.map(run, jobs), strict=True):
-        if totals.setdefault(group, part) is not part:
-            totals[group] += part
-    return totals
-
-
-def compare(
-    objective: LinearObjective, terms: Terms, x: np.ndarray, step: np.ndarray
-) -> tuple[float, float]:
-    """How far the terms are from describing the objective between x and x + step.
-
-    Returns the largest ratio of a term's curvature when drawn to that at x, and the largest
-    product of that ratio with the change that `step` makes between the term's two scores.
-    """
-    pairs = objective.loss.pairs
-
-    def add(sums: tuple[list[float], list[float]], block: Block) -> None:
-        own = slice(*terms.row.searchsorted([block.start, block.start + len(block.y)]))
-        row, pair = terms.row[own] - block.start, terms.pair[own]
-        factors = objective.steering_factors(block, x).T
-        now = np.maximum(_pair_products(factors, pairs, row, pair), NEGLIGIBLE_FACTOR**2)
-        ratios = terms.curvature[own] / now
-        changes = np.zeros(factors.shape)
-        changes[: x.shape[1]] = block_scores(block, step).T
-        moves = np.abs(changes[pairs[:, 0][pair], row] - changes[pairs[:, 1][pair], row])
-        sums[0].append(ratios.max())
-        sums[1].append((ratios * moves).max())
-
-    ratios, moves = terms.rows.reduce(lambda: ([1.0], [0.0]), add)
-    return float(np.max(ratios)), float(np.max(moves))

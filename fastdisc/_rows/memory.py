@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import pairwise
 from operator import iadd
 from typing import Any
@@ -45,7 +47,8 @@ class MemoryRows(RowSource):
         self._storage, self._selection = storage, selection
         self.pool = pool
         self.tally = tally or Tally()
-        self.n_rows = self.capacity = storage.shape[0] if selection is None else len(selection)
+        self.capacity = sys.maxsize  # a selection copies nothing
+        self.n_rows = storage.shape[0] if selection is None else len(selection)
         self.n_columns = storage.shape[1]
         self.is_sparse = storage.is_sparse
         stored = storage.stored_before(selection)
@@ -80,6 +83,10 @@ class MemoryRows(RowSource):
         weight = self._ones[:length] if self._weight is None else self._weight[rows]
         return Block(self.read(rows), y, weight, rows.start)
 
+    @cached_property
+    def _only_block(self) -> Block:
+        return self._block(self._blocks[0])
+
     def _pass(self, function: Callable[[Any], Any], parts: list[Any]) -> list[Any]:
         self.tally.rows += self.n_rows
         return self.pool.map(function, parts)
@@ -101,7 +108,7 @@ class MemoryRows(RowSource):
         first = zeros()
         if len(self._blocks) == 1:
             self.tally.rows += self.n_rows
-            add(first, self._block(self._blocks[0]))
+            add(first, self._only_block)
             return first
 
         def run(lane: range) -> Sums:

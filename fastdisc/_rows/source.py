@@ -48,7 +48,7 @@ class RowSource(ABC):
     n_columns: int
     n_stored: int
     is_sparse: bool
-    #: The most rows that `collect` should be asked to keep.
+    #: The most rows that `thin` or `collect` should be asked to keep.
     capacity: int
 
     @abstractmethod

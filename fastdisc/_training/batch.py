@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._objectives import terms
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._training.costs import MOST_PARAMETERS
 from fastdisc._training.descent import Descent
@@ -90,7 +89,7 @@ def minimise(
 
 
 def _check_hessian_fits(objective: LinearObjective) -> None:
-    size = objective.shape[0] * (objective.loss.n_outputs - objective.loss.shift_invariant)
+    size = objective.shape[0] * objective.loss.n_free
     if size > MOST_PARAMETERS:
         raise ValueError(
             f"solver='newton-cholesky' takes at most {MOST_PARAMETERS:,} parameters; the Hessian "
@@ -117,4 +116,4 @@ class _SeparationWatch:
     def saw_separation(self, x: np.ndarray) -> bool:
         if (hessian := self._settled) is None:
             return False
-        return terms.compare(hessian.objective, hessian.terms, x, np.zeros_like(x))[0] > _FADED
+        return hessian.drift(x, np.zeros_like(x)).ratio > _FADED

@@ -1,6 +1,6 @@
 """What a pass and each preconditioner cost, in nanoseconds on a nominal core.
 
-They come from shapes and are never timed, so a fit makes the same choices on every run and at
+Costs come from shapes and are never timed, so a fit makes the same choices on every run and at
 any thread count. Only their ratios matter.
 """
 
@@ -13,25 +13,17 @@ from fastdisc._objectives.linear import LinearObjective
 
 #: The largest matrix that is factored takes 400 MB in float32, and twice that in float64.
 MOST_PARAMETERS = 10_000
-_PASSES_TO_DRAW = 3
+_PASSES_TO_DRAW = 4
+# What Python adds to a pass, however few its rows.
 _CALL = 7e4
 
 
 class Price(NamedTuple):
-    """A factored preconditioner costs `fixed`, and `per_term` for up to `n_terms` terms."""
+    """A preconditioner from sampled terms costs `fixed`, and `per_term` for each."""
 
     fixed: float
     per_term: float
-    n_terms: int
     n_parameters: int
-
-    def at(self, per_parameter: float) -> float:
-        return self.fixed + self.per_term * min(per_parameter * self.n_parameters, self.n_terms)
-
-    def terms_for(self, budget: float) -> float:
-        """The terms per parameter that the budget buys; inf if it buys them all."""
-        count = (budget - self.fixed) / self.per_term
-        return math.inf if count >= self.n_terms else count / self.n_parameters
 
 
 def pass_cost(objective: LinearObjective) -> float:
@@ -41,16 +33,28 @@ def pass_cost(objective: LinearObjective) -> float:
     return _CALL + rows.n_stored * per_value + per_output * n_outputs
 
 
-def price(
+def sampled_price(
     objective: LinearObjective, n_factors: int, n_blocks: int, terms_per_row: int, itemsize: int
 ) -> Price:
     """For `n_factors` matrices, each of `n_blocks` by `n_blocks` blocks of the data's width."""
     width = objective.shape[0]
+    drawing = _PASSES_TO_DRAW * pass_cost(objective) + 3 * objective.rows.n_rows * terms_per_row
+    fixed = drawing + _factoring(n_factors, n_blocks, width, itemsize)
+    return Price(fixed, 60 + width + _gram_row(width, itemsize), n_factors * n_blocks * width)
+
+
+def exact_cost(objective: LinearObjective) -> float:
+    loss, width = objective.loss, objective.shape[0]
+    grams = objective.rows.n_rows * loss.n_pairs * _gram_row(width, 8)
+    return 1.5 * pass_cost(objective) + grams + _factoring(1, loss.n_free, width, 8)
+
+
+def _gram_row(width: int, itemsize: int) -> float:
+    return 5 + width + 0.002 * itemsize * width**2
+
+
+def _factoring(n_factors: int, n_blocks: int, width: int, itemsize: int) -> float:
     size = n_blocks * width
-    flop = 0.002 * itemsize
-    n_terms = objective.rows.n_rows * terms_per_row
-    factor = flop * size**3 / 3 + 5 * size**2 + _CALL * n_blocks**2 / 3
-    fixed = _PASSES_TO_DRAW * pass_cost(objective) + 3 * n_terms + n_factors * factor
     if n_factors * size**2 > MOST_PARAMETERS**2:
-        fixed = math.inf
-    return Price(fixed, 60 + 2 * width + flop * width**2, n_terms, n_factors * size)
+        return math.inf
+    return n_factors * (0.002 * itemsize * size**3 / 3 + 5 * size**2 + _CALL * n_blocks**2 / 5)

@@ -7,6 +7,7 @@ from collections import deque
 
 import numpy as np
 
+from fastdisc._objectives.grams import exact_drift
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._training import gap
 from fastdisc._training.ladder import Ladder
@@ -18,7 +19,9 @@ from fastdisc.optimize._truncated_cg import truncated_cg
 SOLVERS = ("auto", "lbfgs", "newton-cholesky", "newton-cg")
 
 _MEMORY, _MEMORY_BYTES = 10, 1 << 30
-_FLATNESS = 0.7
+# A line search ends once the slope has fallen to this share. A Newton direction costs much more
+# than a trial along it, so it is followed further.
+_FLATNESS, _NEWTON_FLATNESS = 0.7, 0.25
 # On wide data L-BFGS gives way to Newton-CG when this many steps gain less than this factor.
 _PATIENCE, _LEAST_GAIN = 10, 20
 # Hard wide problems have many directions where the penalty is all the curvature. CG resolves
@@ -54,7 +57,7 @@ class Descent:
         self._gains: deque[float] = deque(maxlen=_PATIENCE + 1)
         if solver == "newton-cg":
             self._turn_to_cg()
-        self._adopt(preconditioner or self._built())
+        self._adopt(preconditioner or self._built(None))
 
     def step(self) -> bool:
         """Takes one step. False means that no lower point can be found."""
@@ -63,7 +66,7 @@ class Descent:
             self._adopt(better)
         point = self._search()
         if point is None:
-            self._adopt(self._built(exact=not self._ladder.hessian_is_remote))
+            self._adopt(self._built(self.preconditioner, exact=not self._ladder.hessian_is_remote))
             point = self._search()
         if point is None:
             return False
@@ -71,10 +74,10 @@ class Descent:
         self.point = point
         previous = self.estimate
         if self._solver == "newton-cholesky":
-            self._adopt(self._built())
+            self._adopt(self._built(self.preconditioner))
         elif self._solver == "auto" and not self._uses_cg and self._is_crawling():
             self._turn_to_cg()
-            self._adopt(self._built())
+            self._adopt(self._built(self.preconditioner))
         elif self._uses_cg:
             self._adopt(self._replacement() or self.preconditioner)
         else:
@@ -91,21 +94,22 @@ class Descent:
     def _evidence(self, target: float) -> float:
         """The least excess over the minimum that can be shown, by the cheapest means first."""
         x, _, gradient = self.point
-        excess = gap.penalty_bound(self._objective, self.preconditioner.moments, gradient)
+        excess = gap.by_penalty(self._objective.l2, self.preconditioner, gradient)
         if excess > target and isinstance(self.preconditioner, Hessian):
             estimate = max(self.estimate, float(np.vdot(gradient, self._solved)) / 2, 1e-300)
             shown = estimate * self._distrust
             if shown <= target:
-                shown = gap.by_hessian(self.preconditioner, x, self.direction, estimate, target)
+                drift = self.preconditioner.drift(x, self.direction)
+                shown = gap.by_hessian(estimate, drift, target)
                 if DEBUG: print("   over", shown / estimate, estimate / target)
                 # Comparing takes a pass, so it is not repeated until it has a chance to succeed.
                 self._distrust = shown / estimate
             self._is_slow |= shown > target * self._pace
             excess = min(excess, shown)
         if excess > target and self._uses_cg and 100 * self.estimate <= target:
-            is_solved = self._aim_by_cg(_TRUSTED_CG_RESIDUAL)
-            if is_solved and gap.stays_quadratic(self._objective, x, self.direction):
-                excess = min(excess, 10 * self.estimate)
+            if self._aim_by_cg(_TRUSTED_CG_RESIDUAL):
+                drift = exact_drift(self._objective, x, x, self.direction)
+                excess = min(excess, gap.by_hessian(10 * self.estimate, drift, target))
         return excess
 
     def _steps_left(self) -> float:
@@ -125,21 +129,21 @@ class Descent:
         self._uses_cg = True
         self._ladder.data_share = _DATA_SHARE_FOR_CG
 
-    def _built(self, exact: bool = False) -> Preconditioner:
+    def _built(self, current: Preconditioner | None, exact: bool = False) -> Preconditioner:
         if exact or self._solver == "newton-cholesky":
-            return self._ladder.exact(self.point.x)
-        return self._ladder.affordable(self.point.x)
+            return self._ladder.exact(self.point.x, current)
+        return self._ladder.affordable(self.point.x, current)
 
     def _replacement(self) -> Preconditioner | None:
         steps_left = math.inf if self._uses_cg else self._steps_left()
         return self._ladder.replacement(self.point.x, self.preconditioner, steps_left)
 
     def _adopt(self, preconditioner: Preconditioner) -> None:
-        if DEBUG: print("   build", type(preconditioner).__name__, len(preconditioner.terms.row) if hasattr(preconditioner, "terms") else "", getattr(preconditioner, "_dtype", ""))
+        if DEBUG: print("   build", type(preconditioner).__name__, (lambda g:g and (g.dtype.__name__, len(g.drift.__self__.row) if hasattr(g.drift,"__self__") else "exact"))(getattr(preconditioner, "_grams", None)))
         self.preconditioner = preconditioner
         memory = min(max(_MEMORY_BYTES // (3 * self.point.x.nbytes), 2), _MEMORY)
         self._lbfgs = Lbfgs(memory, rescale=not isinstance(preconditioner, Hessian))
-        self._is_slow, self._distrust = False, 1.0
+        self._is_new, self._is_slow, self._distrust = True, False, 1.0
         self._aim()
 
     def _aim(self) -> None:
@@ -172,7 +176,10 @@ class Descent:
             self._ladder.count_pass()
             return self._objective.value_and_gradient(x)
 
-        return search_line(evaluate, self.point, self.direction, _FLATNESS)
+        is_newton = self._uses_cg or (self._is_new and isinstance(self.preconditioner, Hessian))
+        self._is_new = False
+        flatness = _NEWTON_FLATNESS if is_newton else _FLATNESS
+        return search_line(evaluate, self.point, self.direction, flatness)
 
 
 ETA = 0.3

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastdisc._objectives.terms import reciprocal_or_zero
+from fastdisc._objectives.linear import reciprocal_or_zero
 from fastdisc._rows.pool import Pool
 from fastdisc.optimize import _cholesky
 
@@ -50,7 +50,7 @@ class Factor:
             else:
                 for position in blocks:
                     fill(position)
-            self._lower.flat[:: count * width + 1] = 1 + ridge
+            self._lower.ravel()[:: count * width + 1] = 1 + ridge
             succeeded = _cholesky.factorise(self._lower, pool.map)
             pivot = self._lower.diagonal().min() ** 2 if succeeded else 0
             if dtype == np.float32 and not pivot > _LEAST_FLOAT32_PIVOT:
@@ -62,7 +62,9 @@ class Factor:
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Takes and returns a row for each row of blocks."""
         scaled = (b * self._unit).ravel()
-        # Keeps the values within float32's range.
-        size = (np.abs(scaled).max() or 1.0) if self._lower.dtype == np.float32 else 1.0
-        solution = _cholesky.solve(self._lower, scaled / size)
-        return solution.reshape(self._unit.shape) * (self._unit * size)
+        if self._lower.dtype == np.float64:
+            solution = _cholesky.solve(self._lower, scaled)
+        else:
+            size = np.abs(scaled).max() or 1.0  # keeps the values within float32's range
+            solution = _cholesky.solve(self._lower, scaled / size).astype(float) * size
+        return solution.reshape(self._unit.shape) * self._unit

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from fastdisc._objectives import terms
+from fastdisc._objectives.grams import exact_grams
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._training import costs
 from fastdisc._training.factor import NeedsFloat64
@@ -19,16 +18,23 @@ from fastdisc._training.preconditioners import (
     Preconditioner,
 )
 
-_MOST_TERMS = 1 << 23
-#: The fewest terms per parameter that are worth factoring, from the best rung down.
-_LEAST_TERMS: dict[type[Factored], float] = {Hessian: 15, PerClass: 4, Pooled: 8}
-_HEIGHTS = (Diagonal, Pooled, PerClass, Hessian)
-_FIRST_BUDGET_IN_PASSES = 6
-_NEGLIGIBLE_COST = 2e6
-_BUDGET_SHARE = 0.8
+_RUNGS: tuple[type[Preconditioner], ...] = (Diagonal, Pooled, PerClass, Hessian)
+# The fewest and the most terms to draw for each parameter. The lower rungs' error lies mostly in
+# what they leave out, so a large sample is wasted on them.
+_TERMS: dict[type[Factored], tuple[int, int]] = {
+    Hessian: (15, 10_000),
+    PerClass: (4, 8),
+    Pooled: (8, 16),
+}
+_MOST_TERMS = 1 << 22
+
+_FIRST_BUDGET_IN_PASSES = 7
+_LEAST_BUDGET = 2e6
+# A build may cost this share of the fit so far, and of the steps that it would save.
+_SHARE_OF_SPENT, _SHARE_OF_SAVED = 0.8, 0.7
 # A preconditioner is used for at least this share of its own cost before it is replaced.
-_USE_SHARE = 0.4
-_CHEAP_PASSES, _REMOTE_PASSES = 32, 300
+_LEAST_USE = 0.4
+_REMOTE_PASSES = 300
 
 
 class Ladder:
@@ -37,8 +43,8 @@ class Ladder:
     def __init__(self, objective: LinearObjective, rng: np.random.Generator) -> None:
         self._objective, self._rng = objective, rng
         self._pass_cost = costs.pass_cost(objective)
+        self._exact_cost = costs.exact_cost(objective)
         self._dtype: type = np.float32
-        self._rungs = list(_LEAST_TERMS) if objective.loss.n_outputs > 1 else [Hessian]
         self._spent = self._spent_at_build = self._last_cost = 0.0
         #: The share of the loss in a diagonal.
         self.data_share = 1.0
@@ -49,90 +55,84 @@ class Ladder:
     @property
     def hessian_is_remote(self) -> bool:
         """Whether a whole Hessian is impossible, or dearer than hundreds more passes."""
-        return self._least_cost(Hessian) > self._budget + _REMOTE_PASSES * self._pass_cost
-
-    @property
-    def exact_is_cheap(self) -> bool:
-        return self._price(Hessian).at(math.inf) <= _CHEAP_PASSES * self._pass_cost
+        return self._best_within(self._budget + _REMOTE_PASSES * self._pass_cost) is not Hessian
 
     def replacement(
         self, x: np.ndarray, current: Preconditioner, steps_left: float
     ) -> Preconditioner | None:
         """A better preconditioner at x, or None if it is too early or too late to pay for one."""
         used = self._spent - self._spent_at_build
-        if used < _USE_SHARE * self._last_cost:
+        if used < _LEAST_USE * self._last_cost:
             return None
-        saving = SAVE * steps_left * self._pass_cost
-        budget = min(self._budget, max(saving, _NEGLIGIBLE_COST))
+        budget = min(self._budget, _SHARE_OF_SAVED * steps_left * self._pass_cost)
         rung = self._best_within(budget)
-        height, current_height = (_HEIGHTS.index(each) for each in (rung or Diagonal, type(current)))
-        # Renewing a lower rung gains little and forgets what L-BFGS has learnt.
-        is_recent = used < max(_USE_SHARE * self._spent_at_build, 8 * self._pass_cost)
-        if height < current_height or (height == current_height and is_recent and rung is not Hessian):
+        climb = _RUNGS.index(rung or Diagonal) - _RUNGS.index(type(current))
+        # Renewing a lower rung gains little, and forgets what L-BFGS has learnt.
+        is_recent = used < max(_LEAST_USE * self._spent_at_build, 8 * self._pass_cost)
+        if climb < 0 or (climb == 0 and is_recent and rung is not Hessian):
             return None
-        return self._buy(rung, x, budget)
+        return self._buy(rung, x, budget, current)
 
-    def affordable(self, x: np.ndarray) -> Preconditioner:
+    def affordable(self, x: np.ndarray, current: Preconditioner | None) -> Preconditioner:
         """The best preconditioner within the budget."""
-        return self._buy(self._best_within(self._budget), x, self._budget)
+        return self._buy(self._best_within(self._budget), x, self._budget, current)
 
-    def _buy(self, rung: type[Factored] | None, x: np.ndarray, budget: float) -> Preconditioner:
-        if rung is None:
-            self._pay(self._pass_cost)
-            return Diagonal(self._objective, self._objective.moments(x), self.data_share)
-        per_parameter = self._price(rung).terms_for(budget)
-        if rung is not Hessian:  # its error is mostly in what it leaves out, not in its sample
-            per_parameter = min(per_parameter, LOW * _LEAST_TERMS[rung])
-        return self._build(rung, x, per_parameter)
-
-    def exact(self, x: np.ndarray) -> Factored:
-        """The Hessian from every term, or from as many as can be held."""
-        return self._build(Hessian, x, math.inf)
+    def exact(self, x: np.ndarray, current: Preconditioner | None) -> Hessian:
+        self._pay(self._exact_cost)
+        centre = None if current is None else current.mean[:, 0]
+        return Hessian(self._objective, exact_grams(self._objective, x, centre))
 
     @property
     def _budget(self) -> float:
         first = _FIRST_BUDGET_IN_PASSES * self._pass_cost
-        return max(first + _BUDGET_SHARE * self._spent, _NEGLIGIBLE_COST)
+        return max(first + _SHARE_OF_SPENT * self._spent, _LEAST_BUDGET)
 
     def _best_within(self, budget: float) -> type[Factored] | None:
-        return next((rung for rung in self._rungs if self._least_cost(rung) <= budget), None)
-
-    def _least_cost(self, rung: type[Factored]) -> float:
-        return self._price(rung).at(_LEAST_TERMS[rung])
+        """None stands for the diagonal."""
+        if self._exact_cost <= budget:
+            return Hessian
+        for rung in _TERMS if self._objective.loss.n_outputs > 1 else [Hessian]:
+            price = self._price(rung)
+            if price.fixed + price.per_term * price.n_parameters * _TERMS[rung][0] <= budget:
+                return rung
+        return None
 
     def _price(self, rung: type[Factored]) -> costs.Price:
         loss = self._objective.loss
         itemsize = 4 if self._dtype is np.float32 else 8
         if rung is Hessian:
-            n_free = loss.n_outputs - loss.shift_invariant
-            return costs.price(self._objective, 1, n_free, loss.n_pairs, itemsize)
+            return costs.sampled_price(self._objective, 1, loss.n_free, loss.n_pairs, itemsize)
         n_factors = loss.n_outputs if rung is PerClass else 1
-        return costs.price(self._objective, n_factors, 1, loss.n_outputs, itemsize)
+        return costs.sampled_price(self._objective, n_factors, 1, loss.n_outputs, itemsize)
 
     def _pay(self, cost: float) -> None:
         self._spent += cost
         self._spent_at_build, self._last_cost = self._spent, cost
 
-    def _build(self, rung: type[Factored], x: np.ndarray, per_parameter: float) -> Factored:
-        objective, price = self._objective, self._price(rung)
-        rows = objective.rows
-        limit = _MOST_TERMS if rows.capacity >= rows.n_rows else min(rows.capacity, _MOST_TERMS)
-        if price.n_terms > limit:
-            per_parameter = min(per_parameter, limit / price.n_parameters)
-        moments = objective.moments(x)
-        per_coefficient = per_parameter * price.n_parameters / x.size
-        seed = int(self._rng.integers(2**62)) if math.isfinite(per_parameter) else 0
-        drawn = terms.draw(objective, x, moments, per_coefficient, seed, rung.coupled)
+    def _buy(
+        self,
+        rung: type[Factored] | None,
+        x: np.ndarray,
+        budget: float,
+        current: Preconditioner | None,
+    ) -> Preconditioner:
+        objective = self._objective
+        if rung is None:
+            self._pay(self._pass_cost)
+            return Diagonal(objective, objective.moments(x), self.data_share)
+        if self._exact_cost <= budget:
+            return self.exact(x, current)
+        price = self._price(rung)
+        count = min(
+            (budget - price.fixed) / price.per_term,
+            _TERMS[rung][1] * price.n_parameters,
+            _MOST_TERMS,
+            objective.rows.capacity,
+        )
+        drawn = terms.draw(objective, x, count, int(self._rng.integers(2**62)), rung is Hessian)
         self._pay(price.fixed + len(drawn.row) * price.per_term)
-        # Softmax's smallest terms would be subnormal in float32; sampling lifts or drops them.
-        suits_float32 = math.isfinite(per_parameter) or objective.loss.n_outputs == 1
-        if suits_float32 and self._dtype is np.float32 and self._last_cost > _NEGLIGIBLE_COST:
-            try:
-                return rung(objective, moments, drawn, np.float32)
-            except NeedsFloat64:
-                self._dtype = np.float64
-        return rung(objective, moments, drawn, np.float64)
-
-
-LOW = 2
-SAVE = 0.8
+        try:
+            return rung(objective, drawn.grams(self._dtype, pooled=rung is Pooled))
+        except NeedsFloat64:
+            self._dtype = np.float64
+            return rung(objective, drawn.grams(self._dtype, pooled=rung is Pooled))

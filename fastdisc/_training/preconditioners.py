@@ -6,20 +6,21 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fastdisc._objectives.linear import LinearObjective, Moments
-from fastdisc._objectives.terms import Terms, gram_matrices, reciprocal_or_zero
-from fastdisc._training.factor import Factor
-
-# A column that varies by less than this share of its mean varies by rounding alone.
-_CONSTANT_SPREAD = 1e-11
+from fastdisc._objectives.grams import CONSTANT_SPREAD, Grams
+from fastdisc._objectives.linear import LinearObjective, Moments, reciprocal_or_zero
+from fastdisc._training.factor import Blocks, Factor
 
 
 class Preconditioner(ABC):
     """Works on centred columns, where the intercept hardly interacts with the coefficients."""
 
-    def __init__(self, objective: LinearObjective, moments: Moments, centre: np.ndarray) -> None:
-        self.objective, self.moments = objective, moments
-        self._centre = centre
+    def __init__(
+        self, objective: LinearObjective, sums: Moments | Grams, centre: np.ndarray
+    ) -> None:
+        self._objective = objective
+        self.mean, self.total = sums.mean, sums.total
+        self._centre = np.zeros((len(centre) + 1, centre.shape[1]))
+        self._centre[:-1] = centre
 
     @abstractmethod
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
@@ -27,11 +28,10 @@ class Preconditioner(ABC):
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """inv(P) @ gradient"""
-        centred = gradient.copy()
-        centred[:-1] -= self._centre * gradient[-1]
-        step = self._solve_centred(centred)
-        step[-1] -= np.einsum("jk,jk->k", self._centre, step[:-1])
-        return self.objective.project(step)
+        centred = self._centre * gradient[-1]
+        step = self._solve_centred(np.subtract(gradient, centred, out=centred))
+        step[-1] -= np.einsum("jk,jk->k", self._centre, step)
+        return self._objective.project(step)
 
 
 class Diagonal(Preconditioner):
@@ -49,47 +49,29 @@ class Diagonal(Preconditioner):
 
 
 class Factored(Preconditioner):
-    """Built from sums of `Terms`, on columns that share one centre and scale for all outputs."""
+    """Built from Gram matrices, which it consumes."""
 
-    #: Whether its terms are those of pairs of outputs, or of each output on its own.
-    coupled = False
-
-    def __init__(
-        self, objective: LinearObjective, moments: Moments, terms: Terms, dtype: type
-    ) -> None:
-        total = moments.total.sum()
-        centre = moments.mean @ (moments.total / total)
-        super().__init__(objective, moments, centre[:, None])
-        scatter = np.empty(len(centre) + 1)
-        scatter[:-1] = moments.scatter.sum(axis=1) + objective.l2
-        scatter[:-1] += (moments.mean - self._centre) ** 2 @ moments.total
-        scatter[-1] = total * objective.fit_intercept
-        self._scale = np.sqrt(reciprocal_or_zero(scatter))
+    def __init__(self, objective: LinearObjective, grams: Grams) -> None:
+        super().__init__(objective, grams, grams.centre[:, None])
+        self._grams = grams
+        self._scale = grams.scale.copy()
+        self._scale[-1] *= objective.fit_intercept
         self._penalty = objective.l2 * self._scale**2
         self._penalty[-1] = 0
-        self._dtype = dtype
-        self._grams = gram_matrices(terms, self._groups(terms), centre, self._scale, dtype)
         if not objective.l2:
-            spread = sum(gram.diagonal()[:-1] for gram in self._grams.values())
-            rounding = total * (_CONSTANT_SPREAD * centre * self._scale[:-1]) ** 2
+            spread = sum(gram.diagonal()[:-1] for gram in grams.matrices.values())
+            rounding = grams.total.sum() * (CONSTANT_SPREAD * grams.centre * self._scale[:-1]) ** 2
             self._scale[:-1][spread <= rounding] = 0
-        self._assemble(terms)
-
-    def _groups(self, terms: Terms) -> np.ndarray:
-        return terms.pair
-
-    @abstractmethod
-    def _assemble(self, terms: Terms) -> None: ...
 
     def _take_gram(self, group: int, penalty_share: float) -> np.ndarray:
         width = len(self._scale)
-        gram = self._grams.pop(group, None)
-        gram = np.zeros((width, width), self._dtype) if gram is None else gram
-        gram.flat[:: width + 1] += penalty_share * self._penalty
+        gram = self._grams.matrices.pop(group, None)
+        gram = np.zeros((width, width), self._grams.dtype) if gram is None else gram
+        gram.ravel()[:: width + 1] += penalty_share * self._penalty
         return gram
 
-    def _factor(self, blocks: dict[tuple[int, int], np.ndarray]) -> Factor:
-        return Factor(blocks, self._scale, self.objective.rows.pool)
+    def _factor(self, blocks: Blocks) -> Factor:
+        return Factor(blocks, self._scale, self._objective.rows.pool)
 
     @property
     def skips_columns(self) -> bool:
@@ -100,14 +82,11 @@ class Factored(Preconditioner):
 class Pooled(Factored):
     """The classes share one covariance of the columns, each at its own size."""
 
-    def _groups(self, terms: Terms) -> np.ndarray:
-        return np.zeros_like(terms.pair)
-
-    def _assemble(self, terms: Terms) -> None:
-        total = self.moments.total
-        self._shared = self._factor({(0, 0): self._take_gram(0, len(total))})
+    def __init__(self, objective: LinearObjective, grams: Grams) -> None:
+        super().__init__(objective, grams)
+        self._shared = self._factor({(0, 0): self._take_gram(0, len(self.total))})
         # The penalty is the same for every class, which evens their sizes out.
-        self._sizes = (total / total.sum() + 0.2 / len(total)) / 1.2
+        self._sizes = 0.8 * self.total / self.total.sum() + 0.2 / len(self.total)
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         for output, size in enumerate(self._sizes):
@@ -118,8 +97,9 @@ class Pooled(Factored):
 class PerClass(Factored):
     """Each class's own block of the Hessian, without the blocks between classes."""
 
-    def _assemble(self, terms: Terms) -> None:
-        outputs = range(self.objective.loss.n_outputs)
+    def __init__(self, objective: LinearObjective, grams: Grams) -> None:
+        super().__init__(objective, grams)
+        outputs = range(objective.loss.n_outputs)
         self._factors = [self._factor({(0, 0): self._take_gram(k, 1)}) for k in outputs]
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
@@ -129,23 +109,21 @@ class PerClass(Factored):
 
 
 class Hessian(Factored):
-    """The whole Hessian, from all of its terms or a sample. Only it can tell the distance left.
+    """The whole Hessian, exact or sampled. It alone can tell the distance left.
 
     Softmax has a direction for each column that changes no probability. Holding the best-known
     class at 0 removes them; the penalty on weights that sum to 0 is then a term on every pair.
     """
 
-    coupled = True
-
-    def _assemble(self, terms: Terms) -> None:
-        self.terms = terms
-        loss = self.objective.loss
-        held = self.moments.total.argmax() if loss.shift_invariant else loss.n_outputs
-        free = [output for output in range(loss.n_outputs) if output != held]
-        place = {output: position for position, output in enumerate(free)}
-        self._free = np.array(free)
+    def __init__(self, objective: LinearObjective, grams: Grams) -> None:
+        super().__init__(objective, grams)
+        self.drift = grams.drift
+        loss = objective.loss
+        held = self.total.argmax() if loss.shift_invariant else loss.n_outputs
+        self._free = [output for output in range(loss.n_outputs) if output != held]
+        place = {output: position for position, output in enumerate(self._free)}
         width = len(self._scale)
-        blocks = {(k, k): np.zeros((width, width), self._dtype) for k in place.values()}
+        blocks = {(k, k): np.zeros((width, width), grams.dtype) for k in place.values()}
         for pair, outputs in enumerate(loss.pairs.tolist()):
             gram = self._take_gram(pair, 1 / loss.n_outputs if loss.shift_invariant else 1)
             ends = [place[output] for output in outputs if output in place]
@@ -156,6 +134,8 @@ class Hessian(Factored):
         self._whole = self._factor(blocks)
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
+        if len(self._free) == gradient.shape[1]:
+            return np.ascontiguousarray(self._whole.solve(gradient.T).T)
         step = np.zeros(gradient.shape)
-        step.T[self._free] = self._whole.solve(gradient.T.take(self._free, axis=0))
+        step.T[self._free] = self._whole.solve(gradient.T[self._free])
         return step

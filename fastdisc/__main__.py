@@ -1,0 +1,5 @@
+import sys
+
+from fastdisc.cli import main
+
+sys.exit(main())

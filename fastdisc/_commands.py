@@ -1,0 +1,162 @@
+"""What each command does. Each returns its exit status."""
+
+from __future__ import annotations
+
+import csv
+import io
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fastdisc as fd
+from fastdisc._demo import demo
+from fastdisc.io._atomic import check_writable, replacing
+from fastdisc.io._svmlight import read_files
+
+__all__ = ["demo", "evaluate", "predict", "train", "verify"]
+
+Parameters = list[tuple[str, Any]]
+_ROWS_PER_WRITE = 1 << 14
+
+
+def train(data: str, output: str, model: str, parameters: Parameters, index_base: int | None) -> int:
+    estimator = _estimator(model, [("verbose", sys.stderr.isatty()), *parameters])
+    _check_output(output, data)
+    X, y, zero_based = _read(data, index_base)
+    started = time.perf_counter()
+    estimator.fit(X, y)
+    seconds = time.perf_counter() - started
+    fd.save(estimator.set_params(verbose=0), output, {"zero_based": zero_based})
+    _print_table(
+        rows=X.shape[0],
+        columns=X.shape[1],
+        classes=len(estimator.classes_),
+        objective=f"{estimator.objective_:.10g}",
+        converged="yes" if estimator.converged_ else "no",
+        passes=f"{estimator.n_passes_:.1f}",
+        seconds=f"{seconds:.3f}",
+    )
+    return 0
+
+
+def predict(
+    model_file: str, data: str, output: str | None, proba: bool, index_base: int | None
+) -> int:
+    if output is not None:
+        _check_output(output, data, model_file)
+    model = fd.load(model_file)
+    X, _ = _read_for(model, data, index_base)
+    table = model.predict_proba(X) if proba else _as_written(model.predict(X))[:, None]
+    if output is None:
+        sys.stdout.writelines(_lines(table))
+    else:
+        with replacing(output) as file:
+            file.writelines(text.encode() for text in _lines(table))
+    return 0
+
+
+def evaluate(model_file: str, data: str, index_base: int | None) -> int:
+    model = fd.load(model_file)
+    X, y = _read_for(model, data, index_base)
+    columns = {label: column for column, label in enumerate(model.classes_.tolist())}
+    labels, inverse = np.unique(y, return_inverse=True)
+    truth = np.array([columns.get(label, -1) for label in labels.tolist()])[inverse]
+    known = truth >= 0
+    if not known.all():
+        problem = (
+            f"{data} has the labels {_as_written(np.unique(y[~known]))[:10].tolist()}, but the "
+            f"model's classes are {_as_written(model.classes_)[:10].tolist()}."
+        )
+        if not known.any():
+            raise ValueError(problem)
+        warnings.warn(f"{problem} Those rows count as errors, and have no log loss.", stacklevel=1)
+    logs = model.predict_log_proba(X)
+    errors = np.count_nonzero(logs.argmax(axis=1) != truth)
+    _print_table(
+        rows=len(y),
+        errors=errors,
+        accuracy=f"{1 - errors / len(y):.4f}",
+        log_loss=f"{-logs[known, truth[known]].mean():.4f}",
+    )
+    return 0
+
+
+def verify(data: str, model: str, parameters: Parameters, full: bool, index_base: int | None) -> int:
+    estimator = _estimator(model, parameters)
+    X, y, _ = _read(data, index_base)
+    report = fd.verify(estimator, X, y, full=full)
+    print(report)
+    return 0 if report.ok else 1
+
+
+def _estimator(name: str, parameters: Parameters) -> Any:
+    estimator = getattr(fd, name)()
+    known = estimator.get_params()
+    for parameter, _ in parameters:
+        if parameter not in known:
+            raise ValueError(f"{name} has no parameter {parameter!r}; it has {', '.join(known)}.")
+    return estimator.set_params(**dict(parameters))
+
+
+def _check_output(output: str, *inputs: str) -> None:
+    """Refuses a bad destination before the work rather than after."""
+    check_writable(output)
+    if Path(output).is_file() and any(Path(output).samefile(path) for path in inputs):
+        raise ValueError(f"The output {output} is also an input, which writing would destroy.")
+
+
+def _read(path: str, index_base: int | None) -> tuple[Any, np.ndarray, bool]:
+    zero_based: Any = "auto" if index_base is None else index_base == 0
+    (dataset,), zero_based = read_files([path], zero_based=zero_based)
+    X, y = dataset[:2]
+    if len(y) == 0:
+        raise ValueError(f"{path} has no rows.")
+    return X, y, zero_based
+
+
+def _read_for(model: Any, path: str, index_base: int | None) -> tuple[Any, np.ndarray]:
+    """The file's rows at the model's width and index base."""
+    width = model.n_features_in_
+    remembered = model.metadata_.get("zero_based")
+    if index_base is None and isinstance(remembered, bool):
+        index_base = int(not remembered)
+    X, y, zero_based = _read(path, index_base)
+    if index_base is None and not zero_based and X.shape[1] < width:
+        warnings.warn(
+            f"Neither the model nor {path} tells whether indices start at 0 or at 1. They were "
+            "read as starting at 1; pass --index-base to say.",
+            stacklevel=1,
+        )
+    if X.shape[1] > width:
+        warnings.warn(
+            f"{path} has {X.shape[1]} columns and the model {width}; the "
+            f"{np.count_nonzero(X.indices >= width)} values in unseen columns were dropped.",
+            stacklevel=1,
+        )
+    X.resize(X.shape[0], width)
+    vars(model).pop("feature_names_in_", None)  # the file's columns have only positions
+    return X, y
+
+
+def _as_written(labels: np.ndarray) -> np.ndarray:
+    """Labels are read as floats, but were most likely written as integers."""
+    is_whole = labels.dtype.kind == "f" and (np.abs(labels) < 2**63).all() and not (labels % 1).any()
+    return labels.astype(np.int64) if is_whole else labels
+
+
+def _lines(table: np.ndarray) -> Iterator[str]:
+    for start in range(0, len(table), _ROWS_PER_WRITE):
+        text = io.StringIO()
+        rows = table[start : start + _ROWS_PER_WRITE].tolist()
+        csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+        yield text.getvalue()
+
+
+def _print_table(**values: object) -> None:
+    for name, value in values.items():
+        print(f"{name:<10} {value}")

@@ -1,0 +1,92 @@
+"""The checks for `LogisticRegression`."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastdisc import reference
+from fastdisc._verify.plain import PlainRows, as_matrix, row_weights
+
+# Objectives are compared relative to at least this share of the total weight, as those of
+# separable classes approach 0.
+_OBJECTIVE_FLOOR = 1e-6
+_MOST_CG_STEPS = 30
+
+
+class LogisticTwin:
+    """A fitted model and its training data, in the reference's terms."""
+
+    def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
+        self._model, self._X = model, X
+        matrix, coef = as_matrix(X), np.asarray(model.coef_, dtype=float)
+        self._C = math.inf if model.penalty is None else float(model.C)
+        if sp.issparse(matrix):  # columns with neither values nor weights change nothing
+            used = np.union1d(matrix.indices, np.flatnonzero(coef.any(axis=0))).astype(np.intp)
+            matrix, coef = (matrix[:, used], coef[:, used]) if len(used) else (matrix, coef)
+        self._rows = PlainRows(matrix)
+        self._fitted = coef.tolist(), np.asarray(model.intercept_, dtype=float).tolist()
+
+        labels = y.tolist()
+        self._weights = row_weights(labels, sample_weight, model.class_weight)
+        codes = {label: code for code, label in enumerate(model.classes_.tolist())}
+        for label, weight in zip(labels, self._weights, strict=True):
+            if weight and label not in codes:
+                raise ValueError(f"y holds {label!r}, which is not among the model's classes.")
+        self._y = [codes.get(label, 0) for label in labels]
+
+    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
+        """The errors beside an independent fit, and the seconds that this fit took."""
+        coef, intercept = self._fitted
+        zeros = [[0.0] * len(w) for w in coef], [0.0] * len(intercept)
+        rows = list(self._rows)
+        started = time.perf_counter()
+        best = self._fit(rows, start=zeros, callback=check_time)
+        seconds = time.perf_counter() - started
+        return self._errors(best, "objective above the reference fit's")[0], seconds
+
+    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+        """The errors on all rows, and the seconds that the reference's predictions took.
+
+        A gradient's size depends on the columns' units, so it is judged by how far one Newton
+        step along it lowers the objective. Spare time goes into making that step better.
+        """
+        started = time.perf_counter()
+        value = self._objective(self._fitted)
+        affordable = int(max_seconds / (4 * (time.perf_counter() - started)))
+        n_steps = min(max(affordable, 2), _MOST_CG_STEPS)
+        better = self._fit(self._rows, start=self._fitted, max_iter=1, max_cg_steps=n_steps)
+        return self._errors(better, "objective lost along the gradient", value)
+
+    def _fit(self, rows: Any, **options: Any) -> Any:
+        options["fit_intercept"] = self._model.fit_intercept
+        return reference.fit_logistic(rows, self._y, self._C, self._weights, **options)
+
+    def _objective(self, weights: Any) -> float:
+        coef, intercept = weights
+        return reference.logistic_objective(
+            self._rows, self._y, coef, intercept, self._C, self._weights
+        )
+
+    def _errors(
+        self, rival: Any, name: str, value: float | None = None
+    ) -> tuple[dict[str, float], float]:
+        value = self._objective(self._fitted) if value is None else value
+        lowest = self._objective(rival)
+        size = max(min(value, lowest), _OBJECTIVE_FLOOR * sum(self._weights))
+        started = time.perf_counter()
+        expected = reference.logistic_probabilities(self._rows, *self._fitted)
+        seconds = time.perf_counter() - started
+        errors = {
+            name: max(value - lowest, 0) / size,
+            "objective_ at the same weights": abs(self._model.objective_ - value) / size,
+            "probabilities at the same weights": float(
+                np.abs(self._model.predict_proba(self._X) - expected).max()
+            ),
+        }
+        return errors, seconds

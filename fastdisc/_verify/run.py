@@ -1,0 +1,138 @@
+"""`verify`: choosing the rows, timing both sides, and keeping to the time allowed."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from fastdisc._models.arguments import check_count, check_number
+from fastdisc._models.logistic import LogisticRegression
+from fastdisc._models.targets import encode_targets
+from fastdisc._rows.inputs import as_storage
+from fastdisc._rows.pool import Pool
+from fastdisc._verify.logistic import LogisticTwin
+from fastdisc._verify.plain import take_rows
+from fastdisc._verify.report import Report
+
+_TWINS = {LogisticRegression: LogisticTwin}
+_LEAST_TOLERANCE = 1e-7
+_FIRST_SAMPLE_ROWS = 32
+_MOST_GROWTH = 8
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def verify(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    full: bool = False,
+    max_rows: int | None = None,
+    max_seconds: float = 10,
+    **fit_params: Any,
+) -> Report:
+    """Checks an estimator against the pure-Python reference, and leaves it unchanged.
+
+    By default a clone and the reference are each fitted to a sample of every class, as large as
+    about `max_seconds` and `max_rows` allow; the smallest sample is always finished. With
+    `full=True` the fitted model itself is checked on all the rows that it was trained on, however
+    long that takes. `fit_params` are those of `fit`, such as `sample_weight`.
+    """
+    twin = next((twin for kind, twin in _TWINS.items() if isinstance(estimator, kind)), None)
+    if twin is None:
+        raise TypeError(f"verify takes fastdisc's own estimators, not {type(estimator).__name__}.")
+    check_number("max_seconds", max_seconds, 0, math.inf, "0 or more")
+    if full and max_rows is not None:
+        raise ValueError("full=True checks every row, so leave max_rows out.")
+    with Pool() as pool:
+        n_rows = as_storage(X, pool).shape[0]
+    targets = encode_targets(y, fit_params.get("sample_weight"), estimator.class_weight, n_rows)
+    labels, name = np.asarray(y).ravel(), type(estimator).__name__
+
+    if full:
+        model = estimator if hasattr(estimator, "coef_") else clone(estimator).fit(X, y, **fit_params)
+        fast_seconds = _warm_seconds(lambda: model.predict_proba(X))
+        errors, seconds = twin(model, X, labels, **fit_params).at_own_weights(max_seconds)
+        title = f"{name} on all rows"
+        return Report(title, errors, _tolerance(model), n_rows, fast_seconds, seconds)
+
+    order = _sampling_order(targets.codes, targets.weight)
+    least = 2 * len(targets.classes)
+    if max_rows is not None and check_count("max_rows", max_rows) < least:
+        raise ValueError(f"max_rows must be at least {least}, two for each class, got {max_rows}.")
+
+    def compare(size: int, check_time: Callable[[], None]) -> Report:
+        rows = np.sort(order[:size])
+        sample = take_rows(X, rows), labels[rows]
+        params = {
+            key: np.asarray(value)[rows] if np.ndim(value) else value
+            for key, value in fit_params.items()
+        }
+        model = clone(estimator).set_params(verbose=0, warm_start=False)
+        with warnings.catch_warnings():
+            # A small sample is often separable where the whole is not, and the report tells the rest.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("ignore", "Some rows are perfectly separable")
+            fast_seconds = _warm_seconds(lambda: model.fit(*sample, **params))
+        errors, seconds = twin(model, *sample, **params).against_own_fit(check_time)
+        title = f"{name} on {'a sample' if size < n_rows else 'all rows'}"
+        return Report(title, errors, _tolerance(model), size, fast_seconds, seconds)
+
+    most = min(len(order), max_rows or n_rows)
+    return _largest_in_time(compare, min(max(least, _FIRST_SAMPLE_ROWS), most), most, max_seconds)
+
+
+def _largest_in_time(
+    compare: Callable[[int, Callable[[], None]], Report], size: int, most: int, seconds: float
+) -> Report:
+    """The report on the largest sample that finishes in time, or on the first that fails."""
+    report = compare(size, lambda: None)
+    deadline = time.perf_counter() + seconds - report.reference_seconds
+
+    def check_time() -> None:
+        if time.perf_counter() > deadline:
+            raise _OutOfTime
+
+    while report.ok and size < most:
+        growth = 0.7 * (deadline - time.perf_counter()) / report.reference_seconds
+        if growth < min(1.5, most / size):
+            break
+        size = min(math.ceil(size * min(growth, _MOST_GROWTH)), most)
+        try:
+            report = compare(size, check_time)
+        except _OutOfTime:
+            break
+    return report
+
+
+def _sampling_order(codes: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """Rows with weight, so that any first part has two of each class and the rest at random."""
+    rows = np.arange(len(codes)) if weight is None else np.flatnonzero(weight)
+    rows = np.random.default_rng(0).permutation(rows)
+    leads = np.zeros(len(rows), bool)
+    for _ in range(2):
+        rest = np.flatnonzero(~leads)
+        leads[rest[np.unique(codes[rows[rest]], return_index=True)[1]]] = True
+    return np.concatenate([rows[leads], rows[~leads]])
+
+
+def _tolerance(model: Any) -> float:
+    return max(10 * float(model.tol), _LEAST_TOLERANCE)
+
+
+def _warm_seconds(call: Callable[[], object]) -> float:
+    """The time of a second call, since the first may compile."""
+    call()
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started

@@ -1,0 +1,90 @@
+"""Python values as JSON. Anything that JSON lacks becomes an object with one key, its tag."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+_BIT_GENERATORS = {
+    generator.__name__: generator
+    for generator in (
+        np.random.MT19937,
+        np.random.PCG64,
+        np.random.PCG64DXSM,
+        np.random.Philox,
+        np.random.SFC64,
+    )
+}
+
+
+def encode(value: Any, owner: str, arrays: dict[str, np.ndarray]) -> Any:
+    """Adds the value's arrays to `arrays`. `owner` names the value in an error."""
+
+    def each(values: Any) -> list[Any]:
+        return [encode(item, owner, arrays) for item in values]
+
+    if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
+        value = float(value) if isinstance(value, np.floating) else value.item()
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if type(value) is float:
+        return value if math.isfinite(value) else {"float": repr(value)}
+    if isinstance(value, list):
+        return each(value)
+    if isinstance(value, tuple):
+        return {"tuple": each(value)}
+    if isinstance(value, Mapping):
+        return {"dict": [each(pair) for pair in value.items()]}
+    if isinstance(value, np.ndarray) and value.dtype.hasobject and value.ndim == 1:
+        return {"objects": each(value)}
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        name = f"arrays/{len(arrays)}.npy"
+        arrays[name] = value
+        return {"array": name}
+    if isinstance(value, np.random.RandomState):
+        return {"random_state": encode(value.get_state(legacy=False), owner, arrays)}
+    if isinstance(value, np.random.Generator):
+        return {"generator": encode(value.bit_generator.state, owner, arrays)}
+    raise TypeError(
+        f"Cannot save {owner}: a model file holds no {type(value).__name__}. "
+        "Use text or numbers there, or save the model with joblib.dump."
+    )
+
+
+def decode(value: Any, read_array: Callable[[str], np.ndarray]) -> Any:
+    if isinstance(value, list):
+        return [decode(item, read_array) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    content = decode(content, read_array)
+    match tag:
+        case "float":
+            return float(content)
+        case "tuple":
+            return tuple(content)
+        case "dict":
+            return dict(content)
+        case "objects":
+            return np.fromiter(content, object, len(content))
+        case "array":
+            return read_array(content)
+        case "random_state":
+            legacy = np.random.RandomState(_BIT_GENERATORS[content["bit_generator"]]())
+            legacy.set_state(_checked_state(content))
+            return legacy
+        case "generator":
+            bits = _BIT_GENERATORS[content["bit_generator"]]()
+            bits.state = _checked_state(content)
+            return np.random.Generator(bits)
+    raise ValueError(f"it holds a value of the unknown kind {tag!r}")
+
+
+def _checked_state(state: Any) -> Any:
+    """NumPy uses these positions as indices without checking them."""
+    if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
+        raise ValueError("its random state is out of range")
+    return state
