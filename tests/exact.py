@@ -34,7 +34,7 @@ def minimum(X, y, C=1.0, weight=1.0, fit_intercept=True):
 
     w = np.zeros(len(penalty))
     best, idle = value(w), 0
-    for _ in range(1000):
+    for _ in range(300):
         logs = log_probabilities(Z @ w.reshape(n_outputs, -1).T)
         p, not_p = np.exp(logs)[:, -n_outputs:], -np.expm1(logs)[:, -n_outputs:]
         errors = np.where(targets[:, -n_outputs:], -not_p, p)

@@ -16,8 +16,9 @@ _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469057e-4
 # Adding this rounds to an integer, which is then found in the sum's low bits.
 _ROUNDER = 1.5 * 2.0**52
-# Results below exp(-600) become 0: their products would be subnormal, which is very slow.
-_SMALLEST_ARGUMENT = -600.0
+# Results below 1e-20 become 0. A probability so small moves no sum, even through a value of 2^63,
+# and an exact 0 lets a fit stop pushing rows that it can separate.
+_SMALLEST_ARGUMENT = -46.0
 
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(1 / power for power in range(21, 0, -2))

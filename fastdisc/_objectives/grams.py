@@ -10,13 +10,15 @@ import numpy as np
 
 from fastdisc._kernels.algebra import count_rows, densified, rows_of
 from fastdisc._kernels.hessian import standardise
-from fastdisc._kernels.products import Matrix
+from fastdisc._objectives.extremes import square_root
 from fastdisc._objectives.linear import LinearObjective, block_scores, check_squares
 from fastdisc._rows.source import Block
 
 #: A column that varies by less than this share of its mean varies by rounding alone.
 CONSTANT_SPREAD = 1e-11
 _CHUNK_VALUES, _LEAST_CHUNK_ROWS = 1 << 17, 1024
+
+_Sums = tuple[np.ndarray, list[tuple[int, np.ndarray]]]
 
 
 class Drift(NamedTuple):
@@ -32,6 +34,8 @@ class Grams(NamedTuple):
     """Sums of curvature * z z' over rows, for z = [row - centre, 1] * scale, by pair or output."""
 
     matrices: dict[int, np.ndarray]
+    #: For some pairs, further rows z whose outer squares are too large to add to the matrix.
+    roots: dict[int, np.ndarray]
     centre: np.ndarray
     scale: np.ndarray
     dtype: type
@@ -47,21 +51,30 @@ def chunk_rows(width: int) -> int:
     return max(_CHUNK_VALUES // width, _LEAST_CHUNK_ROWS)
 
 
-def gram(
+def standardised(
     X: np.ndarray, weight: np.ndarray, centre: np.ndarray, scale: np.ndarray, dtype: type
 ) -> np.ndarray:
-    standard = np.empty((len(X), len(scale)), dtype)
-    standardise(X, centre, scale, weight, standard)
-    return standard.T @ standard
+    """Rows whose outer squares are the terms of a Gram matrix."""
+    rows = np.empty((len(X), len(scale)), dtype)
+    standardise(X, centre, scale, weight, rows)
+    return rows
 
 
-def exact_grams(objective: LinearObjective, x: np.ndarray, centre: np.ndarray | None) -> Grams:
-    """The matrix of each pair of outputs, from every row. `centre` is a guess at the means."""
+def exact_grams(
+    objective: LinearObjective,
+    x: np.ndarray,
+    centre: np.ndarray | None,
+    limits: np.ndarray | None = None,
+) -> Grams:
+    """The matrix of each pair of outputs, from every row.
+
+    `centre` is a guess at the columns' means. Rows with a value beyond `limits` go into `roots`.
+    """
     if centre is None or not objective.fit_intercept:
         centre = np.zeros(len(x) - 1)
     scale, pairs = np.ones(len(x)), objective.loss.pairs
     for is_last_try in (False, True):
-        matrices = _sum_grams(objective, x, centre, scale)
+        matrices, pieces = _sum_grams(objective, x, centre, scale, limits)
         squares = matrices.diagonal(axis1=1, axis2=2).sum(axis=0)
         check_squares(squares)
         weight = max(squares[-1], 1e-300)
@@ -71,30 +84,44 @@ def exact_grams(objective: LinearObjective, x: np.ndarray, centre: np.ndarray | 
         if is_last_try or excess.max() <= 0:
             break
         centre = centre + offset
+    roots: dict[int, np.ndarray] = {}
+    for pair, piece in pieces:
+        roots[pair] = square_root(np.vstack([roots[pair], piece])) if pair in roots else piece
     total = np.bincount(pairs.ravel(), matrices[:, -1, -1].repeat(2))[: x.shape[1]] + 1e-300
     mean, drift = (centre + offset)[:, None], partial(exact_drift, objective, x)
-    return Grams(dict(enumerate(matrices)), centre, scale, np.float64, mean, total, drift)
+    return Grams(dict(enumerate(matrices)), roots, centre, scale, np.float64, mean, total, drift)
 
 
 def _sum_grams(
-    objective: LinearObjective, x: np.ndarray, centre: np.ndarray, scale: np.ndarray
-) -> np.ndarray:
+    objective: LinearObjective,
+    x: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    limits: np.ndarray | None,
+) -> _Sums:
     pairs, width = objective.loss.pairs.tolist(), len(x)
     chunk = chunk_rows(width)
 
-    def add_chunk(matrices: np.ndarray, X: Matrix, factors: np.ndarray, weight: np.ndarray) -> None:
-        dense = densified(X, width - 1)
-        for matrix, (a, b) in zip(matrices, pairs, strict=True):
+    def add_chunk(sums: _Sums, X: np.ndarray, factors: np.ndarray, weight: np.ndarray) -> None:
+        excess = None if limits is None else (np.abs(X) / limits).max(axis=1)
+        for pair, (a, b) in enumerate(pairs):
             objective.rows.pool.check_abandoned()
-            matrix += gram(dense, factors[:, a] * factors[:, b] * weight, centre, scale, np.float64)
+            curvature = factors[:, a] * factors[:, b] * weight
+            rows = standardised(X, curvature, centre, scale, np.float64)
+            if excess is not None and (extreme := (excess > 1) & (curvature > 0)).any():
+                sums[1].append((pair, square_root(rows[extreme])))
+                # A trace stays, so that a column which only these rows use is not seen as empty.
+                rows[extreme] *= 1e-3 / excess[extreme, None]
+            sums[0][pair] += rows.T @ rows
 
-    def add(sums: tuple[np.ndarray], block: Block) -> None:
+    def add(sums: _Sums, block: Block) -> None:
         factors = objective.steering_factors(block, x)
         for start in range(0, count_rows(block.X), chunk):
             rows = slice(start, start + chunk)
-            add_chunk(sums[0], rows_of(block.X, rows), factors[rows], block.weight[rows])
+            X = densified(rows_of(block.X, rows), width - 1)
+            add_chunk(sums, X, factors[rows], block.weight[rows])
 
-    return objective.rows.reduce(lambda: (np.zeros((len(pairs), width, width)),), add)[0]
+    return objective.rows.reduce(lambda: (np.zeros((len(pairs), width, width)), []), add)
 
 
 def exact_drift(

@@ -15,8 +15,8 @@ from fastdisc._rows.source import Block, RowSource
 
 # A very wrong row has a gradient but no curvature, which would make Newton's step endless.
 _LEAST_OWN_FACTOR = 1e-6
-# A row that is right by this much has no effect in float64, even through a value of 2^63.
-_NEGLIGIBLE_FACTOR = 1e-20
+# Somewhat below where the kernels round a probability to 0, so all that has a gradient stays.
+_NEGLIGIBLE_FACTOR = 1e-24
 
 
 class Moments(NamedTuple):

@@ -115,6 +115,8 @@ class Softmax(Loss):
         return factors * np.where(leads, others, 1 - factors)
 
     def hessian_times(self, factors: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        # Measured from the leading class, large changes cancel before they are rounded.
+        changes = changes - changes[np.arange(len(changes)), factors.argmax(axis=1), None]
         return factors * (changes - np.einsum("ik,ik->i", factors, changes)[:, None])
 
     def best_constant(self, class_weights: np.ndarray) -> tuple[np.ndarray, float]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastdisc._kernels.algebra import densified, squared, times
 from fastdisc._kernels.hessian import draw_terms
-from fastdisc._objectives.grams import Drift, Grams, chunk_rows, gram
+from fastdisc._objectives.grams import Drift, Grams, chunk_rows, standardised
 from fastdisc._objectives.linear import LinearObjective, Moments, block_scores, reciprocal_or_zero
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
@@ -47,7 +47,8 @@ class Terms:
         def part(chosen: np.ndarray) -> np.ndarray:
             self.rows.pool.check_abandoned()
             X = densified(self.rows.read(self.row[chosen]), len(centre))
-            return gram(X, self.weight[chosen], centre, scale, dtype)
+            rows = standardised(X, self.weight[chosen], centre, scale, dtype)
+            return rows.T @ rows
 
         def run(job: tuple[int, np.ndarray]) -> np.ndarray:
             matrix = part(job[1][:chunk])
@@ -60,7 +61,7 @@ class Terms:
         for (group, _), matrix in zip(jobs, self.rows.pool.map(run, jobs), strict=True):
             if matrices.setdefault(group, matrix) is not matrix:
                 matrices[group] += matrix
-        return Grams(matrices, centre, scale, dtype, mean, total, self._drift)
+        return Grams(matrices, {}, centre, scale, dtype, mean, total, self._drift)
 
     def _drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         pairs = self.objective.loss.pairs

@@ -140,7 +140,7 @@ class Descent:
 
     def _adopt(self, preconditioner: Preconditioner) -> None:
         if DEBUG: print("   build", type(preconditioner).__name__, (lambda g:g and (g.dtype.__name__, len(g.drift.__self__.row) if hasattr(g.drift,"__self__") else "exact"))(getattr(preconditioner, "_grams", None)))
-        self.preconditioner = preconditioner
+        self.preconditioner = self._ladder.vetted(self.point.x, preconditioner)
         memory = min(max(_MEMORY_BYTES // (3 * self.point.x.nbytes), 2), _MEMORY)
         self._lbfgs = Lbfgs(memory, rescale=not isinstance(preconditioner, Hessian))
         self._is_new, self._is_slow, self._distrust = True, False, 1.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from fastdisc._objectives.linear import reciprocal_or_zero
 from fastdisc._rows.pool import Pool
@@ -10,6 +11,7 @@ from fastdisc.optimize import _cholesky
 
 # Squared pivots of a matrix with a unit diagonal: below this, float32 has too few digits left.
 _LEAST_FLOAT32_PIVOT = 1e-4
+_LEAST_RELIABLE_PIVOT = 1e-10
 _RIDGES = (1e-13, 1e-11, 1e-9, 1e-6, 1e-3, 1.0)
 _LEAST_WIDTH_FOR_THREADS = 128
 
@@ -34,7 +36,8 @@ class Factor:
         if dtype == np.float32 and ((diagonal > 0) & (diagonal < 1e-24)).any():
             raise NeedsFloat64
         unit = np.sqrt(reciprocal_or_zero(diagonal)) * (scale > 0)
-        self._unit = unit * scale
+        self._diagonal_unit, self._unit = unit, unit * scale
+        self._stiff: tuple[np.ndarray, np.ndarray] | None = None
         unit = unit.astype(dtype)
         self._lower = np.zeros((count * width, count * width), dtype)
 
@@ -56,15 +59,33 @@ class Factor:
             if dtype == np.float32 and not pivot > _LEAST_FLOAT32_PIVOT:
                 raise NeedsFloat64
             if pivot > ridge / 2:
+                self.is_nearly_singular = ridge > _RIDGES[0] or pivot < _LEAST_RELIABLE_PIVOT
                 return
         raise ValueError("The objective's curvature overflows: X or the weights are too large.")
+
+    def add_squares(self, roots: np.ndarray) -> None:
+        """Adds the outer square of each of `roots`, which may be vastly larger than the matrix."""
+        scaled = (roots * self._diagonal_unit).reshape(len(roots), -1)
+        whitened = solve_triangular(self._lower, scaled.T, lower=True)
+        directions, sizes, _ = np.linalg.svd(whitened, full_matrices=False)
+        self._stiff = directions, 1 / (1 + sizes**2)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Takes and returns a row for each row of blocks."""
         scaled = (b * self._unit).ravel()
         if self._lower.dtype == np.float64:
-            solution = _cholesky.solve(self._lower, scaled)
+            solution = self._solve_scaled(scaled)
         else:
             size = np.abs(scaled).max() or 1.0  # keeps the values within float32's range
-            solution = _cholesky.solve(self._lower, scaled / size).astype(float) * size
+            solution = self._solve_scaled(scaled / size).astype(float) * size
         return solution.reshape(self._unit.shape) * self._unit
+
+    def _solve_scaled(self, b: np.ndarray) -> np.ndarray:
+        whitened = _cholesky.forward(self._lower, b)
+        if self._stiff is not None:
+            directions, shrinkage = self._stiff
+            along = whitened @ directions
+            whitened -= directions @ along
+            # The rounding error of the first projection would outweigh the shrunken part.
+            whitened += directions @ (shrinkage * along - whitened @ directions)
+        return _cholesky.backward(self._lower, whitened)

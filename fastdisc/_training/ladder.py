@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastdisc._objectives import terms
+from fastdisc._objectives.extremes import ordinary_limits
 from fastdisc._objectives.grams import exact_grams
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._training import costs
@@ -46,6 +47,8 @@ class Ladder:
         self._exact_cost = costs.exact_cost(objective)
         self._dtype: type = np.float32
         self._spent = self._spent_at_build = self._last_cost = 0.0
+        self._has_looked = False
+        self._limits: np.ndarray | None = None
         #: The share of the loss in a diagonal.
         self.data_share = 1.0
 
@@ -80,7 +83,15 @@ class Ladder:
     def exact(self, x: np.ndarray, current: Preconditioner | None) -> Hessian:
         self._pay(self._exact_cost)
         centre = None if current is None else current.mean[:, 0]
-        return Hessian(self._objective, exact_grams(self._objective, x, centre))
+        return Hessian(self._objective, exact_grams(self._objective, x, centre, self._limits))
+
+    def vetted(self, x: np.ndarray, built: Preconditioner) -> Preconditioner:
+        """`built`, unless extreme values have made it singular; they are then kept apart."""
+        if self._has_looked or not (isinstance(built, Hessian) and built.is_nearly_singular):
+            return built
+        self._has_looked = True
+        self._limits = ordinary_limits(self._objective.rows)
+        return built if self._limits is None else self.exact(x, None)
 
     @property
     def _budget(self) -> float:
@@ -120,7 +131,7 @@ class Ladder:
         if rung is None:
             self._pay(self._pass_cost)
             return Diagonal(objective, objective.moments(x), self.data_share)
-        if self._exact_cost <= budget:
+        if self._exact_cost <= budget or self._limits is not None:
             return self.exact(x, current)
         price = self._price(rung)
         count = min(

@@ -132,6 +132,12 @@ class Hessian(Factored):
             if len(ends) == 2:
                 blocks[max(ends), min(ends)] = np.negative(gram, out=gram)
         self._whole = self._factor(blocks)
+        self.is_nearly_singular = self._whole.is_nearly_singular
+        if grams.roots:
+            signs = np.eye(loss.n_outputs + 1)[:, self._free, None]
+            ends_of = {pair: signs[loss.pairs[pair]] for pair in grams.roots}
+            roots = [rows[:, None] * np.subtract(*ends_of[pair]) for pair, rows in grams.roots.items()]
+            self._whole.add_squares(np.concatenate(roots))
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         if len(self._free) == gradient.shape[1]:

@@ -44,7 +44,11 @@ def factorise(matrix: np.ndarray, parallel_map: Map) -> bool:
     return True
 
 
-def solve(factor: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Solves L L' x = b, in the factor's precision."""
-    trsv = _ROUTINES[factor.dtype.char][2]
-    return trsv(factor.T, trsv(factor.T, b, trans=1))
+def forward(factor: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Solves L x = b, in the factor's precision."""
+    return _ROUTINES[factor.dtype.char][2](factor.T, b, trans=1)
+
+
+def backward(factor: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Solves L' x = b, in the factor's precision."""
+    return _ROUTINES[factor.dtype.char][2](factor.T, b)

@@ -62,7 +62,7 @@ def search_line(
         width = high.length - low.length
         if width <= 1e-12 * high.length:
             break
-        fraction = _interpolate(low, high)
+        fraction = max(_interpolate(low, high), 1e-12)
         if width > 0.7 * old_width:  # the bracket is shrinking too slowly
             fraction = min(max(fraction, 0.25), 0.75)
         length, old_width = low.length + fraction * width, width
