@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,19 +19,6 @@ from fastdisc.io._model_values import decode, encode
 FORMAT, VERSION = "fastdisc-model", 1
 _DESCRIPTION = "model.json"
 _ESTIMATORS = {estimator.__name__: estimator for estimator in (LogisticRegression,)}
-_DAMAGE = (
-    AttributeError,
-    EOFError,
-    LookupError,
-    MemoryError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 class _NewerVersion(Exception):
@@ -88,7 +74,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                 f"{path} is in model format {version}, from a newer version of fastdisc; "
                 f"this one reads up to format {VERSION}. Upgrade fastdisc."
             ) from None
-        except _DAMAGE as error:
+        except Exception as error:  # the ZIP, JSON and NumPy readers each raise many kinds
             raise ValueError(
                 f"{path} is not a fastdisc model file, or is truncated or damaged: {error}."
             ) from error
@@ -118,7 +104,7 @@ def _restore(archive: zipfile.ZipFile) -> Any:
     def decoded(section: str) -> dict[str, Any]:
         return {name: decode(value, read_array) for name, value in description[section].items()}
 
-    model = _ESTIMATORS[description["estimator"]](**decoded("parameters"))
+    model: Any = _ESTIMATORS[description["estimator"]](**decoded("parameters"))
     attributes = decoded("attributes")
     if not all(map(_is_fitted_name, attributes)):
         raise ValueError("it sets something other than fitted attributes")

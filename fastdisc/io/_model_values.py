@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -26,12 +28,20 @@ def encode(value: Any, owner: str, arrays: dict[str, np.ndarray]) -> Any:
     def each(values: Any) -> list[Any]:
         return [encode(item, owner, arrays) for item in values]
 
-    if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
+    if isinstance(value, np.datetime64 | np.timedelta64):  # first, as timedelta64 is an np.integer
+        return {"scalar": encode(np.asarray(value), owner, arrays)}
+    if isinstance(value, np.bool_ | np.integer | np.floating | np.str_ | np.bytes_):
         value = float(value) if isinstance(value, np.floating) else value.item()
     if value is None or type(value) in (bool, int, str):
         return value
     if type(value) is float:
         return value if math.isfinite(value) else {"float": repr(value)}
+    if type(value) is bytes:
+        return {"bytes": value.hex()}
+    if type(value) is Decimal:
+        return {"decimal": str(value)}
+    if type(value) in (date, datetime):
+        return {type(value).__name__: value.isoformat()}
     if isinstance(value, list):
         return each(value)
     if isinstance(value, tuple):
@@ -64,6 +74,16 @@ def decode(value: Any, read_array: Callable[[str], np.ndarray]) -> Any:
     match tag:
         case "float":
             return float(content)
+        case "bytes":
+            return bytes.fromhex(content)
+        case "decimal":
+            return Decimal(content)
+        case "date":
+            return date.fromisoformat(content)
+        case "datetime":
+            return datetime.fromisoformat(content)
+        case "scalar":
+            return content[()]
         case "tuple":
             return tuple(content)
         case "dict":
