@@ -60,6 +60,11 @@ class _Problem:
     width: int
     fit_intercept: bool = True
 
+    def __post_init__(self) -> None:
+        weights = self.y if self.sample_weight is None else self.sample_weight
+        if not len(self.X) == len(self.y) == len(weights):
+            raise ValueError("X, y and sample_weight must have the same length.")
+
     def rows(self, w: Vector) -> Iterator[tuple[Entries, float, float, Vector, Vector]]:
         """Each row's entries, weight and loss, and p and p - r for the classes with weights."""
         n_outputs = len(w) // self.width
