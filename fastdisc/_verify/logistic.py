@@ -58,8 +58,8 @@ class LogisticTwin:
         """
         started = time.perf_counter()
         value = self._objective(self._fitted)
-        affordable = int(max_seconds / (4 * (time.perf_counter() - started)))
-        n_steps = min(max(affordable, 2), _MOST_CG_STEPS)
+        affordable = max_seconds / (4 * (time.perf_counter() - started))
+        n_steps = int(min(max(affordable, 2), _MOST_CG_STEPS))
         better = self._fit(self._rows, start=self._fitted, max_iter=1, max_cg_steps=n_steps)
         return self._errors(better, "objective lost along the gradient", value)
 
@@ -78,10 +78,13 @@ class LogisticTwin:
     ) -> tuple[dict[str, float], float]:
         value = self._objective(self._fitted) if value is None else value
         lowest = self._objective(rival)
-        size = max(min(value, lowest), _OBJECTIVE_FLOOR * sum(self._weights))
+        floor = _OBJECTIVE_FLOOR * sum(self._weights)
+        size = max(min(value, lowest), floor)
         started = time.perf_counter()
         expected = reference.logistic_probabilities(self._rows, *self._fitted)
         seconds = time.perf_counter() - started
+        if math.isinf(self._C) and value < floor and self._separates(expected):
+            lowest = value  # there is no minimum: larger weights always lower the objective
         errors = {
             name: max(value - lowest, 0) / size,
             "objective_ at the same weights": abs(self._model.objective_ - value) / size,
@@ -90,3 +93,7 @@ class LogisticTwin:
             ),
         }
         return errors, seconds
+
+    def _separates(self, probabilities: list[list[float]]) -> bool:
+        rows = zip(probabilities, self._y, self._weights, strict=True)
+        return all(p[label] > 0.5 for p, label, weight in rows if weight)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,8 @@ def verify(
     if twin is None:
         raise TypeError(f"verify takes fastdisc's own estimators, not {type(estimator).__name__}.")
     check_number("max_seconds", max_seconds, 0, math.inf, "0 or more")
+    if unknown := sorted(set(fit_params) - set(inspect.signature(estimator.fit).parameters)):
+        raise TypeError(f"Neither verify nor the estimator's fit takes {', '.join(unknown)}.")
     if full and max_rows is not None:
         raise ValueError("full=True checks every row, so leave max_rows out.")
     with Pool() as pool:
@@ -60,7 +63,9 @@ def verify(
     labels, name = np.asarray(y).ravel(), type(estimator).__name__
 
     if full:
-        model = estimator if hasattr(estimator, "coef_") else clone(estimator).fit(X, y, **fit_params)
+        model = (
+            estimator if hasattr(estimator, "coef_") else clone(estimator).fit(X, y, **fit_params)
+        )
         fast_seconds = _warm_seconds(lambda: model.predict_proba(X))
         errors, seconds = twin(model, X, labels, **fit_params).at_own_weights(max_seconds)
         title = f"{name} on all rows"
@@ -71,6 +76,12 @@ def verify(
     if max_rows is not None and check_count("max_rows", max_rows) < least:
         raise ValueError(f"max_rows must be at least {least}, two for each class, got {max_rows}.")
 
+    template = clone(estimator).set_params(verbose=0, warm_start=False)
+    if isinstance(factors := estimator.class_weight, Mapping):
+        # A sample has no class of weight 0, and fit would take that class's key for a mistake.
+        kept = {label: factors.get(label, 1) for label in targets.classes.tolist()}
+        template.set_params(class_weight=kept)
+
     def compare(size: int, check_time: Callable[[], None]) -> Report:
         rows = np.sort(order[:size])
         sample = take_rows(X, rows), labels[rows]
@@ -78,9 +89,9 @@ def verify(
             key: np.asarray(value)[rows] if np.ndim(value) else value
             for key, value in fit_params.items()
         }
-        model = clone(estimator).set_params(verbose=0, warm_start=False)
+        model = clone(template)
         with warnings.catch_warnings():
-            # A small sample is often separable where the whole is not, and the report tells the rest.
+            # A small sample is often separable where the whole is not; the report tells the rest.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "Some rows are perfectly separable")
             fast_seconds = _warm_seconds(lambda: model.fit(*sample, **params))
