@@ -24,7 +24,9 @@ Parameters = list[tuple[str, Any]]
 _ROWS_PER_WRITE = 1 << 14
 
 
-def train(data: str, output: str, model: str, parameters: Parameters, index_base: int | None) -> int:
+def train(
+    data: str, output: str, model: str, parameters: Parameters, index_base: int | None
+) -> int:
     estimator = _estimator(model, [("verbose", sys.stderr.isatty()), *parameters])
     _check_output(output, data)
     X, y, zero_based = _read(data, index_base)
@@ -86,10 +88,17 @@ def evaluate(model_file: str, data: str, index_base: int | None) -> int:
     return 0
 
 
-def verify(data: str, model: str, parameters: Parameters, full: bool, index_base: int | None) -> int:
+def verify(
+    data: str,
+    model: str,
+    parameters: Parameters,
+    full: bool,
+    max_seconds: float,
+    index_base: int | None,
+) -> int:
     estimator = _estimator(model, parameters)
     X, y, _ = _read(data, index_base)
-    report = fd.verify(estimator, X, y, full=full)
+    report = fd.verify(estimator, X, y, full=full, max_seconds=max_seconds)
     print(report)
     return 0 if report.ok else 1
 
@@ -112,7 +121,10 @@ def _check_output(output: str, *inputs: str) -> None:
 
 def _read(path: str, index_base: int | None) -> tuple[Any, np.ndarray, bool]:
     zero_based: Any = "auto" if index_base is None else index_base == 0
-    (dataset,), zero_based = read_files([path], zero_based=zero_based)
+    try:
+        (dataset,), zero_based = read_files([path], zero_based=zero_based)
+    except ValueError as error:  # the reader's messages name its Python argument
+        raise ValueError(str(error).replace("zero_based=False", "see --index-base")) from error
     X, y = dataset[:2]
     if len(y) == 0:
         raise ValueError(f"{path} has no rows.")
@@ -145,7 +157,9 @@ def _read_for(model: Any, path: str, index_base: int | None) -> tuple[Any, np.nd
 
 def _as_written(labels: np.ndarray) -> np.ndarray:
     """Labels are read as floats, but were most likely written as integers."""
-    is_whole = labels.dtype.kind == "f" and (np.abs(labels) < 2**63).all() and not (labels % 1).any()
+    is_whole = (
+        labels.dtype.kind == "f" and (np.abs(labels) < 2**63).all() and not (labels % 1).any()
+    )
     return labels.astype(np.int64) if is_whole else labels
 
 

@@ -75,6 +75,13 @@ def _parser() -> argparse.ArgumentParser:
     command("evaluate", "measure a model on labelled rows", reads_model=True)
     verify = command("verify", "check a fit against the pure-Python reference", reads_model=False)
     verify.add_argument("--full", action="store_true", help="check a fit of all rows, not a sample")
+    verify.add_argument(
+        "--max-seconds",
+        type=float,
+        default=10,
+        metavar="SECONDS",
+        help="about how long the reference may take (default: 10)",
+    )
     return parser
 
 

@@ -1,0 +1,210 @@
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastdisc as fd
+from fastdisc import _demo
+from fastdisc.cli import main
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(80, 3))
+Y = np.array([-1, 2, 5])[(2 * X + RNG.gumbel(size=X.shape)).argmax(axis=1)]
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def table(self):
+        return dict(line.split() for line in self.out.splitlines())
+
+    @property
+    def numbers(self):
+        return np.loadtxt(self.out.splitlines())
+
+
+def write(name, X, y=Y, base=1):
+    rows = (" ".join(f"{j}:{value}" for j, value in enumerate(row, base)) for row in X.tolist())
+    Path(name).write_text("".join(f"{label} {row}\n" for label, row in zip(y, rows, strict=True)))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs commands in a folder that holds the file `data`, and `model` trained on it."""
+
+    def run(command, *more):
+        try:
+            status = main([*command.split(), *map(str, more)])
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    write("data", X)
+    assert run("train data -o model").status == 0
+    return run
+
+
+def test_train_predict_and_evaluate_agree_with_the_library(run):
+    expected = fd.LogisticRegression(C=10, class_weight={5: 2}, fit_intercept=False).fit(X, Y)
+    trained = run("train data -o model -p C=10 class_weight={5:2} -p fit_intercept=false")
+    assert (trained.status, trained.err) == (0, "")
+    assert {"rows": "80", "classes": "3", "converged": "yes"}.items() <= trained.table.items()
+    assert float(trained.table["objective"]) == pytest.approx(expected.objective_, 1e-7)
+
+    assert run("predict model data") == (0, "".join(f"{k}\n" for k in expected.predict(X)), "")
+    probabilities = run("predict model data --proba")
+    np.testing.assert_allclose(probabilities.numbers, fd.load("model").predict_proba(X), 1e-12)
+    assert run("predict model data --proba -o out") == (0, "", "")
+    assert Path("out").read_text() == probabilities.out
+
+    table = run("evaluate model data").table
+    loss = -expected.predict_log_proba(X)[np.arange(80), expected.classes_.searchsorted(Y)].mean()
+    assert int(table["errors"]) == np.count_nonzero(expected.predict(X) != Y)
+    assert float(table["accuracy"]) == pytest.approx(expected.score(X, Y), abs=1e-4)
+    assert float(table["log_loss"]) == pytest.approx(loss, abs=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["", "--full"])
+def test_verify_sets_the_status(run, mode):
+    good, bad = run(f"verify data {mode}"), run(f"verify data {mode} -p max_iter=0")
+    assert (good.status, good.err, bad.status) == (0, "", 1)
+    assert good.out.splitlines()[0].endswith(": ok")
+    assert bad.out.splitlines()[0].endswith(": FAILED")
+
+
+def test_a9a(run, data_folder):
+    train, test = data_folder / "a9a" / "a9a.gz", data_folder / "a9a" / "a9a.t.gz"
+    assert run("train -o model", train).table["converged"] == "yes"
+    table = run("evaluate model", test).table
+    assert 0.845 < float(table["accuracy"]) < 0.855
+    wrong = run("predict model", test).numbers != fd.io.load_svmlight(test)[1]
+    assert wrong.sum() == int(table["errors"])
+    assert run("verify --max-seconds 1", train).status == 0
+
+
+def test_progress_and_warnings_go_to_standard_error(run):
+    result = run("train data -o model -p verbose=1 max_iter=1")
+    assert (result.status, result.table["converged"]) == (0, "no")
+    assert "LogisticRegression" in result.err
+    assert "fastdisc: warning: The fit used all max_iter=1" in result.err
+
+
+def test_fewer_columns_are_padded(run):
+    write("narrow", X[:, :2])
+    result = run("predict model narrow --proba")
+    np.testing.assert_allclose(result.numbers, fd.load("model").predict_proba(X * [1, 1, 0]))
+    assert result.err == ""
+
+
+def test_unseen_columns_are_dropped_with_a_warning(run):
+    Path("wide").write_text(Path("data").read_text().replace("\n", f" {2**40}:1\n"))
+    result = run("predict model wide --proba")
+    assert result.out == run("predict model data --proba").out
+    assert "80 values in unseen columns were dropped" in result.err
+
+
+def test_the_model_remembers_the_index_base(run):
+    write("zero", X, base=0)
+    write("no_zero", X[:, 1:], base=1)
+    assert "see --index-base" in run("predict model zero").err
+    assert run("predict model zero --index-base 0") == run("predict model data")
+    run("train zero -o model")
+    result = run("predict model no_zero --proba")
+    np.testing.assert_allclose(result.numbers, fd.load("model").predict_proba(X * [0, 1, 1]))
+    assert result.err == ""
+
+
+def test_a_model_saved_from_python(run):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = fd.LogisticRegression().fit(frame, np.where(Y > 0, "high", "low"))
+    fd.save(model, "model")
+    assert run("predict model data") == (0, "\n".join(model.predict(frame)) + "\n", "")
+    write("narrow", X[:, :2])
+    assert "pass --index-base" in run("predict model narrow").err
+
+
+def test_unknown_labels_count_as_errors(run):
+    predicted = fd.load("model").predict(X)
+    write("test", X, [9, 9, *predicted[2:]])
+    result = run("evaluate model test")
+    assert (result.status, result.table["errors"]) == (0, "2")
+    assert "has the labels [9]" in result.err
+
+
+@pytest.mark.parametrize(
+    ("command", "content", "cause"),
+    [
+        ("train bad -o out", f"1 1:1\n0 {2**40}:1\n", "weights would take 8,796.1 GB"),
+        ("verify bad", f"1 1:1\n0 {2**40}:1\n", "weights would take 8,796.1 GB"),
+        ("train bad -o out", "1 1:1\n0 1:0,5\n", "bad, line 2"),
+        ("train bad -o out", "", "no rows"),
+        ("train bad -o out", "1 1:1\n1 1:2\n", "only one class"),
+        ("train bad -o out", "1 1:1\n0 1:nan\n", "NaN"),
+        ("train absent -o out", "", "absent"),
+        ("train data -o absent/out", "", "does not exist"),
+        ("train data -o data", "", "also an input"),
+        ("train data -o out -p C=-1", "", "C must be"),
+        ("train data -o out -p gamma=1", "", "no parameter 'gamma'"),
+        ("train data -o out -p C", "", "NAME=VALUE"),
+        ("train data -o out --model forest", "", "invalid choice"),
+        ("train data", "", "required: -o"),
+        ("", "", "required: command"),
+        ("predict data model -o out", "", "data is not a fastdisc model"),
+        ("predict model data -o model", "", "also an input"),
+        ("predict model bad -o out", "1 1:inf\n", "infinity"),
+        ("evaluate model bad", "7 1:1\n", "model's classes are [-1, 2, 5]"),
+        ("verify data --max-seconds -1", "", "max_seconds must be"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_no_file(run, command, content, cause):
+    Path("bad").write_text(content)
+    Path("out").write_text("older output")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    result = run(command)
+    assert result.status in (1, 2)
+    assert result.out == ""
+    (line,) = result.err.splitlines()
+    assert cause in line
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_an_interrupted_fit_leaves_the_old_model(run, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = Path("model").read_bytes()
+    monkeypatch.setattr(fd.LogisticRegression, "fit", interrupt)
+    assert run("train data -o model") == (130, "", "fastdisc: error: interrupted\n")
+    assert Path("model").read_bytes() == before
+
+
+def test_as_a_module(run):
+    module = [sys.executable, "-m", "fastdisc"]
+    for command in ("--version", "train", "evaluate model data"):
+        done = subprocess.run([*module, *command.split()], capture_output=True, text=True)
+        assert (done.returncode, done.stdout, done.stderr) == run(command)
+
+
+def test_a_closed_pipe_ends_quietly(run):
+    command = [sys.executable, "-m", "fastdisc", "predict", "model", "data"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_demo(run, monkeypatch):
+    monkeypatch.setattr(_demo, "_ROWS", 300)
+    monkeypatch.setattr(_demo, "_TEST_ROWS", 300)
+    result = run("demo")
+    assert result.status == 0
+    assert result.out.count(": ok\n") == 3
+    accuracies = [float(line.split()[-1]) for line in result.out.splitlines()[1:4]]
+    assert (np.array(accuracies) > [0.9, 0.9, 0.6]).all()
