@@ -13,7 +13,7 @@ def _uniform(counter: np.uint64) -> float:
     bits = counter * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(bits >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
 @kernel

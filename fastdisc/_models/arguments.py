@@ -44,7 +44,9 @@ def make_generator(random_state: Any) -> np.random.Generator:
         random_state = random_state.randint(2**31 - 1)
     if isinstance(random_state, np.random.Generator):
         return random_state
-    return np.random.default_rng(0 if random_state is None else check_count("random_state", random_state))
+    return np.random.default_rng(
+        0 if random_state is None else check_count("random_state", random_state)
+    )
 
 
 def machine_memory() -> float:

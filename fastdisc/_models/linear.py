@@ -68,7 +68,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 return finish(scores)
 
         # A fit leaves coef_ in Fortran order, so this is no copy and a sparse row stays cheap.
-        weights = np.require(coef.T, np.float64, "CAW")
+        weights = np.require(coef.T, np.float64, ["C", "A", "W"])
 
         def on_block(block: Block) -> np.ndarray:
             scores = times(block.X, weights)

@@ -34,5 +34,7 @@ class Progress:
         seconds = time.perf_counter() - self._started
         self.history.append({"objective": objective, "passes": self.passes, "seconds": seconds})
         if self._bar is not None:
-            self._bar.set_postfix_str(f"{self.passes:.1f} passes, objective {objective:.10g}", False)
+            self._bar.set_postfix_str(
+                f"{self.passes:.1f} passes, objective {objective:.10g}", False
+            )
             self._bar.update()

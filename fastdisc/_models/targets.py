@@ -82,8 +82,8 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             break
     if labels.dtype.kind == "f" and (classes % 1).any():
         raise ValueError(
-            f"Unknown label type: continuous. y holds values such as {classes[classes % 1 > 0][0]}, "
-            "but a classifier needs class labels."
+            "Unknown label type: continuous. A classifier needs class labels, but y holds values "
+            f"such as {classes[classes % 1 > 0][0]}."
         )
     return classes, codes
 
@@ -96,7 +96,7 @@ def _encode_integers(
     chunks = [codes[start : start + _CHUNK] for start in range(0, len(codes), _CHUNK)]
     present = np.ones(high - low + 1, bool)
     if high - low > 1:
-        present = sum(np.bincount(chunk, minlength=len(present)) for chunk in chunks) > 0
+        present = np.any([np.bincount(chunk, minlength=len(present)) for chunk in chunks], axis=0)
     if not present.all():
         positions = np.cumsum(present, dtype=np.int32) - 1
         for chunk in chunks:
@@ -128,7 +128,7 @@ def _as_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         weight = np.full(n_rows, weight)
     if weight.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
-    weight = np.require(weight, np.float64, "CA")
+    weight = np.require(weight, np.float64, ["C", "A"])
     if not (weight.min() >= 0 and weight.max() < np.inf):
         row = ((weight >= 0) & (weight < np.inf)).argmin()
         cause = "negative" if weight[row] < 0 else "NaN" if np.isnan(weight[row]) else "infinite"

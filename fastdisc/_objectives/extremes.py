@@ -42,7 +42,7 @@ def ordinary_limits(rows: RowSource) -> np.ndarray | None:
 
 def square_root(rows: np.ndarray) -> np.ndarray:
     """A matrix R with R'R = rows' rows, and no more rows than columns."""
-    return np.linalg.qr(rows, mode="r") if len(rows) > rows.shape[1] else rows
+    return np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
 
 
 def _stored(X: Matrix) -> np.ndarray:

@@ -26,7 +26,7 @@ class Drift(NamedTuple):
 
     #: The most by which they overstate a row's curvature at x.
     ratio: float
-    #: The largest product of a row's ratio with the change that the step makes in its scores.
+    #: The largest product of a row's ratio with the step's change to a gap in its scores.
     move: float
 
 
@@ -55,7 +55,7 @@ def standardised(
     X: np.ndarray, weight: np.ndarray, centre: np.ndarray, scale: np.ndarray, dtype: type
 ) -> np.ndarray:
     """Rows whose outer squares are the terms of a Gram matrix."""
-    rows = np.empty((len(X), len(scale)), dtype)
+    rows: np.ndarray = np.empty((len(X), len(scale)), dtype)
     standardise(X, centre, scale, weight, rows)
     return rows
 
@@ -132,11 +132,16 @@ def exact_drift(
     def add(sums: tuple[list[float], list[float]], block: Block) -> None:
         before = objective.steering_factors(block, built_at)
         now = before if x is built_at else objective.steering_factors(block, x)
-        curved = objective.loss.hessian_diagonal(before) * block.weight[:, None] > 0
-        ratios = (before / np.maximum(now, 1e-40)).max(axis=1, keepdims=True) * curved
+        is_live = (before > 0) & (block.weight[:, None] > 0)
+        is_curved = is_live.sum(axis=1) > 1
+        ratios = (before / np.maximum(now, 1e-40)).max(axis=1) * is_curved
+        changes = np.zeros(before.shape, order="F")
+        changes[:, : x.shape[1]] = block_scores(block, step)
+        # Only differences between scores matter, and only among classes that are still possible.
+        highest = changes.max(axis=1, where=is_live, initial=-np.inf)
+        lowest = changes.min(axis=1, where=is_live, initial=np.inf)
         sums[0].append(ratios.max())
-        sums[1].append((ratios * np.abs(block_scores(block, step))).max())
+        sums[1].append((ratios * (highest - lowest)).max(where=is_curved, initial=0))
 
     ratios, moves = objective.rows.reduce(lambda: ([1.0], [0.0]), add)
-    # Two scores can move in opposite directions.
-    return Drift(float(max(ratios)), float(max(moves)) * min(x.shape[1], 2))
+    return Drift(float(max(ratios)), float(max(moves)))

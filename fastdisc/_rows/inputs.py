@@ -31,7 +31,7 @@ def as_storage(X: Any, pool: Pool) -> Storage:
 
 def _wrap(X: Any, pool: Pool) -> Storage:
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in _REAL_KINDS:
         return DenseStorage(np.asarray(X))
     if columns := _frame_columns(X):
@@ -84,7 +84,9 @@ def _check_structure(X: Any, pool: Pool) -> None:
             _check_indices(indices, len(X.data), size, X.shape, pool)
     if X.format not in ("csr", "csc", "bsr"):
         return
-    counts = [size // side for size, side in zip(X.shape, getattr(X, "blocksize", (1, 1)), strict=True)]
+    counts = [
+        size // side for size, side in zip(X.shape, getattr(X, "blocksize", (1, 1)), strict=True)
+    ]
     n_major, n_minor = counts[::-1] if X.format == "csc" else counts
     indptr = X.indptr
     if not (

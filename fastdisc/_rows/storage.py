@@ -84,9 +84,9 @@ class CsrStorage(Storage):
     is_sparse = True
 
     def __init__(self, X: Any) -> None:
-        self._data = read_only(np.require(X.data, requirements="CA"))
+        self._data = read_only(np.require(X.data, requirements=["C", "A"]))
         self._indices = read_only(
-            np.require(X.indices, requirements="CA").view(f"u{X.indices.itemsize}")
+            np.require(X.indices, requirements=["C", "A"]).view(f"u{X.indices.itemsize}")
         )
         self._indptr = X.indptr.astype(np.int64)
         self.shape = X.shape

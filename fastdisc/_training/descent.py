@@ -28,8 +28,7 @@ _PATIENCE, _LEAST_GAIN = 10, 20
 # those in one step unless the diagonal spreads them out, so the loss's part is played down.
 _DATA_SHARE_FOR_CG = 1e-3
 _MOST_CG_STEPS = 500
-_TRUSTED_CG_RESIDUAL = 1e-3
-DEBUG = False
+_LOOSEST_CG_RESIDUAL, _TRUSTED_CG_RESIDUAL = 0.3, 1e-3
 
 
 class Descent:
@@ -39,6 +38,8 @@ class Descent:
     direction: np.ndarray
     #: The decrease that a quadratic model expects from it.
     estimate = math.inf
+    _is_slow: bool
+    _distrust: float
 
     def __init__(
         self,
@@ -101,15 +102,14 @@ class Descent:
             if shown <= target:
                 drift = self.preconditioner.drift(x, self.direction)
                 shown = gap.by_hessian(estimate, drift, target)
-                if DEBUG: print("   over", shown / estimate, estimate / target)
                 # Comparing takes a pass, so it is not repeated until it has a chance to succeed.
                 self._distrust = shown / estimate
             self._is_slow |= shown > target * self._pace
             excess = min(excess, shown)
-        if excess > target and self._uses_cg and 100 * self.estimate <= target:
-            if self._aim_by_cg(_TRUSTED_CG_RESIDUAL):
-                drift = exact_drift(self._objective, x, x, self.direction)
-                excess = min(excess, gap.by_hessian(10 * self.estimate, drift, target))
+        is_worth_cg = excess > target and self._uses_cg and 100 * self.estimate <= target
+        if is_worth_cg and self._aim_by_cg(_TRUSTED_CG_RESIDUAL):
+            drift = exact_drift(self._objective, x, x, self.direction)
+            excess = min(excess, gap.by_hessian(10 * self.estimate, drift, target))
         return excess
 
     def _steps_left(self) -> float:
@@ -139,7 +139,6 @@ class Descent:
         return self._ladder.replacement(self.point.x, self.preconditioner, steps_left)
 
     def _adopt(self, preconditioner: Preconditioner) -> None:
-        if DEBUG: print("   build", type(preconditioner).__name__, (lambda g:g and (g.dtype.__name__, len(g.drift.__self__.row) if hasattr(g.drift,"__self__") else "exact"))(getattr(preconditioner, "_grams", None)))
         self.preconditioner = self._ladder.vetted(self.point.x, preconditioner)
         memory = min(max(_MEMORY_BYTES // (3 * self.point.x.nbytes), 2), _MEMORY)
         self._lbfgs = Lbfgs(memory, rescale=not isinstance(preconditioner, Hessian))
@@ -151,7 +150,8 @@ class Descent:
         self._solved = self.preconditioner.solve(gradient)
         if self._uses_cg:
             # Solving more exactly as the minimum nears keeps Newton's fast convergence.
-            self._aim_by_cg(min(ETA, max(self.estimate / max(value, 1e-300), 1e-8) ** 0.25))
+            nearness = max(self.estimate / max(value, 1e-300), 1e-8)
+            self._aim_by_cg(min(_LOOSEST_CG_RESIDUAL, nearness**0.25))
         else:
             self._set_direction(self._lbfgs.direction(x, gradient, self._solved))
 
@@ -180,6 +180,3 @@ class Descent:
         self._is_new = False
         flatness = _NEWTON_FLATNESS if is_newton else _FLATNESS
         return search_line(evaluate, self.point, self.direction, flatness)
-
-
-ETA = 0.3

@@ -123,7 +123,7 @@ class Hessian(Factored):
         self._free = [output for output in range(loss.n_outputs) if output != held]
         place = {output: position for position, output in enumerate(self._free)}
         width = len(self._scale)
-        blocks = {(k, k): np.zeros((width, width), grams.dtype) for k in place.values()}
+        blocks: Blocks = {(k, k): np.zeros((width, width), grams.dtype) for k in place.values()}
         for pair, outputs in enumerate(loss.pairs.tolist()):
             gram = self._take_gram(pair, 1 / loss.n_outputs if loss.shift_invariant else 1)
             ends = [place[output] for output in outputs if output in place]
@@ -136,7 +136,9 @@ class Hessian(Factored):
         if grams.roots:
             signs = np.eye(loss.n_outputs + 1)[:, self._free, None]
             ends_of = {pair: signs[loss.pairs[pair]] for pair in grams.roots}
-            roots = [rows[:, None] * np.subtract(*ends_of[pair]) for pair, rows in grams.roots.items()]
+            roots = [
+                rows[:, None] * np.subtract(*ends_of[pair]) for pair, rows in grams.roots.items()
+            ]
             self._whole.add_squares(np.concatenate(roots))
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 _SUFFICIENT_DECREASE = 0.01
 _MOST_TRIALS = 40
 # Values that differ by less than this share may differ by rounding alone; slopes then decide.
-_VALUE_NOISE = 1e-11
+_VALUE_NOISE = 1e-9
 
 ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 

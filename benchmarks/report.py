@@ -1,0 +1,104 @@
+"""Each case's targets, and the table that sets the measurements beside them."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import NamedTuple
+
+OURS = "fastdisc"
+
+
+class Row(NamedTuple):
+    case: str
+    name: str
+    #: None if the contender is missing.
+    seconds: float | None = None
+    distance: float | None = None
+    memory: int | None = None
+    #: Whether this is a peer that reached the case's quality.
+    is_rival: bool = False
+    input_bytes: int = 0
+
+
+class Target(NamedTuple):
+    wording: str
+    #: Takes the case's rows by name.
+    figure: Callable[[dict[str, Row]], float]
+    least: float | None = None
+    most: float | None = None
+
+
+def _speedup(least):
+    def figure(rows):
+        return min(row.seconds for row in rows.values() if row.is_rival) / rows[OURS].seconds
+
+    return Target("{:.1f}x the fastest rival", figure, least=least)
+
+
+def _within(name, most):
+    def figure(rows):
+        return rows[OURS].seconds / rows[name].seconds
+
+    return Target(f"{{:.1f}} times {name}", figure, most=most)
+
+
+def _memory(name):
+    def figure(rows):
+        return 100 * rows[name].memory / rows[name].input_bytes
+
+    return Target(f"{name} adds {{:.1f}}% of X", figure, most=10)
+
+
+def _later(wording, name, baseline, most):
+    return Target(wording, lambda rows: rows[name].seconds - rows[baseline].seconds, most=most)
+
+
+KERNELS = ("logistic", "softmax", "sparse-logistic", "sparse-softmax", "hessian", "product", "fit")
+TARGETS = {
+    "logistic": [_speedup(15), _within("X @ w", 8)],
+    "raw": [_speedup(15)],
+    "softmax": [_speedup(10)],
+    "fashion": [_speedup(6)],
+    "sparse": [_speedup(4)],
+    "small": [_speedup(1.5)],
+    "one-row": [_speedup(10)],
+    "svmlight": [_speedup(20)],
+    "memory": [_memory("float64"), _memory("float32"), _memory("Fortran order")],
+    "growth": [_within("a tenth of the rows", 12)],
+    "start": [
+        _later("{:+.2f} s beside scikit-learn", OURS, "scikit-learn", 1),
+        _later("{:.1f} s of compiling", "fastdisc, empty cache", OURS, 5),
+    ],
+    **{f"reference-{kernel}": [_speedup(100)] for kernel in KERNELS},
+}
+
+
+def table(rows, is_quick):
+    lines = [f"{'':<44}{'time':>10}{'above minimum':>15}{'peak memory':>13}"]
+    order = list(TARGETS)
+    for case, group in groupby(sorted(rows, key=lambda row: order.index(row.case)), lambda r: r[0]):
+        own = list(group)
+        measured = {row.name: row for row in own if row.seconds is not None}
+        lines += [case, *map(_line, own)]
+        lines += [f"  => {_verdict(target, measured, is_quick)}" for target in TARGETS[case]]
+    return "\n".join(lines)
+
+
+def _line(row):
+    if row.seconds is None:
+        return f"  {row.name:<42}{'missing':>10}"
+    units = ((1, "s"), (1e-3, "ms"), (0, "us"))
+    size, unit = next((size or 1e-6, unit) for size, unit in units if row.seconds >= size)
+    distance = "" if row.distance is None else f"{row.distance:.0e}"
+    memory = "" if row.memory is None else f"{row.memory / 1e6:.0f} MB"
+    return f"  {row.name:<42}{row.seconds / size:>7.3g} {unit:<2}{distance:>15}{memory:>13}"
+
+
+def _verdict(target, rows, is_quick):
+    goal = f"at least {target.least}" if target.most is None else f"at most {target.most}"
+    try:
+        figure = target.figure(rows)
+    except (KeyError, TypeError, ValueError):
+        return f"not measured (target: {goal})"
+    is_met = figure >= target.least if target.most is None else figure <= target.most
+    outcome = "at full size" if is_quick else "met" if is_met else "MISSED"
+    return f"{target.wording.format(figure)} (target: {goal}, {outcome})"
