@@ -10,7 +10,7 @@ from peak_memory import added_bytes
 
 _ROWS = pytest.StashKey[list]()
 _PACKAGES = ("fastdisc", "numpy", "numba", "scikit-learn", "glum", "snapml", "scikit-learn-intelex")
-_SECONDS_PER_ROW, _ROUNDS = 3, (2, 15)
+_SECONDS_PER_ROW, _ROUNDS = 3, (2, 100)
 
 
 def pytest_addoption(parser):

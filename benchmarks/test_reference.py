@@ -32,7 +32,7 @@ def _fast(kernel, X, y, x, pool):
     return {
         "fit": partial(fd.LogisticRegression(n_jobs=-1).fit, X, y),
         "hessian": partial(exact_grams, objective, x, None),
-        "product": partial(objective.hessian_times, x, x),
+        "product": lambda: objective.hessian_at(x)(x),
     }.get(kernel, partial(objective.value_and_gradient, x))
 
 

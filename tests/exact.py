@@ -16,11 +16,12 @@ def objective(X, y, coef, intercept, C=1.0, weight=1.0):
     return -(weight * logs[np.arange(len(y)), y]).sum() + (coef**2).sum() / (2 * C)
 
 
-def minimum(X, y, C=1.0, weight=1.0, fit_intercept=True):
+def minimum(X, y, C=1.0, weight=1.0, fit_intercept=True, must_finish=True):
     """The least objective, by damped Newton steps on the whole Hessian.
 
     It stops only when no step of any length lowers the objective, and never on an estimate, so
-    it walks through the plateaus that outliers make.
+    it walks through the plateaus that outliers make. Huge values in collinear columns can
+    defeat it; without `must_finish` it then returns its best objective, which is only a ceiling.
     """
     X = X.toarray() if sp.issparse(X) else np.asarray(X, dtype=float)
     Z = np.c_[X - np.median(X, axis=0), np.ones(len(X))] if fit_intercept else X
@@ -57,7 +58,8 @@ def minimum(X, y, C=1.0, weight=1.0, fit_intercept=True):
             idle += 1
         if idle == 3:
             return best
-    raise AssertionError("the independent solver did not finish")
+    assert not must_finish, "the independent solver did not finish"
+    return best
 
 
 def excess(model, X, y, C=1.0, weight=1.0, lowest=None):

@@ -15,7 +15,7 @@ from numba.extending import overload
 
 from fastdisc._kernels.jit import OPTIONS, inlined_helper, prefetch
 
-_ENTRIES_AHEAD = 512
+_ENTRIES_AHEAD, _WEIGHTS_AHEAD = 512, 8
 
 
 class Csr(NamedTuple):
@@ -115,6 +115,15 @@ def _add_csr_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any)
             sums[indices[entry]] += data[entry] * value
 
 
+@inlined_helper
+def _prefetch_weights(X: Csr, entry: Any, weights: np.ndarray) -> None:
+    """Asks for the weights of an entry a little further on, as wide models outgrow the cache."""
+    width = weights.shape[1]
+    first = np.intp(X.indices[min(np.intp(entry) + _WEIGHTS_AHEAD, len(X.indices) - 1)]) * width
+    for offset in range(0, width + 7, 8):
+        prefetch(weights, first + offset)
+
+
 def _csr_times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
     data, indices, indptr = X
     width = np.uintp(weights.shape[1])
@@ -124,6 +133,7 @@ def _csr_times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) 
             values[first + k] = 0.0
         for entry in range(indptr[i], indptr[i + 1]):
             x, j = data[entry], indices[entry]
+            _prefetch_weights(X, entry, weights)
             for k in range(width):
                 values[first + k] += x * weights[j, k]
 
@@ -135,6 +145,7 @@ def _add_csr_times_matrix(X: Any, start: int, stop: int, sums: Any, values: Any)
         first = np.uintp(i - start) * width
         for entry in range(indptr[i], indptr[i + 1]):
             x, j = data[entry], indices[entry]
+            _prefetch_weights(X, entry, sums)
             for k in range(width):
                 sums[j, k] += x * values[first + k]
 

@@ -15,11 +15,12 @@ from fastdisc._models import arguments
 from fastdisc._models.linear import LinearClassifier, column_names
 from fastdisc._models.progress import Progress
 from fastdisc._models.targets import encode_targets
-from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
 from fastdisc._objectives.losses import Logistic, Softmax
-from fastdisc._rows.inputs import as_storage, not_finite_error
+from fastdisc._rows.inputs import as_storage, not_finite_error, too_large_error
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.storage import widened
 from fastdisc._training.batch import Ending, Settings, Solution, minimise
 from fastdisc._training.descent import SOLVERS
 from fastdisc._training.start import NotFinite
@@ -118,19 +119,22 @@ class LogisticRegression(LinearClassifier):
             classes, codes, weight = encode_targets(y, sample_weight, self.class_weight, n_rows)
             loss = Logistic() if len(classes) == 2 else Softmax(len(classes))
             arguments.check_weights_fit(n_columns, loss.n_outputs)
-            rows = MemoryRows(storage, pool, codes, weight)
+            narrow, columns = storage.narrowed(loss.n_outputs)
+            rows = MemoryRows(narrow, pool, codes, weight)
             objective = LinearObjective(rows, loss, l2, fit_intercept)
-            start = self._warm_start(objective, classes)
+            start = self._warm_start(objective, classes, n_columns, columns)
             try:
                 with Progress(rows, type(self).__name__, verbose) as progress:
                     solution = minimise(objective, start, settings, progress.record)
             except NotFinite:
-                raise not_finite_error(rows, column_names(X)) from None
+                raise not_finite_error(MemoryRows(storage, pool), column_names(X)) from None
+            except SquaresOverflow as overflow:
+                raise too_large_error(overflow.args[0], columns) from None
         self._set_fitted(
             X,
             classes_=classes,
             n_features_in_=n_columns,
-            coef_=solution.x[:-1].T,
+            coef_=widened(solution.x[:-1], columns, n_columns).T,
             intercept_=solution.x[-1].copy(),
             objective_=solution.value,
             converged_=solution.ending in (Ending.CONVERGED, Ending.PARTLY_SEPARATED),
@@ -173,14 +177,21 @@ class LogisticRegression(LinearClassifier):
             rng=arguments.make_generator(self.random_state),
         )
 
-    def _warm_start(self, objective: LinearObjective, classes: np.ndarray) -> np.ndarray | None:
+    def _warm_start(
+        self,
+        objective: LinearObjective,
+        classes: np.ndarray,
+        width: int,
+        columns: np.ndarray | None,
+    ) -> np.ndarray | None:
         if not (arguments.check_flag("warm_start", self.warm_start) and hasattr(self, "coef_")):
             return None
         same_classes = np.array_equal(getattr(self, "classes_", classes), classes)
-        start = np.zeros(objective.shape)
-        if not same_classes or np.shape(self.coef_) != start[:-1].T.shape:
+        coef, start = np.transpose(self.coef_), np.zeros(objective.shape)
+        if not same_classes or coef.shape != (width, objective.loss.n_outputs):
             return None
-        start[:-1], start[-1] = np.transpose(self.coef_), getattr(self, "intercept_", 0)
+        start[:-1] = coef if columns is None else coef[columns]
+        start[-1] = getattr(self, "intercept_", 0)
         return objective.project(start)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from fastdisc._kernels.algebra import add_moments, add_transposed_times, times, vector_if_single
 from fastdisc._kernels.fused import loss_and_gradient_kernel
@@ -17,6 +19,12 @@ from fastdisc._rows.source import Block, RowSource
 _LEAST_OWN_FACTOR = 1e-6
 # Somewhat below where the kernels round a probability to 0, so all that has a gradient stays.
 _NEGLIGIBLE_FACTOR = 1e-24
+# Probabilities are kept between Hessian products if they take at most this share of the data.
+_KEPT_SHARE = 0.05
+
+
+class SquaresOverflow(ArithmeticError):
+    """The weighted squares of the column `args[0]` are beyond float64."""
 
 
 class Moments(NamedTuple):
@@ -39,8 +47,7 @@ def block_scores(block: Block, x: np.ndarray) -> np.ndarray:
 
 def check_squares(squares: np.ndarray) -> None:
     if not np.isfinite(squares).all():
-        column = np.argwhere(~np.isfinite(squares))[0, 0]
-        raise ValueError(f"Column {column} of X is too large: its weighted squares overflow.")
+        raise SquaresOverflow(np.argwhere(~np.isfinite(squares))[0, 0])
 
 
 def reciprocal_or_zero(values: np.ndarray) -> np.ndarray:
@@ -91,19 +98,30 @@ class LinearObjective:
         loss, gradient = self.rows.reduce(lambda: (np.zeros(()), np.zeros(x.shape)), add)
         return float(loss + self.l2 / 2 * np.vdot(coef, coef)), self._penalised(gradient, x)
 
-    def hessian_times(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        def add(sums: tuple[np.ndarray], block: Block) -> None:
-            factors = self.loss.factors(block_scores(block, x))
+    def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The product of the Hessian at x with any direction, in one pass."""
+        room = max(x.size, _KEPT_SHARE * self.rows.n_stored)
+        keeps_factors = self.rows.n_rows * self.loss.n_classes <= room
+        kept: dict[int, np.ndarray] = {}
+
+        def add(direction: np.ndarray, sums: tuple[np.ndarray], block: Block) -> None:
+            if (factors := kept.get(block.start)) is None:
+                factors = self.loss.factors(block_scores(block, x))
+                if keeps_factors:
+                    kept[block.start] = factors
             values = self.loss.hessian_times(factors, block_scores(block, direction))
             values *= block.weight[:, None]
             add_transposed_times(block.X, values, sums[0][:-1])
             sums[0][-1] += values.sum(axis=0)
 
-        (product,) = self.rows.reduce(lambda: (np.zeros(x.shape),), add)
-        return self._penalised(product, direction)
+        def product(direction: np.ndarray) -> np.ndarray:
+            (image,) = self.rows.reduce(lambda: (np.zeros(x.shape),), partial(add, direction))
+            return self._penalised(image, direction)
+
+        return product
 
     def _penalised(self, derivative: np.ndarray, x: np.ndarray) -> np.ndarray:
-        derivative[:-1] += self.l2 * x[:-1]
+        daxpy(x[:-1].ravel(), derivative[:-1].ravel(), a=self.l2)
         if not self.fit_intercept:
             derivative[-1] = 0
         return derivative

@@ -142,3 +142,10 @@ def not_finite_error(rows: RowSource, names: np.ndarray | None) -> ValueError:
         f"X contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, "
         f"column {column}{name}, counting from 0. Impute or drop such values."
     )
+
+
+def too_large_error(column: int, columns: np.ndarray | None) -> ValueError:
+    """The error for an overflow in a column, given by its position among `columns`, if any."""
+    if columns is not None and column < len(columns):
+        column = columns[column]
+    return ValueError(f"Column {column} of X is too large: its weighted squares overflow.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,15 @@ def _kernel_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
+def widened(weights: np.ndarray, columns: np.ndarray | None, n_columns: int) -> np.ndarray:
+    """Weights for the columns of `Storage.narrowed`, with zeros for the others."""
+    if columns is None:
+        return weights
+    wide = np.zeros((n_columns, weights.shape[1]))
+    wide[columns] = weights
+    return wide
+
+
 class Storage(ABC):
     shape: tuple[int, int]
     nbytes: int
@@ -41,6 +51,10 @@ class Storage(ABC):
     def stored_before(self, rows: np.ndarray | None) -> np.ndarray | None:
         """Running totals of the stored values in `rows` (None: all); None if rows are all full."""
         return None
+
+    def narrowed(self, n_outputs: int) -> tuple[Storage, np.ndarray | None]:
+        """The non-empty columns and their positions; (self, None) if that saves little."""
+        return self, None
 
 
 class DenseStorage(Storage):
@@ -104,6 +118,22 @@ class CsrStorage(Storage):
             entries = shifts + np.arange(len(shifts))
         data = self._data[entries].astype(self.dtype, copy=False)
         return Csr(*map(read_only, (data, self._indices[entries], indptr.view(np.uint64))))
+
+    def narrowed(self, n_outputs: int) -> tuple[Storage, np.ndarray | None]:
+        indices = self._indices[: self._indptr[-1]]
+        # With many values for each weight the passes dominate, and new indices would cost memory.
+        if len(indices) > 4 * self.shape[1] * n_outputs:
+            return self, None
+        is_used = np.zeros(self.shape[1], bool)
+        is_used[indices] = True
+        columns = np.flatnonzero(is_used)
+        if not 0 < len(columns) < 0.9 * self.shape[1]:
+            return self, None
+        positions = np.zeros(self.shape[1], indices.dtype)
+        positions[columns] = np.arange(len(columns))
+        narrow = copy(self)
+        narrow._indices, narrow.shape = read_only(positions[indices]), (self.shape[0], len(columns))
+        return narrow, columns
 
     def stored_before(self, rows: np.ndarray | None) -> np.ndarray:
         if rows is None:

@@ -28,6 +28,9 @@ _PATIENCE, _LEAST_GAIN = 10, 20
 # those in one step unless the diagonal spreads them out, so the loss's part is played down.
 _DATA_SHARE_FOR_CG = 1e-3
 _MOST_CG_STEPS = 500
+# A direction this much flatter than a factored matrix expects is rounding error among collinear
+# columns, along which CG would take an endless step.
+_FLAT_DIRECTION = 1e-4
 _LOOSEST_CG_RESIDUAL, _TRUSTED_CG_RESIDUAL = 0.3, 1e-3
 
 
@@ -157,13 +160,15 @@ class Descent:
 
     def _aim_by_cg(self, rtol: float) -> bool:
         x, _, gradient = self.point
+        hessian_times = self._objective.hessian_at(x)
 
         def product(direction: np.ndarray) -> np.ndarray:
             self._ladder.count_pass()
-            return self._objective.hessian_times(x, direction)
+            return hessian_times(direction)
 
+        flat = 0.0 if isinstance(self.preconditioner, Diagonal) else _FLAT_DIRECTION
         solve = self.preconditioner.solve
-        direction, is_solved = truncated_cg(product, solve, -gradient, rtol, _MOST_CG_STEPS)
+        direction, is_solved = truncated_cg(product, solve, -gradient, rtol, _MOST_CG_STEPS, flat)
         self._set_direction(direction)
         return is_solved
 

@@ -11,11 +11,17 @@ Operator = Callable[[np.ndarray], np.ndarray]
 
 
 def truncated_cg(
-    product: Operator, precondition: Operator, b: np.ndarray, rtol: float, max_steps: int
+    product: Operator,
+    precondition: Operator,
+    b: np.ndarray,
+    rtol: float,
+    max_steps: int,
+    flatness: float = 0.0,
 ) -> tuple[np.ndarray, bool]:
     """Approximately solves A x = b, and says whether the residual fell to `rtol` of its start.
 
     The residual is measured in the preconditioner's norm, so the columns' units do not matter.
+    It gives up on a direction with less than `flatness` of the curvature that this norm expects.
     """
     x, residual = np.zeros(b.size), b.flatten()
     direction = precondition(b).ravel()
@@ -25,7 +31,7 @@ def truncated_cg(
             return x.reshape(b.shape), True
         image = product(direction.reshape(b.shape)).ravel()
         curvature = direction @ image
-        if not curvature > 0:
+        if not curvature > flatness * size:
             return (x if step else direction).reshape(b.shape), False
         x = daxpy(direction, x, a=size / curvature)
         residual = daxpy(image, residual, a=-size / curvature)

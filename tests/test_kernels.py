@@ -1,0 +1,120 @@
+"""Each compiled loop beside its pure-Python twin."""
+
+import math
+
+import numba
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from fastdisc._kernels.elementary import exp_nonpositive, log1p_unit
+from fastdisc._objectives import terms
+from fastdisc._objectives.grams import exact_grams
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Logistic, Softmax
+from fastdisc._rows.inputs import as_storage
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._training.preconditioners import Hessian
+from fastdisc.reference._logistic import _Problem
+
+C = 0.7
+
+
+def _wide_indices(X):
+    X = sp.csr_array(X)
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    return X
+
+
+STORAGES = {
+    "float64": np.asarray,
+    "float32": lambda X: X.astype(np.float32),
+    "csr": sp.csr_array,
+    "csr, float32, int64": lambda X: _wide_indices(X.astype(np.float32)),
+}
+
+
+@pytest.fixture
+def pair():
+    """Makes an objective, its reference twin and a point."""
+
+    def make(storage, n, d, classes, size=0.5):
+        rng = np.random.default_rng(n * d)
+        X = (rng.normal(1, 1, (n, d)) * (rng.random((n, d)) < 0.6)).astype(np.float32).astype(float)
+        y, weight = rng.integers(classes, size=n, dtype=np.int32), rng.integers(4, size=n) / 2
+        weight[0] = 1
+        rows = MemoryRows(as_storage(STORAGES[storage](X), pool), pool, y, weight)
+        objective = LinearObjective(
+            rows, Logistic() if classes == 2 else Softmax(classes), 1 / C, True
+        )
+        twin = _Problem(X.tolist(), y.tolist(), C, weight.tolist(), d + 1)
+        return objective, twin, rng.normal(0, size, objective.shape)
+
+    with Pool() as pool:
+        yield make
+
+
+def flat(x):
+    return x.T.ravel().tolist()
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("classes", [2, 3, 11])
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (2, 9), (3, 4), (65, 17), (131, 3), (259, 33)])
+@pytest.mark.parametrize("size", [0.5, 300])
+def test_loss_and_gradient(pair, storage, classes, n, d, size):
+    objective, twin, x = pair(storage, n, d, classes, size)
+    value, gradient = objective.value_and_gradient(x)
+    assert value == pytest.approx(twin.objective(flat(x)), rel=1e-13)
+    np.testing.assert_allclose(flat(gradient), twin.gradient(flat(x)), rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("classes", [2, 4])
+class TestCurvature:
+    @pytest.mark.parametrize(("n", "d"), [(70, 6), (5, 30)])
+    def test_hessian_product(self, pair, storage, classes, n, d):
+        objective, twin, x = pair(storage, n, d, classes)
+        product = objective.hessian_at(x)
+        for direction in (x**2, np.sin(x)):
+            expected = twin.hessian_times(flat(x), flat(direction))
+            np.testing.assert_allclose(flat(product(direction)), expected, atol=1e-11)
+
+    def test_moments_give_the_diagonal(self, pair, storage, classes):
+        objective, twin, x = pair(storage, 70, 6, classes)
+        total, mean, scatter = objective.moments(x)
+        diagonal = np.vstack([scatter + mean**2 * total + 1 / C, total])
+        np.testing.assert_allclose(flat(diagonal), twin.hessian_diagonal(flat(x), 1), rtol=1e-11)
+
+    @pytest.mark.parametrize("how", ["exact", "extremes apart", "every term drawn"])
+    def test_hessian_inverts_the_twins(self, pair, storage, classes, how):
+        objective, twin, x = pair(storage, 70, 6, classes)
+        if how == "every term drawn":
+            grams = terms.draw(objective, x, 1e12, 0, coupled=True).grams(np.float64, pooled=False)
+        else:
+            grams = exact_grams(objective, x, None, None if how == "exact" else np.full(6, 2.5))
+        direction = objective.project(np.cos(x))
+        image = np.reshape(twin.hessian_times(flat(x), flat(direction)), x.T.shape).T.copy()
+        np.testing.assert_allclose(Hessian(objective, grams).solve(image), direction, atol=1e-5)
+
+
+def test_sampled_terms_are_unbiased(pair):
+    objective, _, x = pair("float64", 2000, 5, 4, size=0.2)
+    whole = terms.draw(objective, x, 1e12, 0, coupled=True)
+    samples = [terms.draw(objective, x, 600, seed << 20, coupled=True) for seed in range(40)]
+    assert max(len(sample.row) for sample in samples) < len(whole.row) / 10
+    mean = np.mean([sample.weight.sum() for sample in samples])
+    assert mean == pytest.approx(whole.weight.sum(), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("fast", "plain", "arguments"),
+    [
+        (exp_nonpositive, math.exp, -np.r_[0, np.geomspace(1e-20, 45.9, 5000)]),
+        (log1p_unit, math.log1p, np.r_[0, np.geomspace(1e-20, 1, 2000), np.linspace(0, 1, 3000)]),
+    ],
+)
+def test_polynomials_are_within_a_few_units_in_the_last_place(fast, plain, arguments):
+    compiled = numba.njit(lambda x: fast(x))
+    np.testing.assert_allclose(list(map(compiled, arguments)), list(map(plain, arguments)), 1e-15)
