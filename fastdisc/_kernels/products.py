@@ -119,7 +119,8 @@ def _add_csr_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any)
 def _prefetch_weights(X: Csr, entry: Any, weights: np.ndarray) -> None:
     """Asks for the weights of an entry a little further on, as wide models outgrow the cache."""
     width = weights.shape[1]
-    first = np.intp(X.indices[min(np.intp(entry) + _WEIGHTS_AHEAD, len(X.indices) - 1)]) * width
+    ahead: Any = min(np.intp(entry) + _WEIGHTS_AHEAD, len(X.indices) - 1)
+    first = np.intp(X.indices[ahead]) * width
     for offset in range(0, width + 7, 8):
         prefetch(weights, first + offset)
 
