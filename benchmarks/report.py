@@ -41,11 +41,11 @@ def _within(name, most):
     return Target(f"{{:.1f}} times {name}", figure, most=most)
 
 
-def _memory(name):
+def _memory(name, most=10):
     def figure(rows):
         return 100 * rows[name].memory / rows[name].input_bytes
 
-    return Target(f"{name} adds {{:.1f}}% of X", figure, most=10)
+    return Target(f"{name} adds {{:.1f}}% of the matrix", figure, most=most)
 
 
 def _later(wording, name, baseline, most):
@@ -53,6 +53,17 @@ def _later(wording, name, baseline, most):
 
 
 KERNELS = ("logistic", "softmax", "sparse-logistic", "sparse-softmax", "hessian", "product", "fit")
+ONLINE_KERNELS = (
+    "perceptron",
+    "linear-machine",
+    "sparse-perceptron",
+    "sgd",
+    "auto-sgd",
+    "sparse-sgd",
+)
+#: The estimators whose memory and growth are measured, by the suffix of their cases.
+SCALED = ("", "-perceptron", "-sgd")
+_LAYOUTS = ("float64", "float32", "Fortran order")
 TARGETS = {
     "logistic": [_speedup(15), _within("X @ w", 8)],
     "raw": [_speedup(15)],
@@ -62,13 +73,18 @@ TARGETS = {
     "small": [_speedup(1.5)],
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
-    "memory": [_memory("float64"), _memory("float32"), _memory("Fortran order")],
-    "growth": [_within("a tenth of the rows", 12)],
+    "perceptron": [_speedup(5)],
+    "perceptron-in-order": [_speedup(2.5)],
+    "perceptron-classes": [_speedup(10)],
+    "perceptron-sparse": [_speedup(3)],
+    "sgd": [_speedup(6)],
+    **{f"memory{suffix}": list(map(_memory, _LAYOUTS)) for suffix in SCALED},
+    **{f"growth{suffix}": [_within("a tenth of the rows", 12)] for suffix in SCALED},
     "start": [
         _later("{:+.2f} s beside scikit-learn", OURS, "scikit-learn", 1),
         _later("{:.1f} s of compiling", "fastdisc, empty cache", OURS, 5),
     ],
-    **{f"reference-{kernel}": [_speedup(100)] for kernel in KERNELS},
+    **{f"reference-{kernel}": [_speedup(100)] for kernel in KERNELS + ONLINE_KERNELS},
 }
 
 

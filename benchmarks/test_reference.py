@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 import workloads
+from plain_rows import plain_rows
 from report import KERNELS, OURS
 
 import fastdisc as fd
@@ -37,11 +37,7 @@ def _fast(kernel, X, y, x, pool):
 
 
 def _plain(kernel, X, y, x):
-    if sp.issparse(X):
-        lists = X.tolil()
-        rows = [dict(zip(*row, strict=True)) for row in zip(lists.rows, lists.data, strict=True)]
-    else:
-        rows = X.tolist()
+    rows = plain_rows(X)
     problem, w = _Problem(rows, y.tolist(), 1.0, None, len(x)), x.T.ravel().tolist()
     return {
         "fit": partial(fd.reference.fit_logistic, rows, y.tolist(), tol=1e-8),

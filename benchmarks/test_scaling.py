@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 import pytest
 import workloads
-from report import OURS
+from report import OURS, SCALED
+from sklearn.base import clone
 
 import fastdisc as fd
 
@@ -17,6 +18,11 @@ _LAYOUTS = {
     "float64": np.asarray,
     "float32": lambda X: X.astype(np.float32),
     "Fortran order": np.asfortranarray,
+}
+_ESTIMATORS = {
+    "": fd.LogisticRegression(),
+    "-perceptron": fd.Perceptron(max_iter=5, tol=None),
+    "-sgd": fd.SGDClassifier("log_loss", max_iter=5, tol=None),
 }
 _FIRST_FIT = """
 import numpy as np
@@ -31,22 +37,27 @@ def table(shrink):
     return workloads.dense(1_000_000 // shrink)
 
 
-def _warm_fit(X, y):
-    fd.LogisticRegression().fit(X, y)
-    return partial(fd.LogisticRegression().fit, X, y)
+def _warm_fit(estimator, X, y):
+    clone(estimator).fit(X, y)
+    return partial(clone(estimator).fit, X, y)
 
 
-@pytest.mark.case("memory")
+def _each_estimator(case):
+    cases = [pytest.param(_ESTIMATORS[end], marks=pytest.mark.case(case + end)) for end in SCALED]
+    return pytest.mark.parametrize("estimator", cases, ids=[case + end for end in SCALED])
+
+
 @pytest.mark.parametrize("layout", _LAYOUTS)
-def test_memory(layout, table, measure):
+@_each_estimator("memory")
+def test_memory(estimator, layout, table, measure):
     X = _LAYOUTS[layout](table[0])
-    measure(layout, _warm_fit(X, table[1]), input_bytes=X.nbytes)
+    measure(layout, _warm_fit(estimator, X, table[1]), input_bytes=X.nbytes)
 
 
-@pytest.mark.case("growth")
 @pytest.mark.parametrize(("name", "divisor"), [(OURS, 1), ("a tenth of the rows", 10)])
-def test_growth(name, divisor, table, measure):
-    measure(name, _warm_fit(*(part[: len(part) // divisor] for part in table)))
+@_each_estimator("growth")
+def test_growth(estimator, name, divisor, table, measure):
+    measure(name, _warm_fit(estimator, *(part[: len(part) // divisor] for part in table)))
 
 
 @pytest.mark.case("start")

@@ -6,16 +6,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastdisc import io, reference
     from fastdisc._models.logistic import LogisticRegression
+    from fastdisc._models.perceptron import Perceptron
+    from fastdisc._models.sgd import SGDClassifier
     from fastdisc._verify import verify
     from fastdisc.io._model_file import load, save
 
 __version__ = "0.1.0"
-__all__ = ["LogisticRegression", "io", "load", "reference", "save", "verify"]
+__all__ = [
+    "LogisticRegression",
+    "Perceptron",
+    "SGDClassifier",
+    "io",
+    "load",
+    "reference",
+    "save",
+    "verify",
+]
 
 # Numba and scikit-learn take a second to import, so each name loads on first use.
 _SUBMODULES = {"io", "reference"}
 _HOMES = {
     "LogisticRegression": "_models.logistic",
+    "Perceptron": "_models.perceptron",
+    "SGDClassifier": "_models.sgd",
     "load": "io._model_file",
     "save": "io._model_file",
     "verify": "_verify",

@@ -42,7 +42,7 @@ class OneWayRows(RowSource):
             add(sums, block)
         return sums
 
-    def scan(self, state, step):
+    def scan(self, state, step, seed=None):
         for block in self._blocks():
             state = step(state, block)
         return state

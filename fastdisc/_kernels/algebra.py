@@ -38,6 +38,11 @@ def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
     return np.asfortranarray(product)
 
 
+def winners(scores: np.ndarray) -> np.ndarray:
+    """The class that each row of scores predicts."""
+    return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
+
+
 def add_transposed_times(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
     """sums += X.T @ values, for a float64 matrix with a row for each row of X."""
     if isinstance(X, Csr):
@@ -71,6 +76,18 @@ def densified(X: Matrix, n_columns: int) -> np.ndarray:
     _add_csr(X, dense)
     dense.setflags(write=False)
     return dense
+
+
+@kernel
+def has_rising_indices(indices: np.ndarray, indptr: np.ndarray) -> bool:
+    # Counting over the whole array vectorises; a fall from one row to the next is then forgiven.
+    falls = 0
+    for entry in range(1, indptr[-1]):
+        falls += indices[np.uintp(entry)] <= indices[np.uintp(entry - 1)]
+    for i in range(len(indptr) - 1):
+        if 0 < indptr[i] < indptr[i + 1]:
+            falls -= indices[indptr[i]] <= indices[indptr[i] - 1]
+    return falls == 0
 
 
 @kernel

@@ -4,16 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastdisc._kernels.jit import helper, kernel
-
-
-@helper
-def _uniform(counter: np.uint64) -> float:
-    """A number in [0, 1) that depends on `counter` alone (the SplitMix64 mixing function)."""
-    bits = counter * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(bits >> np.uint64(11)) * 2.0**-53
+from fastdisc._kernels.jit import kernel, uniform
 
 
 @kernel
@@ -37,7 +28,7 @@ def draw_terms(
             a, b = np.uintp(pairs[pair, 0]), np.uintp(pairs[pair, 1])
             chance = weight[i] * factors[a, i] * factors[b, i] * (lengths[a, i] + lengths[b, i])
             term = i * len(pairs) + pair
-            if _uniform(np.uint64(counter + term)) < chance:
+            if uniform(np.uint64(counter + term)) < chance:
                 if count < len(drawn):
                     drawn[count] = term
                     chances[count] = chance if chance < 1.0 else 1.0

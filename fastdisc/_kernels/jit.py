@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -19,6 +20,11 @@ OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 helper = register_jitable(**OPTIONS)
 # For use in inner loops. Its own arithmetic is never reordered.
 inlined_helper = register_jitable(fastmath={"contract"}, error_model="numpy", forceinline=True)
+# For code that runs once a row and allocates nothing: counting references would double its time.
+ROW_OPTIONS = {**OPTIONS, "forceinline": True, "_nrt": False}
+row_helper = register_jitable(**ROW_OPTIONS)
+rare_row_helper = register_jitable(**OPTIONS, _nrt=False)
+strict_row_helper = register_jitable(**ROW_OPTIONS | {"fastmath": False})
 
 # Numba notices a change only in a kernel's own file, so its cache key gets a digest of them all.
 _DIGEST = hashlib.sha256(
@@ -26,14 +32,23 @@ _DIGEST = hashlib.sha256(
 ).hexdigest()[:12]
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compiles `function` on first use, to run without the GIL."""
     function.__qualname__ += f"_{_DIGEST}"
-    options = {"nogil": True, "no_cfunc_wrapper": True, **OPTIONS}
+    options = {"nogil": True, "no_cfunc_wrapper": True, **OPTIONS, **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no cache folder is writable
         return numba.njit(**options)(function)
+
+
+@inlined_helper
+def uniform(counter: np.uint64) -> float:
+    """A number in [0, 1) that depends on `counter` alone (the SplitMix64 mixing function)."""
+    bits = counter * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -51,6 +66,19 @@ def float_from_bits(typing_context: Any, bits: Any) -> Any:
 @intrinsic
 def bits_of_float(typing_context: Any, value: Any) -> Any:
     return _reinterpret(types.float64, types.int64)
+
+
+@intrinsic
+def unlikely(typing_context: Any, condition: Any) -> Any:
+    """The condition, with a hint to keep registers for the case that it is false."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flag = arguments[0].type
+        kind = ir.FunctionType(flag, [flag, flag])
+        expect = cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1")
+        return builder.call(expect, [arguments[0], flag(0)])
+
+    return types.boolean(types.boolean), generate
 
 
 @intrinsic

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -20,9 +21,20 @@ def check_number(name: str, value: Any, low: float, high: float, wanted: str) ->
     return float(value)
 
 
-def check_count(name: str, value: Any) -> int:
-    if not isinstance(value, Integral | np.bool_) or int(value) < 0:
-        raise ValueError(f"{name} must be an integer of 0 or more, got {value!r}.")
+def check_positive(name: str, value: Any) -> float:
+    return check_number(name, value, sys.float_info.min, sys.float_info.max, "above 0")
+
+
+def check_count(name: str, value: Any, least: int = 0) -> int:
+    if not isinstance(value, Integral | np.bool_) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of {least} or more, got {value!r}.")
+    return int(value)
+
+
+def check_average(value: Any) -> int:
+    """The row at which averaging begins, counting from 1; 0 for never."""
+    if not isinstance(value, Integral | np.bool_) or not 0 <= int(value) < 2**63:
+        raise ValueError(f"average must be True, False or the row to begin at, got {value!r}.")
     return int(value)
 
 
@@ -56,11 +68,11 @@ def machine_memory() -> float:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def check_weights_fit(n_columns: int, n_outputs: int) -> None:
+def check_weights_fit(n_columns: int, n_outputs: int, copies: int = _WORKING_COPIES) -> None:
     size, memory = 8 * n_columns * n_outputs, machine_memory()
-    if size * _WORKING_COPIES > memory:
+    if size * copies > memory:
         raise ValueError(
             f"X has {n_columns:,} columns, so the weights would take {size / 1e9:,.1f} GB and the "
-            f"fit about {size * _WORKING_COPIES / 1e9:,.0f} GB, but this machine has "
+            f"fit about {size * copies / 1e9:,.0f} GB, but this machine has "
             f"{memory / 1e9:,.0f} GB of memory. Renumber or hash the columns into a smaller range."
         )

@@ -7,17 +7,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastdisc._kernels.algebra import times
+from fastdisc._kernels.algebra import times, winners
 from fastdisc._rows.inputs import as_storage, not_finite_error
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block
+from fastdisc._rows.storage import Storage
 
 # Below this many values BLAS uses one thread, and setting up a pass costs more than the product.
 _SMALL_INPUT = 8192
+_SIGNS = np.array([-1.0, 1.0])
 
 
 class _ScoresNotFinite(ArithmeticError):
@@ -45,15 +48,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
-        winners = self._from_scores(X, _winners)
-        return self.classes_[winners]
+        codes = self._from_scores(X, winners)
+        return self.classes_[codes]
 
     def _from_scores(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`finish` of the scores, computed a block at a time."""
-        if "coef_" not in self.__dict__:
-            check_is_fitted(self, "coef_")
-        coef = self.coef_
-        if (
+        coef = self.__dict__.get("coef_")
+        if coef is None:
+            check_is_fitted(self, "intercept_")
+        elif (
             type(X) is np.ndarray
             and X.dtype.char in "df"
             and X.ndim == 2
@@ -67,11 +70,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             if math.isfinite(np.vdot(scores, scores)):
                 return finish(scores)
 
-        # A fit leaves coef_ in Fortran order, so this is no copy and a sparse row stays cheap.
-        weights = np.require(coef.T, np.float64, ["C", "A", "W"])
-
         def on_block(block: Block) -> np.ndarray:
-            scores = times(block.X, weights)
+            scores = product(block.X)
             scores += self.intercept_
             if not np.isfinite(scores).all():
                 raise _ScoresNotFinite
@@ -79,16 +79,26 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             self._check_names(X)
-            rows = MemoryRows(as_storage(X, pool), pool)
-            if rows.n_columns != len(weights):
-                raise ValueError(
-                    f"X has {rows.n_columns} features, but {type(self).__name__} is expecting "
-                    f"{len(weights)} features as input."
-                )
+            storage = as_storage(X, pool)
+            rows, product = MemoryRows(storage, pool), self._product(storage)
             try:
                 return rows.map(on_block)
             except _ScoresNotFinite:
                 raise not_finite_error(rows, column_names(X)) from None
+
+    def _product(self, storage: Storage) -> Callable[..., np.ndarray]:
+        """What multiplies the storage's blocks by the weights."""
+        # A fit leaves coef_ in Fortran order, so this is no copy and a sparse row stays cheap.
+        weights = np.require(self.coef_.T, np.float64, ["C", "A", "W"])
+        self._check_width(storage.shape[1], len(weights))
+        return lambda X: times(X, weights)
+
+    def _check_width(self, n_columns: int, expected: int) -> None:
+        if n_columns != expected:
+            raise ValueError(
+                f"X has {n_columns} features, but {type(self).__name__} is expecting "
+                f"{expected} features as input."
+            )
 
     def _check_names(self, X: Any) -> None:
         known, given = getattr(self, "feature_names_in_", None), column_names(X)
@@ -104,15 +114,24 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             )
         validate_data(self, X, reset=False, skip_check_array=True)
 
-    def _set_fitted(self, X: Any, **attributes: Any) -> None:
+    def _set_fitted(self, X: Any, is_continued: bool = False, **attributes: Any) -> None:
         """Replaces every fitted attribute in one assignment, which Ctrl-C cannot split."""
-        if (names := column_names(X)) is not None:
+        if not is_continued and (names := column_names(X)) is not None:
             attributes["feature_names_in_"] = names
-        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        lasting = ("feature_names_in_", "metadata_") if is_continued else ()
+        kept = {
+            name: value
+            for name, value in vars(self).items()
+            if not name.endswith("_") or name in lasting
+        }
         self.__dict__ = kept | attributes
 
-    def _check_restored(self) -> None:
-        """Raises ValueError unless attributes that came from a file fit together."""
+    def _saved_state(self) -> dict[str, Any]:
+        """What a model file must hold beside the fitted attributes."""
+        return {}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Takes `_saved_state` back. Raises ValueError unless the file's parts fit together."""
         n_classes, width = len(self.classes_), self.n_features_in_
         n_outputs = 1 if n_classes == 2 else n_classes
         if not (
@@ -132,5 +151,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _winners(scores: np.ndarray) -> np.ndarray:
-    return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
+def probabilities(scores: np.ndarray) -> np.ndarray:
+    if scores.shape[1] == 1:
+        return expit(scores * _SIGNS)
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def log_probabilities(scores: np.ndarray) -> np.ndarray:
+    return log_expit(scores * _SIGNS) if scores.shape[1] == 1 else log_softmax(scores, axis=1)

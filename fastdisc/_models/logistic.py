@@ -8,11 +8,10 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._models import arguments
-from fastdisc._models.linear import LinearClassifier, column_names
+from fastdisc._models.linear import LinearClassifier, column_names, log_probabilities, probabilities
 from fastdisc._models.progress import Progress
 from fastdisc._models.targets import encode_targets
 from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
@@ -26,7 +25,6 @@ from fastdisc._training.descent import SOLVERS
 from fastdisc._training.start import NotFinite
 
 _ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
-_SIGNS = np.array([-1.0, 1.0])
 
 
 class LogisticRegression(LinearClassifier):
@@ -147,11 +145,11 @@ class LogisticRegression(LinearClassifier):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, in the order of `classes_`."""
-        return self._from_scores(X, _probabilities)
+        return self._from_scores(X, probabilities)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
-        return self._from_scores(X, _log_probabilities)
+        return self._from_scores(X, log_probabilities)
 
     def _l2(self) -> float:
         C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
@@ -193,18 +191,6 @@ class LogisticRegression(LinearClassifier):
         start[:-1] = coef if columns is None else coef[columns]
         start[-1] = getattr(self, "intercept_", 0)
         return objective.project(start)
-
-
-def _probabilities(scores: np.ndarray) -> np.ndarray:
-    if scores.shape[1] == 1:
-        return expit(scores * _SIGNS)
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds
-
-
-def _log_probabilities(scores: np.ndarray) -> np.ndarray:
-    return log_expit(scores * _SIGNS) if scores.shape[1] == 1 else log_softmax(scores, axis=1)
 
 
 def _warn_of_ending(solution: Solution, settings: Settings) -> None:

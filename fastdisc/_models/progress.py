@@ -28,13 +28,14 @@ class Progress:
 
     @property
     def passes(self) -> float:
-        return self._rows.tally.rows / self._rows.n_rows
+        return self._rows.tally.rows / max(self._rows.n_rows, 1)
 
-    def record(self, objective: float) -> None:
+    def record(self, objective: float | None = None, **figures: float) -> None:
+        if objective is not None:
+            figures = {"objective": objective, **figures}
         seconds = time.perf_counter() - self._started
-        self.history.append({"objective": objective, "passes": self.passes, "seconds": seconds})
+        self.history.append({**figures, "passes": self.passes, "seconds": seconds})
         if self._bar is not None:
-            self._bar.set_postfix_str(
-                f"{self.passes:.1f} passes, objective {objective:.10g}", False
-            )
+            name, value = next(iter(figures.items()))
+            self._bar.set_postfix_str(f"{self.passes:.1f} passes, {name} {value:.10g}", False)
             self._bar.update()

@@ -42,6 +42,48 @@ def encode_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -
     return Targets(classes, codes, weight)
 
 
+def chunk_classes(given: Any, known: np.ndarray | None) -> np.ndarray:
+    """The classes for a call of partial_fit, from its argument and those of earlier calls."""
+    if given is None:
+        if known is None:
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit: list every label that "
+                "any chunk may hold."
+            )
+        return known
+    labels = np.asarray(sorted(given) if isinstance(given, set | frozenset) else given).ravel()
+    classes = _encode(_as_labels(labels, len(labels)))[0] if len(labels) else labels
+    if known is not None and not np.array_equal(classes, known):
+        raise ValueError(f"classes={classes.tolist()} differs from the model's, {known.tolist()}.")
+    if len(classes) < 2:
+        raise ValueError(f"classes must hold at least 2 labels, got one class or none: {given!r}.")
+    return classes if known is None else known
+
+
+def encode_known(
+    y: Any, sample_weight: Any, class_weight: Any, n_rows: int, classes: np.ndarray
+) -> Targets:
+    """For rows that may lack some of the classes, or all of them."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        raise ValueError(
+            "partial_fit cannot use class_weight='balanced', as a chunk does not tell how common "
+            "each class is. Pass a dict, for example from sklearn.utils.compute_class_weight."
+        )
+    labels = _as_labels(y, n_rows)
+    if n_rows == 0:
+        return Targets(classes, np.zeros(0, np.int32), None)
+    present, codes = _encode(labels)
+    positions = {label: position for position, label in enumerate(classes.tolist())}
+    if unknown := [label for label in present.tolist() if label not in positions]:
+        raise ValueError(f"y holds {unknown[:10]}, but the classes are {list(positions)[:50]}.")
+    codes = np.array([positions[label] for label in present.tolist()], np.int32)[codes]
+    weight = None if sample_weight is None else _as_weights(sample_weight, n_rows)
+    if class_weight is not None:
+        factors = _class_factors(class_weight, classes, np.ones(len(classes)))[codes]
+        weight = factors if weight is None else factors * weight
+    return Targets(classes, codes, weight)
+
+
 def _as_labels(y: Any, n_rows: int) -> np.ndarray:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")

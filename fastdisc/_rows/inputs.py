@@ -17,11 +17,11 @@ _REAL_KINDS = "biuf"
 _INDICES_PER_TASK = 1 << 21
 
 
-def as_storage(X: Any, pool: Pool) -> Storage:
+def as_storage(X: Any, pool: Pool, may_be_empty: bool = False) -> Storage:
     """Checks the structure of X. Its values are checked by the first pass that reads them."""
     storage = _wrap(X, pool)
     for size, name in zip(storage.shape, ("sample", "feature"), strict=True):
-        if size == 0:
+        if size == 0 and not (may_be_empty and name == "sample"):
             raise ValueError(
                 f"X has no {'rows' if name == 'sample' else 'columns'}: found 0 {name}(s) "
                 f"(shape={storage.shape}) while a minimum of 1 is required."
@@ -121,7 +121,16 @@ def _check_indices(indices: np.ndarray, count: int, size: int, shape: tuple, poo
 
 
 def not_finite_error(rows: RowSource, names: np.ndarray | None) -> ValueError:
-    """The error for a pass that met NaN or infinity, naming the first such cell."""
+    """The error for a pass that met NaN or infinity."""
+    return bad_cell_error(rows, names) or ValueError(
+        "X or the weights are too large: sums over them overflow float64."
+    )
+
+
+def bad_cell_error(
+    rows: RowSource, names: np.ndarray | None, owner: str = "X"
+) -> ValueError | None:
+    """The error that names the first NaN or infinity, if there is one."""
 
     def look(found: tuple | None, block: Block) -> tuple | None:
         values = block.X.data if isinstance(block.X, Csr) else block.X.ravel()
@@ -135,11 +144,11 @@ def not_finite_error(rows: RowSource, names: np.ndarray | None) -> ValueError:
 
     found = rows.scan(None, look)
     if found is None:
-        return ValueError("X or the weights are too large: sums over them overflow float64.")
+        return None
     row, column, value = found
     name = "" if names is None else f" ({names[column]!r})"
     return ValueError(
-        f"X contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, "
+        f"{owner} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, "
         f"column {column}{name}, counting from 0. Impute or drop such values."
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from operator import iadd
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._kernels.products import Matrix
+from fastdisc._kernels.shuffle import shuffled
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally
 from fastdisc._rows.storage import DenseStorage, Rows, Storage, read_only
@@ -131,11 +132,26 @@ class MemoryRows(RowSource):
         edges = [n_blocks * lane // count for lane in range(count + 1)]
         return [range(start, stop) for start, stop in pairwise(edges)]
 
-    def scan(self, state: State, step: Callable[[State, Block], State]) -> State:
+    def scan(
+        self, state: State, step: Callable[[State, Block], State], seed: int | None = None
+    ) -> State:
         self.tally.rows += self.n_rows
-        for rows in self._blocks:
-            state = step(state, self._block(rows))
+        for block in map(self._block, self._blocks) if seed is None else self._shuffled(seed):
+            state = step(state, block)
         return state
+
+    def _shuffled(self, seed: int) -> Iterator[Block]:
+        order, whole = shuffled(self.n_rows, seed).view(np.intp), self._storage.in_place()
+        for rows in self._blocks:
+            chosen, length = order[rows], rows.stop - rows.start
+            y = self._zeros[:length] if self._y is None else self._y.take(chosen)
+            weight = self._ones[:length] if self._weight is None else self._weight.take(chosen)
+            y, weight = read_only(y), read_only(weight)
+            if whole is None:
+                yield Block(self.read(chosen), y, weight, rows.start)
+            else:
+                positions = chosen if self._selection is None else self._selection[chosen]
+                yield Block(whole, y, weight, rows.start, read_only(positions.view(np.uintp)))
 
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         head = function(self._block(self._blocks[0]))

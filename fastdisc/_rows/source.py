@@ -11,6 +11,7 @@ import numpy as np
 
 from fastdisc._kernels.products import Matrix
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.storage import read_only
 
 if TYPE_CHECKING:
     from fastdisc._rows.memory import MemoryRows
@@ -30,6 +31,14 @@ class Block(NamedTuple):
     y: np.ndarray
     weight: np.ndarray
     start: int
+    #: Only in a shuffled scan: the rows of X that `y` and `weight` belong to, as uintp.
+    positions: np.ndarray | None = None
+
+    def turns(self) -> np.ndarray:
+        """The rows of X, in the order that they are to be taken."""
+        if self.positions is None:
+            return read_only(np.arange(len(self.y), dtype=np.uintp))
+        return self.positions
 
 
 @dataclass
@@ -63,8 +72,10 @@ class RowSource(ABC):
         """
 
     @abstractmethod
-    def scan(self, state: State, step: Callable[[State, Block], State]) -> State:
-        """Carries `state` through the blocks in turn."""
+    def scan(
+        self, state: State, step: Callable[[State, Block], State], seed: int | None = None
+    ) -> State:
+        """Carries `state` through the blocks in turn; with a seed, through shuffled rows."""
 
     @abstractmethod
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:

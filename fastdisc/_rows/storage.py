@@ -8,7 +8,9 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
+from fastdisc._kernels.algebra import has_rising_indices
 from fastdisc._kernels.products import Csr, Matrix
 
 Rows = slice | np.ndarray
@@ -56,6 +58,18 @@ class Storage(ABC):
         """The non-empty columns and their positions; (self, None) if that saves little."""
         return self, None
 
+    def in_place(self) -> Matrix | None:
+        """Every row, if kernels can read them without a copy."""
+        return None
+
+    def few_columns(self) -> np.ndarray | None:
+        """The column of each stored value, if these are fewer than the columns."""
+        return None
+
+    def without_repeats(self) -> Storage:
+        """The same values, with at most one stored for each cell."""
+        return self
+
 
 class DenseStorage(Storage):
     def __init__(self, X: np.ndarray) -> None:
@@ -74,6 +88,10 @@ class DenseStorage(Storage):
             block = np.array(block, dtype=self.dtype, order="C")
         block.setflags(write=False)
         return block
+
+    def in_place(self) -> np.ndarray | None:
+        X = self._X
+        return X if X.dtype == self.dtype and X.flags.c_contiguous and X.flags.aligned else None
 
 
 class ColumnStorage(Storage):
@@ -134,6 +152,22 @@ class CsrStorage(Storage):
         narrow = copy(self)
         narrow._indices, narrow.shape = read_only(positions[indices]), (self.shape[0], len(columns))
         return narrow, columns
+
+    def in_place(self) -> Csr | None:
+        if self._data.dtype != self.dtype:
+            return None
+        return Csr(self._data, self._indices, read_only(self._indptr.view(np.uint64)))
+
+    def few_columns(self) -> np.ndarray | None:
+        return self._indices[: self._indptr[-1]] if self._indptr[-1] < self.shape[1] else None
+
+    def without_repeats(self) -> Storage:
+        if has_rising_indices(self._indices, self._indptr):
+            return self
+        parts = self._data.astype(np.float64), self._indices.astype(np.int64), self._indptr.copy()
+        summed = sp.csr_array(parts, shape=self.shape)
+        summed.sum_duplicates()
+        return CsrStorage(summed)
 
     def stored_before(self, rows: np.ndarray | None) -> np.ndarray:
         if rows is None:

@@ -13,12 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._models.arguments import machine_memory
 from fastdisc._models.logistic import LogisticRegression
+from fastdisc._models.perceptron import Perceptron
+from fastdisc._models.sgd import SGDClassifier
 from fastdisc.io._atomic import replacing
 from fastdisc.io._model_values import decode, encode
 
 FORMAT, VERSION = "fastdisc-model", 1
 _DESCRIPTION = "model.json"
-_ESTIMATORS = {estimator.__name__: estimator for estimator in (LogisticRegression,)}
+_ESTIMATORS = {
+    estimator.__name__: estimator for estimator in (LogisticRegression, Perceptron, SGDClassifier)
+}
 
 
 class _NewerVersion(Exception):
@@ -41,6 +45,7 @@ def save(
     check_is_fitted(model)
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata must be a dict or None, got {type(metadata).__name__}.")
+    state = model._saved_state()
     attributes = {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
     kept_metadata = attributes.pop("metadata_", {})
     arrays: dict[str, np.ndarray] = {}
@@ -54,6 +59,7 @@ def save(
         "estimator": type(model).__name__,
         "parameters": encoded(model.get_params(deep=False)),
         "attributes": encoded(attributes),
+        "state": encoded(state),
         "metadata": encode(kept_metadata if metadata is None else metadata, "metadata", arrays),
     }
     with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -109,7 +115,7 @@ def _restore(archive: zipfile.ZipFile) -> Any:
     if not all(map(_is_fitted_name, attributes)):
         raise ValueError("it sets something other than fitted attributes")
     vars(model).update(attributes, metadata_=decode(description["metadata"], read_array))
-    model._check_restored()
+    model._restore(decoded("state") if "state" in description else {})
     return model
 
 
