@@ -37,10 +37,7 @@ def train(
     _print_table(
         rows=X.shape[0],
         columns=X.shape[1],
-        classes=len(estimator.classes_),
-        objective=f"{estimator.objective_:.10g}",
-        converged="yes" if estimator.converged_ else "no",
-        passes=f"{estimator.n_passes_:.1f}",
+        **dict(_fit_figures(estimator)),
         seconds=f"{seconds:.3f}",
     )
     return 0
@@ -52,6 +49,11 @@ def predict(
     if output is not None:
         _check_output(output, data, model_file)
     model = fd.load(model_file)
+    if proba and not hasattr(model, "predict_proba"):
+        raise ValueError(
+            f"The {type(model).__name__} in {model_file} gives no probabilities. Leave --proba "
+            "out, or train with --model logistic or --model sgd -p loss=log_loss."
+        )
     X, _ = _read_for(model, data, index_base)
     table = model.predict_proba(X) if proba else _as_written(model.predict(X))[:, None]
     if output is None:
@@ -68,7 +70,7 @@ def evaluate(model_file: str, data: str, index_base: int | None) -> int:
     columns = {label: column for column, label in enumerate(model.classes_.tolist())}
     labels, inverse = np.unique(y, return_inverse=True)
     truth = np.array([columns.get(label, -1) for label in labels.tolist()])[inverse]
-    known = truth >= 0
+    known, has_probabilities = truth >= 0, hasattr(model, "predict_log_proba")
     if not known.all():
         problem = (
             f"{data} has the labels {_as_written(np.unique(y[~known]))[:10].tolist()}, but the "
@@ -76,15 +78,16 @@ def evaluate(model_file: str, data: str, index_base: int | None) -> int:
         )
         if not known.any():
             raise ValueError(problem)
-        warnings.warn(f"{problem} Those rows count as errors, and have no log loss.", stacklevel=1)
-    logs = model.predict_log_proba(X)
-    errors = np.count_nonzero(logs.argmax(axis=1) != truth)
-    _print_table(
-        rows=len(y),
-        errors=errors,
-        accuracy=f"{1 - errors / len(y):.4f}",
-        log_loss=f"{-logs[known, truth[known]].mean():.4f}",
-    )
+        also = ", and have no log loss" if has_probabilities else ""
+        warnings.warn(f"{problem} Those rows count as errors{also}.", stacklevel=1)
+    if has_probabilities:
+        logs = model.predict_log_proba(X)
+        predicted = logs.argmax(axis=1)
+        losses = {"log_loss": f"{-logs[known, truth[known]].mean():.4f}"}
+    else:
+        predicted, losses = model.classes_.searchsorted(model.predict(X)), {}
+    errors = np.count_nonzero(predicted != truth)
+    _print_table(rows=len(y), errors=errors, accuracy=f"{1 - errors / len(y):.4f}", **losses)
     return 0
 
 
@@ -110,6 +113,25 @@ def _estimator(name: str, parameters: Parameters) -> Any:
         if parameter not in known:
             raise ValueError(f"{name} has no parameter {parameter!r}; it has {', '.join(known)}.")
     return estimator.set_params(**dict(parameters))
+
+
+def _fit_figures(model: Any) -> Iterator[tuple[str, object]]:
+    """Those that this kind of model has."""
+    last = (getattr(model, "history_", None) or [{}])[-1]
+    if hasattr(model, "classes_"):
+        yield "classes", len(model.classes_)
+    if hasattr(model, "objective_"):
+        yield "objective", f"{model.objective_:.10g}"
+    if "loss" in last:
+        yield "loss", f"{last['loss']:.6g}"
+    if "mistakes" in last:
+        yield "mistakes", last["mistakes"]
+    if hasattr(model, "t_"):  # only an online learner's iterations are epochs
+        yield "epochs", model.n_iter_
+    if hasattr(model, "converged_"):
+        yield "converged", "yes" if model.converged_ else "no"
+    if hasattr(model, "n_passes_"):
+        yield "passes", f"{model.n_passes_:.1f}"
 
 
 def _check_output(output: str, *inputs: str) -> None:

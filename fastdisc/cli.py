@@ -14,7 +14,7 @@ from fastdisc import __version__
 
 __all__ = ["main"]
 
-_MODELS = {"logistic": "LogisticRegression"}
+_MODELS = {"logistic": "LogisticRegression", "perceptron": "Perceptron", "sgd": "SGDClassifier"}
 _WORDS = {"none": None, "true": True, "false": False, "inf": float("inf"), "np.inf": float("inf")}
 
 
@@ -44,7 +44,12 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("model_file", metavar="MODEL", help="a file written by train")
         added.add_argument("data", metavar="DATA", help="an svmlight file: plain, .gz, .bz2 or .xz")
         if not reads_model:
-            added.add_argument("--model", choices=_MODELS, default="logistic")
+            added.add_argument(
+                "--model",
+                choices=_MODELS,
+                default="logistic",
+                help="the estimator (default: logistic)",
+            )
             added.add_argument(
                 "-p",
                 "--param",

@@ -1,11 +1,13 @@
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 
 import fastdisc as fd
 from fastdisc import _demo
@@ -57,6 +59,7 @@ def test_train_predict_and_evaluate_agree_with_the_library(run):
     trained = run("train data -o model -p C=10 class_weight={5:2} -p fit_intercept=false")
     assert (trained.status, trained.err) == (0, "")
     assert {"rows": "80", "classes": "3", "converged": "yes"}.items() <= trained.table.items()
+    assert " ".join(trained.table) == "rows columns classes objective converged passes seconds"
     assert float(trained.table["objective"]) == pytest.approx(expected.objective_, 1e-7)
 
     assert run("predict model data") == (0, "".join(f"{k}\n" for k in expected.predict(X)), "")
@@ -78,6 +81,61 @@ def test_verify_sets_the_status(run, mode):
     assert (good.status, good.err, bad.status) == (0, "", 1)
     assert good.out.splitlines()[0].endswith(": ok")
     assert bad.out.splitlines()[0].endswith(": FAILED")
+
+
+@pytest.mark.parametrize(
+    ("options", "estimator", "figure"),
+    [
+        ("perceptron -p average=true", fd.Perceptron(average=True), "mistakes"),
+        ("sgd -p alpha=0.01", fd.SGDClassifier(alpha=0.01), "loss"),
+    ],
+)
+def test_models_without_an_objective_or_probabilities(run, options, estimator, figure):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        expected = estimator.fit(sp.csr_matrix(X), Y)
+    trained = run(f"train data -o model --model {options}")
+    assert trained.status == 0
+    assert trained.err == "".join(f"fastdisc: warning: {each.message}\n" for each in caught)
+    table = trained.table
+    assert " ".join(table) == f"rows columns classes {figure} epochs converged passes seconds"
+    assert float(table[figure]) == pytest.approx(expected.history_[-1][figure], 1e-5)
+    assert int(table["epochs"]) == expected.n_iter_
+    assert table["converged"] == ("yes" if expected.converged_ else "no")
+
+    predicted = expected.predict(X)
+    assert run("predict model data") == (0, "".join(f"{k}\n" for k in predicted), "")
+    assert run("evaluate model data").table == {
+        "rows": "80",
+        "errors": str(np.count_nonzero(predicted != Y)),
+        "accuracy": f"{expected.score(X, Y):.4f}",
+    }
+    write("test", X, [9, 9, *predicted[2:]])
+    unknown = run("evaluate model test")
+    assert unknown.table["errors"] == "2"
+    assert unknown.err.endswith("Those rows count as errors.\n")
+
+    refused = run("predict model data --proba -o out")
+    (line,) = refused.err.splitlines()
+    assert (refused.status, refused.out, Path("out").exists()) == (1, "", False)
+    assert f"{type(estimator).__name__} in model gives no probabilities" in line
+
+
+def test_sgd_with_the_log_loss_has_probabilities(run):
+    assert run("train data -o model --model sgd -p loss=log_loss").status == 0
+    expected = fd.SGDClassifier("log_loss").fit(sp.csr_matrix(X), Y).predict_proba(X)
+    np.testing.assert_allclose(run("predict model data --proba").numbers, expected, 1e-9)
+    loss = -np.log(expected[np.arange(80), np.unique(Y).searchsorted(Y)]).mean()
+    assert float(run("evaluate model data").table["log_loss"]) == pytest.approx(loss, abs=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["", "--full"])
+@pytest.mark.parametrize(("model", "name"), [("perceptron", "Perceptron"), ("sgd", "SGD")])
+def test_verify_takes_online_models(run, model, name, mode):
+    result = run(f"verify data --model {model} {mode} -p max_iter=5")
+    assert result.status == 0
+    assert result.out.startswith(name)
+    assert result.out.splitlines()[0].endswith(": ok")
 
 
 def test_a9a(run, data_folder):
@@ -153,6 +211,10 @@ def test_unknown_labels_count_as_errors(run):
         ("train data -o data", "", "also an input"),
         ("train data -o out -p C=-1", "", "C must be"),
         ("train data -o out -p gamma=1", "", "no parameter 'gamma'"),
+        ("train data -o out --model perceptron -p C=1", "", "Perceptron has no parameter 'C'"),
+        ("train bad -o out --model perceptron", "1 1:1\n0 1:nan\n", "NaN"),
+        ("train bad -o out --model sgd", f"1 1:1\n0 {2**40}:1\n", "weights would take"),
+        ("train data -o out --model sgd -p loss=huber", "", "loss must be"),
         ("train data -o out -p C", "", "NAME=VALUE"),
         ("train data -o out --model forest", "", "invalid choice"),
         ("train data", "", "required: -o"),

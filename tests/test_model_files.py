@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 
@@ -22,6 +23,12 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 3))
 Y = (X + RNG.gumbel(size=X.shape)).argmax(axis=1)
 REFUSAL = "not a fastdisc model file, or is truncated or damaged"
+FIXTURES = Path(__file__).parent / "fixtures"
+ONLINE = [
+    fd.Perceptron(average=True),
+    fd.SGDClassifier("log_loss"),
+    fd.SGDClassifier(learning_rate="invscaling", alpha=0.1, average=True),
+]
 
 
 @pytest.fixture
@@ -54,9 +61,14 @@ def rewrite(path, edit=lambda description: None, members=()):
             archive.writestr(name, content)
 
 
+def everything(model):
+    """An online model's parameters, attributes and training state."""
+    return {"coef_": model.coef_, "metadata_": {}, **vars(model), "_learner": vars(model._learner)}
+
+
 def test_a_file_of_format_1_still_loads():
     """Never regenerate this fixture: it stands for the files that users hold."""
-    model = fd.load(Path(__file__).parent / "fixtures" / "format-1.model")
+    model = fd.load(FIXTURES / "format-1.model")
     rows = pd.DataFrame([[2, 0, -1], [0, 1.5, 0], [-1, 0.5, 2]], columns=["height", "girth", "age"])
     recorded = [
         [0.9849007849287429, 0.005240002232679388, 0.009859212838577767],
@@ -73,6 +85,104 @@ def test_a_file_of_format_1_still_loads():
     assert model.converged_ is True
     assert model.metadata_.pop("scale").tolist() == [0.5, 2.0]
     assert model.metadata_ == {"note": "generated data", "shape": (90, 3)}
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "resumed"),
+    [
+        (
+            "perceptron",
+            [-20.363136345792444, -19.317596605187347, -39.00719886414356],
+            [-19.94110386836466, -20.185889921028103, -37.84022222831789],
+        ),
+        (
+            "sgd",
+            [1.9658320196354593, -0.6689277746720723, -1.296904244963387],
+            [1.9487442850968213, -0.7665555785862255, -1.1821887065105958],
+        ),
+        (
+            "sgd-invscaling",
+            [-0.6815693029032301, -0.44025770588582547, -0.85000355054681],
+            [-0.6896008489907868, -0.45633554576107477, -0.8648627141392778],
+        ),
+    ],
+)
+def test_online_files_of_format_1_still_load_and_resume(name, saved, resumed):
+    """Never regenerate these fixtures either."""
+    model = fd.load(FIXTURES / f"format-1-{name}.model")
+    rows = np.array([[6, 0, -1], [4.5, 15, 0], [4, 5, 2]])
+    np.testing.assert_allclose(model.decision_function(rows)[0], saved, rtol=1e-12)
+    model.partial_fit(rows, [2, 0, 1])
+    np.testing.assert_allclose(model.decision_function(rows)[0], resumed, rtol=1e-10)
+    assert model.t_ == 64
+
+
+@pytest.mark.filterwarnings("ignore:The perceptron stopped")
+@pytest.mark.parametrize("estimator", ONLINE, ids=str)
+def test_an_online_fit_comes_back_whole_and_warm_starts_alike(estimator, path):
+    labels = np.array(["ash", "birch", "cedar"])[Y]
+    model = clone(estimator).set_params(max_iter=3, tol=None, warm_start=True).fit(X, labels)
+    loaded = round_trip(model, path)
+    np.testing.assert_equal(everything(loaded), everything(model))
+    np.testing.assert_array_equal(loaded.fit(X, labels).coef_, model.fit(X, labels).coef_)
+    assert loaded.t_ == 6 * len(X) + 1
+
+
+@pytest.mark.parametrize("estimator", ONLINE, ids=str)
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_partial_fit_resumes_as_if_never_saved(estimator, is_wide, path):
+    rows, labels = X, Y
+    if is_wide:  # a chunk of fewer values than columns leaves coef_ to its first reader
+        rows, labels = sp.csr_matrix(X.clip(0)), Y % 2
+        rows.resize(len(X), 1000)
+    unsaved, model = clone(estimator), clone(estimator)
+    for chunk in np.split(np.arange(len(X)), 3):
+        unsaved.partial_fit(rows[chunk], labels[chunk], np.unique(labels))
+        model = round_trip(model.partial_fit(rows[chunk], labels[chunk], np.unique(labels)), path)
+    np.testing.assert_equal(vars(model._learner), vars(unsaved._learner))
+    np.testing.assert_array_equal(model.coef_, unsaved.coef_)
+    np.testing.assert_array_equal(model.intercept_, unsaved.intercept_)
+
+
+@pytest.mark.parametrize("estimator", ONLINE, ids=str)
+@pytest.mark.parametrize(
+    ("part", "damage"),
+    [
+        ("table", lambda table: table[:-1]),
+        ("table", lambda table: table[:, :2]),
+        ("table", np.ravel),
+        ("table", np.asfortranarray),
+        ("table", lambda table: table.astype(np.float32)),
+        ("table", lambda table: table * np.nan),
+        ("bias", lambda bias: bias[:, :-1]),
+        ("totals", lambda totals: totals[:-1]),
+        ("totals", np.negative),
+    ],
+)
+def test_damaged_state_arrays_are_refused(estimator, part, damage, path):
+    model, array = clone(estimator).partial_fit(X, Y, [0, 1, 2]), io.BytesIO()
+    fd.save(model, path)
+    np.save(array, damage(getattr(model._learner, part)))
+    rewrite(path, lambda d: d["state"].update({part: {"array": "bad"}}), {"bad": array.getvalue()})
+    with pytest.raises(ValueError, match=REFUSAL):
+        fd.load(path)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda d: d["state"].pop("totals"),
+        lambda d: d["state"].update(table=[[0.0]]),
+        lambda d: d["state"].update(is_averaged=False),
+        lambda d: d["state"].update(unknown=1),
+        lambda d: d.update(state=[]),
+    ],
+)
+def test_a_damaged_state_description_is_refused(edit, path):
+    fd.save(fd.SGDClassifier("log_loss").partial_fit(X, Y, [0, 1, 2]), path)
+    rewrite(path, edit)
+    with pytest.raises(ValueError, match=REFUSAL):
+        fd.load(path)
 
 
 @pytest.mark.parametrize(
