@@ -87,7 +87,8 @@ class OnlineClassifier(LinearClassifier, ABC):
             rows = every_row = MemoryRows(storage, pool, codes, weight)
             validation = _own_validation(X, X_val, y_val, classes, rows)
             if validation is None and self.early_stopping:
-                rows, validation = _split(rows, held_out(codes, self.validation_fraction, seed))
+                is_held = held_out(codes, self.validation_fraction, seed)
+                rows, validation = _split(rows, is_held, weight)
             with (
                 self._explaining(every_row, X, validation),
                 Progress(rows, type(self).__name__, bool(self.verbose)) as progress,
@@ -177,6 +178,9 @@ class OnlineClassifier(LinearClassifier, ABC):
             and np.array_equal(getattr(self, "classes_", ()), classes)
             and self.n_features_in_ == n_columns
         )
+        if is_warm and not rule.fit_intercept and self.intercept_.any():
+            # The column centres learnt beside an intercept would bring it back, so they go too.
+            is_warm, coef = False, self.coef_ if coef is None else coef
         learner = self._resumed(len(classes), n_columns, rule, is_first=not is_warm)
         learner = learner.copy() if is_warm else learner
         if coef is not None or intercept is not None:
@@ -265,9 +269,14 @@ def _set_weights(learner: Learner, coef: Any, intercept: Any, suffix: str) -> No
     learner.set_weights(parts[0].T, parts[1])
 
 
-def _split(rows: MemoryRows, is_held: np.ndarray) -> tuple[MemoryRows, MemoryRows]:
+def _split(rows: MemoryRows, is_held: np.ndarray, weight: Any) -> tuple[MemoryRows, MemoryRows]:
     if not is_held.any():
         raise ValueError("Early stopping needs a class of two rows or more, or X_val and y_val.")
+    if weight is not None and not (weight[is_held].any() and weight[~is_held].any()):
+        raise ValueError(
+            "Early stopping left no weight in the held-out rows, or none in the rest. Drop the "
+            "rows of weight zero, or pass X_val and y_val."
+        )
     return rows.select(np.flatnonzero(~is_held)), rows.select(np.flatnonzero(is_held))
 
 

@@ -29,6 +29,7 @@ class Perceptron(OnlineClassifier):
         A row is a mistake unless it is right by more than this.
     average : bool or int, default=False
         Report the mean of the weights after each row; from that row on, if it is an integer.
+        Mistakes are those of the latest weights, so the mean may still miss a separable row.
     multi_class : {"ovr", "joint"}, default="ovr"
         A perceptron for each class against the rest, or the linear machine, which moves only the
         true class and the best wrong one. Two classes always have a single output.
@@ -144,10 +145,13 @@ class Perceptron(OnlineClassifier):
             if stop is Stop.PLATEAU
             else (f"it reached max_iter={self.max_iter}", "raise max_iter")
         )
+        alternatives = (
+            "LogisticRegression" if self.average else "average=True or LogisticRegression"
+        )
         return (
             f"The perceptron stopped because {cause}, with {history[-1]['mistakes']} mistakes in "
             f"epoch {len(history)}. If the classes are separable, {remedy}, or scale the columns. "
-            "If not, use average=True or LogisticRegression."
+            f"If not, use {alternatives}."
         )
 
     def _divergence(self) -> str:

@@ -210,11 +210,9 @@ class SGDClassifier(OnlineClassifier):
         loss = total / max(n_rows, 1)
         if learner is None:
             return {"loss": loss}
-        weights = learner.weights()
-        return {
-            "objective": loss + self._alpha() / 2 * float(np.vdot(weights, weights)),
-            "loss": loss,
-        }
+        alpha, weights = self._alpha(), learner.weights()
+        penalty = alpha / 2 * float(np.vdot(weights, weights)) if alpha else 0.0
+        return {"objective": loss + penalty, "loss": loss}
 
     def _shortfall(self, stop: Stop, history: list[dict[str, float]]) -> str | None:
         if stop is not Stop.OUT_OF_EPOCHS or self.tol is None:
@@ -227,7 +225,10 @@ class SGDClassifier(OnlineClassifier):
     def _divergence(self) -> str:
         step = f"the step size eta0={self._eta0():g} (learning_rate={self.learning_rate!r})"
         if self.learning_rate == "auto":
-            return f"X or the weights are too large: their squares overflow float64 with {step}."
+            return (
+                f"X or the weights are too large, or a column is too small: float64 overflows with "
+                f"{step}. Scale the columns."
+            )
         return (
             f"The fit diverged with {step}. Lower eta0, scale the columns, or use "
             "learning_rate='auto'."
