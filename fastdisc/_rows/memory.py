@@ -30,6 +30,10 @@ _MOST_BYTES_OF_SUMS = 1 << 28
 _COPIED_SHARE = 0.07
 
 
+def _unsigned(positions: np.ndarray) -> np.ndarray:
+    return read_only(positions.view(np.uintp))
+
+
 class MemoryRows(RowSource):
     """Rows of a `Storage`: all of them, or those at the positions `selection`.
 
@@ -148,10 +152,12 @@ class MemoryRows(RowSource):
             weight = self._ones[:length] if self._weight is None else self._weight.take(chosen)
             y, weight = read_only(y), read_only(weight)
             if whole is None:
-                yield Block(self.read(chosen), y, weight, rows.start)
+                # Rows are converted much sooner in the order that they are stored.
+                rising, positions = np.unique(chosen, return_inverse=True)
+                yield Block(self.read(rising), y, weight, rows.start, _unsigned(positions))
             else:
                 positions = chosen if self._selection is None else self._selection[chosen]
-                yield Block(whole, y, weight, rows.start, read_only(positions.view(np.uintp)))
+                yield Block(whole, y, weight, rows.start, _unsigned(positions))
 
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         head = function(self._block(self._blocks[0]))

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastdisc import reference
-from fastdisc._verify.plain import PlainRows, as_matrix, row_weights
+from fastdisc._verify.classifier import ClassifierTwin
+from fastdisc._verify.twin import LEAST_TOLERANCE
 
 # Objectives are compared relative to at least this share of the total weight, as those of
 # separable classes approach 0.
@@ -19,29 +19,16 @@ _OBJECTIVE_FLOOR = 1e-6
 _MOST_CG_STEPS = 30
 
 
-class LogisticTwin:
-    """A fitted model and its training data, in the reference's terms."""
-
+class LogisticTwin(ClassifierTwin):
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
-        self._model, self._X = model, X
-        matrix, coef = as_matrix(X), np.asarray(model.coef_, dtype=float)
+        super().__init__(model, X, y, sample_weight)
         self._C = math.inf if model.penalty is None else float(model.C)
-        if sp.issparse(matrix):  # columns with neither values nor weights change nothing
-            used = np.union1d(matrix.indices, np.flatnonzero(coef.any(axis=0))).astype(np.intp)
-            matrix, coef = (matrix[:, used], coef[:, used]) if len(used) else (matrix, coef)
-        self._rows = PlainRows(matrix)
-        self._fitted = coef.tolist(), np.asarray(model.intercept_, dtype=float).tolist()
+        self.tolerance = max(10 * float(model.tol), LEAST_TOLERANCE)
 
-        labels = y.tolist()
-        self._weights = row_weights(labels, sample_weight, model.class_weight)
-        codes = {label: code for code, label in enumerate(model.classes_.tolist())}
-        for label, weight in zip(labels, self._weights, strict=True):
-            if weight and label not in codes:
-                raise ValueError(f"y holds {label!r}, which is not among the model's classes.")
-        self._y = [codes.get(label, 0) for label in labels]
+    def predict(self) -> object:
+        return self._model.predict_proba(self._X)
 
     def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
-        """The errors beside an independent fit, and the seconds that this fit took."""
         coef, intercept = self._fitted
         zeros = [[0.0] * len(w) for w in coef], [0.0] * len(intercept)
         rows = list(self._rows)
@@ -51,9 +38,7 @@ class LogisticTwin:
         return self._errors(best, "objective above the reference fit's")[0], seconds
 
     def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
-        """The errors on all rows, and the seconds that the reference's predictions took.
-
-        A gradient's size depends on the columns' units, so it is judged by how far one Newton
+        """A gradient's size depends on the columns' units, so it is judged by how far one Newton
         step along it lowers the objective. Spare time goes into making that step better.
         """
         started = time.perf_counter()

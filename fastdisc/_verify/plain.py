@@ -41,6 +41,21 @@ def as_matrix(X: Any) -> Any:
     return values.astype(float) if values.dtype == object else values
 
 
+def plain_rows_and_columns(X: Any, coef: np.ndarray) -> tuple[PlainRows, Any]:
+    """Sparse columns with neither values nor weights change nothing, and are left out."""
+    matrix = as_matrix(X)
+    if sp.issparse(matrix):
+        used = np.union1d(matrix.indices, np.flatnonzero(coef.any(axis=0))).astype(np.intp)
+        if len(used):
+            return PlainRows(matrix[:, used]), used
+    return PlainRows(matrix), slice(None)
+
+
+def relative_error(found: Any, expected: Any) -> float:
+    """The largest difference, over the largest expected value."""
+    return float(np.abs(np.subtract(found, expected)).max() / (np.abs(expected).max() or 1))
+
+
 def take_rows(X: Any, rows: np.ndarray) -> Any:
     """The rows in the same kind of container, so that the fast fit reads them as it would X."""
     if hasattr(X, "iloc"):

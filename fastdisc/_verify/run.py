@@ -6,7 +6,7 @@ import inspect
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,16 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._models.arguments import check_count, check_number
 from fastdisc._models.logistic import LogisticRegression
-from fastdisc._models.targets import encode_targets
+from fastdisc._models.online import OnlineClassifier
 from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.pool import Pool
 from fastdisc._verify.logistic import LogisticTwin
+from fastdisc._verify.online import OnlineTwin
 from fastdisc._verify.plain import take_rows
 from fastdisc._verify.report import Report
 
-_TWINS = {LogisticRegression: LogisticTwin}
-_LEAST_TOLERANCE = 1e-7
+_TWINS: dict[type, Any] = {LogisticRegression: LogisticTwin, OnlineClassifier: OnlineTwin}
+_ROW_ARGUMENTS = ("sample_weight",)
 _FIRST_SAMPLE_ROWS = 32
 _MOST_GROWTH = 8
 
@@ -59,34 +60,28 @@ def verify(
         raise ValueError("full=True checks every row, so leave max_rows out.")
     with Pool() as pool:
         n_rows = as_storage(X, pool).shape[0]
-    targets = encode_targets(y, fit_params.get("sample_weight"), estimator.class_weight, n_rows)
+    order, least, why_least, parameters = twin.sampling(estimator, y, n_rows, fit_params)
     labels, name = np.asarray(y).ravel(), type(estimator).__name__
 
     if full:
         model = (
             estimator if hasattr(estimator, "coef_") else clone(estimator).fit(X, y, **fit_params)
         )
-        fast_seconds = _warm_seconds(lambda: model.predict_proba(X))
-        errors, seconds = twin(model, X, labels, **fit_params).at_own_weights(max_seconds)
+        checks = twin(model, X, labels, **fit_params)
+        fast_seconds = _warm_seconds(checks.predict)
+        errors, seconds = checks.at_own_weights(max_seconds)
         title = f"{name} on all rows"
-        return Report(title, errors, _tolerance(model), n_rows, fast_seconds, seconds)
+        return Report(title, errors, checks.tolerance, n_rows, fast_seconds, seconds)
 
-    order = _sampling_order(targets.codes, targets.weight)
-    least = 2 * len(targets.classes)
     if max_rows is not None and check_count("max_rows", max_rows) < least:
-        raise ValueError(f"max_rows must be at least {least}, two for each class, got {max_rows}.")
-
-    template = clone(estimator).set_params(verbose=0, warm_start=False)
-    if isinstance(factors := estimator.class_weight, Mapping):
-        # A sample has no class of weight 0, and fit would take that class's key for a mistake.
-        kept = {label: factors.get(label, 1) for label in targets.classes.tolist()}
-        template.set_params(class_weight=kept)
+        raise ValueError(f"max_rows must be at least {least}, {why_least}, got {max_rows}.")
+    template = clone(estimator).set_params(verbose=0, warm_start=False, **parameters)
 
     def compare(size: int, check_time: Callable[[], None]) -> Report:
         rows = np.sort(order[:size])
         sample = take_rows(X, rows), labels[rows]
         params = {
-            key: np.asarray(value)[rows] if np.ndim(value) else value
+            key: np.asarray(value)[rows] if key in _ROW_ARGUMENTS and np.ndim(value) else value
             for key, value in fit_params.items()
         }
         model = clone(template)
@@ -95,9 +90,10 @@ def verify(
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "Some rows are perfectly separable")
             fast_seconds = _warm_seconds(lambda: model.fit(*sample, **params))
-        errors, seconds = twin(model, *sample, **params).against_own_fit(check_time)
+        checks = twin(model, *sample, **params)
+        errors, seconds = checks.against_own_fit(check_time)
         title = f"{name} on {'a sample' if size < n_rows else 'all rows'}"
-        return Report(title, errors, _tolerance(model), size, fast_seconds, seconds)
+        return Report(title, errors, checks.tolerance, size, fast_seconds, seconds)
 
     most = min(len(order), max_rows or n_rows)
     return _largest_in_time(compare, min(max(least, _FIRST_SAMPLE_ROWS), most), most, max_seconds)
@@ -124,21 +120,6 @@ def _largest_in_time(
         except _OutOfTime:
             break
     return report
-
-
-def _sampling_order(codes: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
-    """Rows with weight, so that any first part has two of each class and the rest at random."""
-    rows = np.arange(len(codes)) if weight is None else np.flatnonzero(weight)
-    rows = np.random.default_rng(0).permutation(rows)
-    leads = np.zeros(len(rows), bool)
-    for _ in range(2):
-        rest = np.flatnonzero(~leads)
-        leads[rest[np.unique(codes[rows[rest]], return_index=True)[1]]] = True
-    return np.concatenate([rows[leads], rows[~leads]])
-
-
-def _tolerance(model: Any) -> float:
-    return max(10 * float(model.tol), _LEAST_TOLERANCE)
 
 
 def _warm_seconds(call: Callable[[], object]) -> float:

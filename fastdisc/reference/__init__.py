@@ -10,10 +10,15 @@ from fastdisc.reference._logistic import (
     logistic_objective,
     logistic_probabilities,
 )
+from fastdisc.reference._online import fit_perceptron, linear_scores
+from fastdisc.reference._sgd import fit_sgd
 from fastdisc.reference._svmlight import parse_svmlight
 
 __all__ = [
     "fit_logistic",
+    "fit_perceptron",
+    "fit_sgd",
+    "linear_scores",
     "logistic_gradient",
     "logistic_objective",
     "logistic_probabilities",

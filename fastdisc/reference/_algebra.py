@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 Vector = list[float]
+Row = Sequence[float] | dict[int, float]
+Entries = list[tuple[int, float]]
+Model = tuple[list[Vector], Vector]
+
+
+def width_of(X: Sequence[Row]) -> int:
+    return max(max(row, default=-1) + 1 if isinstance(row, dict) else len(row) for row in X)
+
+
+def zero_model(X: Sequence[Row], y: Sequence[int]) -> Model:
+    n_outputs = 1 if max(y) == 1 else max(y) + 1
+    return [[0.0] * width_of(X) for _ in range(n_outputs)], [0.0] * n_outputs
 
 
 def dot(u: Vector, v: Vector) -> float:

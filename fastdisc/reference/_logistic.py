@@ -13,16 +13,16 @@ from dataclasses import dataclass
 from itertools import repeat
 
 from fastdisc.reference._algebra import (
+    Entries,
+    Model,
+    Row,
     Vector,
     add_multiple,
     dot,
     solve_by_cholesky,
     solve_by_conjugate_gradient,
+    zero_model,
 )
-
-Row = Sequence[float] | dict[int, float]
-Entries = list[tuple[int, float]]
-Model = tuple[list[Vector], Vector]
 
 _MOST_PARAMETERS_FOR_CHOLESKY = 500
 
@@ -185,10 +185,7 @@ def fit_logistic(
     A step is solved by Cholesky, or by conjugate gradient if the model is large or `max_cg_steps`
     is given. `callback` is called before each step.
     """
-    if start is None:
-        d = max(max(row, default=-1) + 1 if isinstance(row, dict) else len(row) for row in X)
-        n_outputs = 1 if max(y) == 1 else max(y) + 1
-        start = [[0.0] * d for _ in range(n_outputs)], [0.0] * n_outputs
+    start = start or zero_model(X, y)
     problem = _Problem(X, y, C, sample_weight, len(start[0][0]) + 1, fit_intercept)
     w = _flatten(*start)
     value = first_value = problem.objective(w)

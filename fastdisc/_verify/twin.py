@@ -1,0 +1,45 @@
+"""What `verify` needs to know of each kind of estimator."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+LEAST_TOLERANCE = 1e-7
+
+
+class Sampling(NamedTuple):
+    #: Rows, so that any first part of `least` or more is a fair sample.
+    order: np.ndarray
+    least: int
+    why_least: str
+    #: Arguments that a clone needs changed to fit a sample.
+    parameters: dict[str, Any]
+
+
+class Twin(ABC):
+    """A fitted model and its training data, in the reference's terms.
+
+    Subclasses are made from the model, X, y, and the other arguments of `fit`.
+    """
+
+    tolerance = LEAST_TOLERANCE
+
+    @staticmethod
+    @abstractmethod
+    def sampling(estimator: Any, y: Any, n_rows: int, fit_params: dict[str, Any]) -> Sampling: ...
+
+    @abstractmethod
+    def predict(self) -> object:
+        """The fast side of what `at_own_weights` times."""
+
+    @abstractmethod
+    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
+        """The errors beside an independent fit, and the seconds that this fit took."""
+
+    @abstractmethod
+    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+        """The errors on all rows, and the seconds that the reference's predictions took."""
