@@ -1,11 +1,16 @@
 """Builds the Cython kernels; everything else is declared in pyproject.toml."""
 
+import sys
+
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+# Without traps a choice between two numbers vectorises. No result changes.
+FLAGS = [] if sys.platform == "win32" else ["-O3", "-fno-trapping-math"]
+
 setup(
     ext_modules=cythonize(
-        [Extension("*", ["fastdisc/_kernels/*.pyx"])],
+        [Extension("*", ["fastdisc/_kernels/*.pyx"], extra_compile_args=FLAGS)],
         build_dir="build",
         compiler_directives={"language_level": 3},
     )

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fastdisc import io, reference
     from fastdisc._models.logistic import LogisticRegression
     from fastdisc._models.perceptron import Perceptron
+    from fastdisc._models.ranker import PairwiseRanker
     from fastdisc._models.sgd import SGDClassifier
     from fastdisc._verify import verify
     from fastdisc.io._model_file import load, save
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "LogisticRegression",
+    "PairwiseRanker",
     "Perceptron",
     "SGDClassifier",
     "io",
@@ -27,6 +29,7 @@ __all__ = [
 _SUBMODULES = {"io", "reference"}
 _HOMES = {
     "LogisticRegression": "_models.logistic",
+    "PairwiseRanker": "_models.ranker",
     "Perceptron": "_models.perceptron",
     "SGDClassifier": "_models.sgd",
     "load": "io._model_file",

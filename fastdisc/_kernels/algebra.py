@@ -5,6 +5,8 @@ Dense blocks go to BLAS and sparse ones to the loops in `products`.
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 import numpy as np
 
 from fastdisc._kernels.jit import kernel
@@ -26,15 +28,20 @@ def vector_if_single(columns: np.ndarray) -> np.ndarray:
     return columns[:, 0] if columns.shape[1] == 1 else columns
 
 
+def _is_for_blas(X: Matrix, other: np.ndarray) -> TypeGuard[np.ndarray]:
+    """NumPy would copy float32 rows to multiply them, which outweighs a single column's product."""
+    return not isinstance(X, Csr) and (X.dtype == np.float64 or other.shape[1] > 1)
+
+
 def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
     """X @ weights, for a float64 matrix with a row for each column of X.
 
     The result is in Fortran order, where NumPy is quick to reduce over a row's few outputs.
     """
-    if not isinstance(X, Csr):
+    if _is_for_blas(X, weights):
         return (weights.T @ X.T).T
     product = np.empty((count_rows(X), weights.shape[1]))
-    _multiply_csr(X, vector_if_single(weights), product.reshape(-1))
+    _multiply(X, len(product), vector_if_single(weights), product.reshape(-1))
     return np.asfortranarray(product)
 
 
@@ -45,10 +52,10 @@ def winners(scores: np.ndarray) -> np.ndarray:
 
 def add_transposed_times(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
     """sums += X.T @ values, for a float64 matrix with a row for each row of X."""
-    if isinstance(X, Csr):
-        _add_transposed_csr(X, vector_if_single(sums), values.ravel())
-    else:
+    if _is_for_blas(X, values):
         sums += (values.T @ X).T
+    else:
+        _add_transposed(X, len(values), vector_if_single(sums), values.ravel())
 
 
 def add_moments(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
@@ -58,6 +65,14 @@ def add_moments(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
     else:
         add_transposed_times(X, values, sums[:, :, 0])
         add_transposed_times(squared(X), values, sums[:, :, 1])
+
+
+def add_squares(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
+    """sums += X.T @ values with X squared, for a single column of values."""
+    if isinstance(X, Csr):
+        add_transposed_times(squared(X), values, sums)
+    else:
+        _add_squares_dense(X, values[:, 0], sums[:, 0])
 
 
 def squared(X: Matrix) -> Matrix:
@@ -91,13 +106,24 @@ def has_rising_indices(indices: np.ndarray, indptr: np.ndarray) -> bool:
 
 
 @kernel
-def _multiply_csr(X: Csr, weights: np.ndarray, values: np.ndarray) -> None:
-    multiply(X, 0, len(X.indptr) - 1, weights, values)
+def _add_squares_dense(X: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    half = len(X) // 2
+    for i in range(half):  # two rows share each store
+        a, b, value_a, value_b = X[2 * i], X[2 * i + 1], values[2 * i], values[2 * i + 1]
+        for j in range(X.shape[1]):
+            sums[j] += value_a * a[j] * a[j] + value_b * b[j] * b[j]
+    for j in range(X.shape[1] * (len(X) % 2)):
+        sums[j] += values[-1] * X[-1, j] * X[-1, j]
 
 
 @kernel
-def _add_transposed_csr(X: Csr, sums: np.ndarray, values: np.ndarray) -> None:
-    add_transposed(X, 0, len(X.indptr) - 1, sums, values)
+def _multiply(X: Matrix, n_rows: int, weights: np.ndarray, values: np.ndarray) -> None:
+    multiply(X, 0, n_rows, weights, values)
+
+
+@kernel
+def _add_transposed(X: Matrix, n_rows: int, sums: np.ndarray, values: np.ndarray) -> None:
+    add_transposed(X, 0, n_rows, sums, values)
 
 
 @kernel

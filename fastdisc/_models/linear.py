@@ -1,4 +1,4 @@
-"""What every linear classifier shares: scores, predictions, and fits that are all or nothing."""
+"""What every linear model shares: scores, predictions, and fits that are all or nothing."""
 
 from __future__ import annotations
 
@@ -34,45 +34,35 @@ def column_names(X: Any) -> np.ndarray | None:
     return np.array(names, dtype=object) if is_named else None
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator):
-    classes_: np.ndarray
+class LinearModel(BaseEstimator):
+    """`coef_` has a row for each output, or is a vector. An `intercept_` is optional."""
+
     coef_: np.ndarray
-    intercept_: np.ndarray
     n_features_in_: int
     n_jobs: int | None
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """`X @ coef_.T + intercept_`; with two classes, one score a row, for `classes_[1]`."""
-        scores = self._from_scores(X, np.ascontiguousarray)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score."""
-        codes = self._from_scores(X, winners)
-        return self.classes_[codes]
-
     def _from_scores(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`finish` of the scores, computed a block at a time."""
-        coef = self.__dict__.get("coef_")
+        coef, intercept = self.__dict__.get("coef_"), self.__dict__.get("intercept_", 0.0)
         if coef is None:
             check_is_fitted(self, "intercept_")
         elif (
             type(X) is np.ndarray
             and X.dtype.char in "df"
-            and X.ndim == 2
+            and X.ndim == coef.ndim == 2
             and 0 < X.size <= _SMALL_INPUT
             and X.shape[1] == coef.shape[1]
             and "feature_names_in_" not in self.__dict__
         ):
             with np.errstate(all="ignore"):
                 scores = X.dot(coef.T)
-                scores += self.intercept_
+                scores += intercept
             if math.isfinite(np.vdot(scores, scores)):
                 return finish(scores)
 
         def on_block(block: Block) -> np.ndarray:
             scores = product(block.X)
-            scores += self.intercept_
+            scores += intercept
             if not np.isfinite(scores).all():
                 raise _ScoresNotFinite
             return finish(scores)
@@ -89,7 +79,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _product(self, storage: Storage) -> Callable[..., np.ndarray]:
         """What multiplies the storage's blocks by the weights."""
         # A fit leaves coef_ in Fortran order, so this is no copy and a sparse row stays cheap.
-        weights = np.require(self.coef_.T, np.float64, ["C", "A", "W"])
+        weights = np.require(np.atleast_2d(self.coef_).T, np.float64, ["C", "A", "W"])
         self._check_width(storage.shape[1], len(weights))
         return lambda X: times(X, weights)
 
@@ -132,14 +122,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Takes `_saved_state` back. Raises ValueError unless the file's parts fit together."""
-        n_classes, width = len(self.classes_), self.n_features_in_
-        n_outputs = 1 if n_classes == 2 else n_classes
+        raise NotImplementedError
+
+    def _check_restored(self, coef_shape: tuple[int, ...], is_rest_sound: bool) -> None:
+        width = self.n_features_in_
         if not (
-            self.classes_.ndim == 1
-            and n_classes >= 2
-            and self.coef_.shape == (n_outputs, width)
-            and self.intercept_.shape == (n_outputs,)
-            and self.coef_.dtype.kind == self.intercept_.dtype.kind == "f"
+            is_rest_sound
+            and self.coef_.shape == coef_shape
+            and self.coef_.dtype.kind == "f"
             and isinstance(getattr(self, "metadata_", {}), dict)
             and len(getattr(self, "feature_names_in_", range(width))) == width
         ):
@@ -149,6 +139,32 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):
+    classes_: np.ndarray
+    intercept_: np.ndarray
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """`X @ coef_.T + intercept_`; with two classes, one score a row, for `classes_[1]`."""
+        scores = self._from_scores(X, np.ascontiguousarray)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score."""
+        codes = self._from_scores(X, winners)
+        return self.classes_[codes]
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        n_classes = len(self.classes_)
+        n_outputs = 1 if n_classes == 2 else n_classes
+        self._check_restored(
+            (n_outputs, self.n_features_in_),
+            self.classes_.ndim == 1
+            and n_classes >= 2
+            and self.intercept_.shape == (n_outputs,)
+            and self.intercept_.dtype.kind == "f",
+        )
 
 
 def probabilities(scores: np.ndarray) -> np.ndarray:

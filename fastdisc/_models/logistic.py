@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import math
 import sys
-import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._models import arguments
-from fastdisc._models.linear import LinearClassifier, column_names, log_probabilities, probabilities
+from fastdisc._models.batch import batch_attributes, batch_settings, explaining, warn_of_ending
+from fastdisc._models.linear import LinearClassifier, log_probabilities, probabilities
 from fastdisc._models.progress import Progress
 from fastdisc._models.targets import encode_targets
-from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
+from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
-from fastdisc._rows.inputs import as_storage, not_finite_error, too_large_error
+from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import widened
-from fastdisc._training.batch import Ending, Settings, Solution, minimise
+from fastdisc._training.batch import Ending, Settings, minimise
 from fastdisc._training.descent import SOLVERS
-from fastdisc._training.start import NotFinite
 
 _ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
+_SEPARATIONS = {
+    Ending.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
+    "best; those returned separate the training rows.",
+    Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from another class. The "
+    "predictions are optimal, but without a penalty some weights have no best size.",
+}
 
 
 class LogisticRegression(LinearClassifier):
@@ -121,26 +125,21 @@ class LogisticRegression(LinearClassifier):
             rows = MemoryRows(narrow, pool, codes, weight)
             objective = LinearObjective(rows, loss, l2, fit_intercept)
             start = self._warm_start(objective, classes, n_columns, columns)
-            try:
-                with Progress(rows, type(self).__name__, verbose) as progress:
-                    solution = minimise(objective, start, settings, progress.record)
-            except NotFinite:
-                raise not_finite_error(MemoryRows(storage, pool), column_names(X)) from None
-            except SquaresOverflow as overflow:
-                raise too_large_error(overflow.args[0], columns) from None
+            with (
+                explaining(MemoryRows(storage, pool), X, columns),
+                Progress(rows, type(self).__name__, verbose) as progress,
+            ):
+                solution = minimise(objective, start, settings, progress.record)
         self._set_fitted(
             X,
             classes_=classes,
             n_features_in_=n_columns,
             coef_=widened(solution.x[:-1], columns, n_columns).T,
             intercept_=solution.x[-1].copy(),
-            objective_=solution.value,
-            converged_=solution.ending in (Ending.CONVERGED, Ending.PARTLY_SEPARATED),
             n_iter_=np.array([len(progress.history)], dtype=np.int32),
-            n_passes_=progress.passes,
-            history_=progress.history,
+            **batch_attributes(solution, progress),
         )
-        _warn_of_ending(solution, settings)
+        warn_of_ending(solution, settings, _SEPARATIONS)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -168,12 +167,7 @@ class LogisticRegression(LinearClassifier):
 
     def _settings(self) -> Settings:
         solver = arguments.check_choice("solver", self.solver, SOLVERS + _ALIASES_OF_AUTO)
-        return Settings(
-            solver=solver if solver in SOLVERS else "auto",
-            tol=arguments.check_number("tol", self.tol, 0, sys.float_info.max, "0 or more"),
-            max_iter=arguments.check_count("max_iter", self.max_iter),
-            rng=arguments.make_generator(self.random_state),
-        )
+        return batch_settings(self, solver if solver in SOLVERS else "auto")
 
     def _warm_start(
         self,
@@ -191,22 +185,3 @@ class LogisticRegression(LinearClassifier):
         start[:-1] = coef if columns is None else coef[columns]
         start[-1] = getattr(self, "intercept_", 0)
         return objective.project(start)
-
-
-def _warn_of_ending(solution: Solution, settings: Settings) -> None:
-    if solution.ending is Ending.CONVERGED:
-        return
-    gap = f"an estimated {solution.relative_gap:.0e} (relative) or more above the minimum"
-    advice = "Add a penalty with a finite C, such as C=1."
-    message = {
-        Ending.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
-        f"best; those returned separate the training rows. {advice}",
-        Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from another class. The "
-        f"predictions are optimal, but without a penalty some weights have no best size. {advice}",
-        Ending.OUT_OF_STEPS: f"The fit used all max_iter={settings.max_iter} steps before it could "
-        f"confirm tol={settings.tol:g}, and is {gap}. Raise max_iter, or lower C.",
-        Ending.STALLED: f"Rounding stopped the fit before it could confirm tol={settings.tol:g}, "
-        f"{gap}. Raise tol, lower C, or look for extreme values in X.",
-    }[solution.ending]
-    category = UserWarning if solution.ending is Ending.PARTLY_SEPARATED else ConvergenceWarning
-    warnings.warn(message, category, stacklevel=3)

@@ -22,7 +22,7 @@ class Targets(NamedTuple):
 def encode_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> Targets:
     """A class whose rows all weigh 0 is dropped, exactly as if those rows were absent."""
     classes, codes = _encode(_as_labels(y, n_rows))
-    weight = None if sample_weight is None else _as_weights(sample_weight, n_rows)
+    weight = None if sample_weight is None else as_weights(sample_weight, n_rows)
     if weight is not None or class_weight is not None:
         totals = np.bincount(codes, weight, len(classes)).astype(float)
         if class_weight is not None:
@@ -77,7 +77,7 @@ def encode_known(
     if unknown := [label for label in present.tolist() if label not in positions]:
         raise ValueError(f"y holds {unknown[:10]}, but the classes are {list(positions)[:50]}.")
     codes = np.array([positions[label] for label in present.tolist()], np.int32)[codes]
-    weight = None if sample_weight is None else _as_weights(sample_weight, n_rows)
+    weight = None if sample_weight is None else as_weights(sample_weight, n_rows)
     if class_weight is not None:
         factors = _class_factors(class_weight, classes, np.ones(len(classes)))[codes]
         weight = factors if weight is None else factors * weight
@@ -162,19 +162,19 @@ def _encode_objects(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.fromiter(ordered, object, len(ordered)), codes
 
 
-def _as_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+def as_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray:
     weight = np.asarray(sample_weight)
     if weight.dtype.kind not in "biufO":
-        raise ValueError(f"sample_weight must be real numbers, got {weight.dtype}.")
+        raise ValueError(f"{name} must be real numbers, got {weight.dtype}.")
     if weight.ndim == 0:
         weight = np.full(n_rows, weight)
     if weight.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
+        raise ValueError(f"{name} has shape {weight.shape}, but there are {n_rows} rows.")
     weight = np.require(weight, np.float64, ["C", "A"])
     if not (weight.min() >= 0 and weight.max() < np.inf):
         row = ((weight >= 0) & (weight < np.inf)).argmin()
         cause = "negative" if weight[row] < 0 else "NaN" if np.isnan(weight[row]) else "infinite"
-        raise ValueError(f"sample_weight is {cause} at row {row}, counting from 0.")
+        raise ValueError(f"{name} is {cause} at row {row}, counting from 0.")
     return weight
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,7 +13,7 @@ from scipy.linalg.blas import daxpy
 
 from fastdisc._kernels.algebra import add_moments, add_transposed_times, times, vector_if_single
 from fastdisc._kernels.fused import loss_and_gradient_kernel
-from fastdisc._objectives.losses import Loss
+from fastdisc._objectives.losses import Loss, Outputs
 from fastdisc._rows.source import Block, RowSource
 
 # A very wrong row has a gradient but no curvature, which would make Newton's step endless.
@@ -55,21 +56,53 @@ def reciprocal_or_zero(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class LinearObjective:
-    """The sum over rows of weight * loss(scores), plus l2 / 2 times the squared coefficients.
+class Objective(ABC):
+    """A convex loss of the rows' scores, plus l2 / 2 times the squared coefficients.
 
     A point x has a column for each output and a row for each column of the data. Its last row is
     the intercept, which stays 0 unless `fit_intercept`.
     """
 
     rows: RowSource
-    loss: Loss
+    loss: Outputs
     l2: float
     fit_intercept: bool
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows.n_columns + 1, self.loss.n_outputs
+
+    @abstractmethod
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+    @abstractmethod
+    def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The product of the Hessian at x with any direction, in one pass."""
+
+    @abstractmethod
+    def moments(self, x: np.ndarray) -> Moments: ...
+
+    def project(self, direction: np.ndarray) -> np.ndarray:
+        """Removes, in place, the part of a direction that changes no prediction."""
+        if self.loss.shift_invariant:
+            n_outputs = self.loss.n_outputs
+            direction -= direction @ np.full((n_outputs, 1), 1 / n_outputs)
+        if not self.fit_intercept:
+            direction[-1] = 0
+        return direction
+
+    def _penalised(self, derivative: np.ndarray, x: np.ndarray) -> np.ndarray:
+        daxpy(x[:-1].ravel(), derivative[:-1].ravel(), a=self.l2)
+        if not self.fit_intercept:
+            derivative[-1] = 0
+        return derivative
+
+
+@dataclass(frozen=True)
+class LinearObjective(Objective):
+    """The loss is the sum over rows of weight * loss(scores)."""
+
+    loss: Loss
 
     @cached_property
     def _tile_rows(self) -> int:
@@ -99,7 +132,6 @@ class LinearObjective:
         return float(loss + self.l2 / 2 * np.vdot(coef, coef)), self._penalised(gradient, x)
 
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """The product of the Hessian at x with any direction, in one pass."""
         room = max(x.size, _KEPT_SHARE * self.rows.n_stored)
         keeps_factors = self.rows.n_rows * self.loss.n_classes <= room
         kept: dict[int, np.ndarray] = {}
@@ -119,12 +151,6 @@ class LinearObjective:
             return self._penalised(image, direction)
 
         return product
-
-    def _penalised(self, derivative: np.ndarray, x: np.ndarray) -> np.ndarray:
-        daxpy(x[:-1].ravel(), derivative[:-1].ravel(), a=self.l2)
-        if not self.fit_intercept:
-            derivative[-1] = 0
-        return derivative
 
     def steering_factors(self, block: Block, x: np.ndarray) -> np.ndarray:
         """The loss's `factors`, adjusted at both extremes for use in a preconditioner."""
@@ -155,12 +181,3 @@ class LinearObjective:
         mean = first / total
         # The subtraction cancels on a nearly constant column; the floor is its rounding error.
         return Moments(total, mean, np.maximum(second - first * mean, 1e-14 * second))
-
-    def project(self, direction: np.ndarray) -> np.ndarray:
-        """Removes, in place, the part of a direction that changes no prediction."""
-        if self.loss.shift_invariant:
-            n_outputs = self.loss.n_outputs
-            direction -= direction @ np.full((n_outputs, 1), 1 / n_outputs)
-        if not self.fit_intercept:
-            direction[-1] = 0
-        return direction

@@ -14,15 +14,13 @@ from fastdisc._kernels import losses
 _WIDEST_GAP = 300
 
 
-class Loss(ABC):
-    """A convex loss of a row's scores.
+class Outputs(ABC):
+    """How the blocks of a Hessian are laid out, for a model with `n_outputs` scores a row.
 
-    Its Hessian in the scores is the sum over `pairs` (a, b) of f_a f_b (e_a - e_b)(e_a - e_b)',
-    where f is the row's `factors`. An index equal to `n_outputs` stands for a score held at 0.
+    The Hessian in the scores is a sum over `pairs` (a, b) of multiples of (e_a - e_b)(e_a - e_b)'.
+    An index equal to `n_outputs` stands for a score held at 0.
     """
 
-    pointwise: Callable[..., float]
-    n_classes: int
     n_outputs: int
     n_pairs: int
     #: Whether adding one number to all of a row's scores leaves its loss unchanged.
@@ -36,6 +34,19 @@ class Loss(ABC):
     @property
     @abstractmethod
     def pairs(self) -> np.ndarray: ...
+
+
+class SingleOutput(Outputs):
+    n_outputs = n_pairs = 1
+    shift_invariant = False
+    pairs = np.array([[0, 1]])
+
+
+class Loss(Outputs):
+    """A convex loss of a row's scores. A pair's multiple is f_a f_b, for the row's `factors` f."""
+
+    pointwise: Callable[..., float]
+    n_classes: int
 
     @abstractmethod
     def factors(self, scores: np.ndarray) -> np.ndarray:
@@ -61,12 +72,9 @@ def _entropy(class_weights: np.ndarray) -> float:
     return -float(class_weights @ np.log(class_weights / class_weights.sum()))
 
 
-class Logistic(Loss):
+class Logistic(SingleOutput, Loss):
     pointwise = staticmethod(losses.logistic)
     n_classes = 2
-    n_outputs = n_pairs = 1
-    shift_invariant = False
-    pairs = np.array([[0, 1]])
 
     def factors(self, scores: np.ndarray) -> np.ndarray:
         odds = np.exp(np.minimum(np.maximum(scores[:, 0], -_WIDEST_GAP), _WIDEST_GAP))

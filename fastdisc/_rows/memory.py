@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import cached_property
 from itertools import pairwise
 from operator import iadd
@@ -24,6 +25,7 @@ _ROW_OVERHEAD = 16
 _BLOCK_SIZES = (1 << 17, 1 << 18)
 # Sparse blocks are never copied whole, and each costs more to set up.
 _SPARSE_BLOCK_SIZES = (1 << 17, 1 << 20)
+_MERGED_BLOCKS = 4
 _MOST_LANES = 64
 _MOST_BYTES_OF_SUMS = 1 << 28
 # A sample is read many times, so it is copied if it is no more than this share of the input.
@@ -58,12 +60,24 @@ class MemoryRows(RowSource):
         self.is_sparse = storage.is_sparse
         stored = storage.stored_before(selection)
         self.n_stored = self.n_rows * self.n_columns if stored is None else int(stored[-1])
-        self._blocks = self._partition(stored)
-        longest = max((rows.stop - rows.start for rows in self._blocks), default=0)
+        self._set_blocks(self._partition(stored))
         self._y = None if y is None else read_only(y)
         self._weight = None if weight is None else read_only(weight)
+
+    def _set_blocks(self, blocks: list[slice]) -> None:
+        longest = max((rows.stop - rows.start for rows in blocks), default=0)
+        self._blocks = blocks
         self._zeros = read_only(np.zeros(longest, np.int32))
         self._ones = read_only(np.ones(longest))
+
+    def cut_at(self, edges: np.ndarray) -> tuple[MemoryRows, list[int]]:
+        """The same rows in blocks that end only at `edges`, and the edges of those blocks."""
+        # Such a block takes many short calls, each a wait for the GIL, so it is made larger.
+        merged = 1 if self.is_sparse else min(max(len(self._blocks) // 8, 1), _MERGED_BLOCKS)
+        ends = edges[edges.searchsorted([rows.stop for rows in self._blocks[::-merged]])]
+        cut, cuts = copy(self), [0, *np.unique(ends).tolist()]
+        cut._set_blocks([slice(start, stop) for start, stop in pairwise(cuts)])
+        return cut, cuts
 
     def _partition(self, stored: np.ndarray | None) -> list[slice]:
         """Blocks of equal work. They depend on the data's shape, never on the thread count."""

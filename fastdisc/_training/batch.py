@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.linear import Objective
 from fastdisc._training.costs import MOST_PARAMETERS
 from fastdisc._training.descent import Descent
 from fastdisc._training.preconditioners import Hessian, Preconditioner
-from fastdisc._training.start import Start
+from fastdisc._training.start import RowStart, Start
 
 #: `tol` is relative to the objective, or to this share of the constant model's if that is larger.
 OBJECTIVE_FLOOR = 1e-10
@@ -51,18 +51,19 @@ class Solution(NamedTuple):
 
 
 def minimise(
-    objective: LinearObjective,
+    objective: Objective,
     given: np.ndarray | None,
     settings: Settings,
     on_step: Callable[[float], None],
+    start_type: type[Start] = RowStart,
 ) -> Solution:
     """Minimises from `given`, or from a sample's solution. Reports each step's objective."""
     solver, tol, max_iter, rng = settings
     if solver == "newton-cholesky":
         _check_hessian_fits(objective)
-    start = Start(objective, given, rng)
+    start = start_type(objective, given, rng)
     inherited = None if solver == "newton-cholesky" else start.preconditioner
-    descent = Descent(objective, start.point, solver, rng, inherited, _PACE)
+    descent = Descent(objective, start.point, solver, start.ladder(), inherited, _PACE)
     floor = OBJECTIVE_FLOOR * start.constant_value
     watch = _SeparationWatch()
     for n_steps in range(max_iter + 1):
@@ -88,7 +89,7 @@ def minimise(
     return Solution(descent.point.x, value, ending, descent.estimate / size)
 
 
-def _check_hessian_fits(objective: LinearObjective) -> None:
+def _check_hessian_fits(objective: Objective) -> None:
     size = objective.shape[0] * objective.loss.n_free
     if size > MOST_PARAMETERS:
         raise ValueError(

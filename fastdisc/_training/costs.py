@@ -15,7 +15,7 @@ from fastdisc._objectives.linear import LinearObjective
 MOST_PARAMETERS = 10_000
 _PASSES_TO_DRAW = 4
 # What Python adds to a pass, however few its rows.
-_CALL = 7e4
+CALL = 7e4
 
 
 class Price(NamedTuple):
@@ -30,7 +30,7 @@ def pass_cost(objective: LinearObjective) -> float:
     rows, n_outputs = objective.rows, objective.loss.n_outputs
     per_value = 2 + 0.4 * n_outputs if rows.is_sparse else 0.7 + 0.08 * n_outputs
     per_output = 10 * rows.n_rows + 30 * rows.n_columns
-    return _CALL + rows.n_stored * per_value + per_output * n_outputs
+    return CALL + rows.n_stored * per_value + per_output * n_outputs
 
 
 def sampled_price(
@@ -39,22 +39,22 @@ def sampled_price(
     """For `n_factors` matrices, each of `n_blocks` by `n_blocks` blocks of the data's width."""
     width = objective.shape[0]
     drawing = _PASSES_TO_DRAW * pass_cost(objective) + 3 * objective.rows.n_rows * terms_per_row
-    fixed = drawing + _factoring(n_factors, n_blocks, width, itemsize)
+    fixed = drawing + factoring(n_factors, n_blocks, width, itemsize)
     return Price(fixed, 60 + width + _gram_row(width, itemsize), n_factors * n_blocks * width)
 
 
 def exact_cost(objective: LinearObjective) -> float:
     loss, width = objective.loss, objective.shape[0]
     grams = objective.rows.n_rows * loss.n_pairs * _gram_row(width, 8)
-    return 1.5 * pass_cost(objective) + grams + _factoring(1, loss.n_free, width, 8)
+    return 1.5 * pass_cost(objective) + grams + factoring(1, loss.n_free, width, 8)
 
 
 def _gram_row(width: int, itemsize: int) -> float:
     return 5 + width + 0.002 * itemsize * width**2
 
 
-def _factoring(n_factors: int, n_blocks: int, width: int, itemsize: int) -> float:
+def factoring(n_factors: int, n_blocks: int, width: int, itemsize: int) -> float:
     size = n_blocks * width
     if n_factors * size**2 > MOST_PARAMETERS**2:
         return math.inf
-    return n_factors * (0.002 * itemsize * size**3 / 3 + 5 * size**2 + _CALL * n_blocks**2 / 5)
+    return n_factors * (0.002 * itemsize * size**3 / 3 + 5 * size**2 + CALL * n_blocks**2 / 5)

@@ -7,8 +7,7 @@ from collections import deque
 
 import numpy as np
 
-from fastdisc._objectives.grams import exact_drift
-from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.linear import Objective
 from fastdisc._training import gap
 from fastdisc._training.ladder import Ladder
 from fastdisc._training.preconditioners import Diagonal, Hessian, Preconditioner
@@ -46,16 +45,16 @@ class Descent:
 
     def __init__(
         self,
-        objective: LinearObjective,
+        objective: Objective,
         point: Point,
         solver: str,
-        rng: np.random.Generator,
+        ladder: Ladder,
         preconditioner: Preconditioner | None,
         pace: float,
     ) -> None:
         self.point = point
         self._objective, self._solver, self._pace = objective, solver, pace
-        self._ladder = Ladder(objective, rng)
+        self._ladder = ladder
         self._uses_cg = False
         self._shortfall = math.inf
         self._gains: deque[float] = deque(maxlen=_PATIENCE + 1)
@@ -111,7 +110,7 @@ class Descent:
             excess = min(excess, shown)
         is_worth_cg = excess > target and self._uses_cg and 100 * self.estimate <= target
         if is_worth_cg and self._aim_by_cg(_TRUSTED_CG_RESIDUAL):
-            drift = exact_drift(self._objective, x, x, self.direction)
+            drift = self._ladder.drift(x, self.direction)
             excess = min(excess, gap.by_hessian(10 * self.estimate, drift, target))
         return excess
 

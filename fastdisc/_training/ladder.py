@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
 import numpy as np
 
 from fastdisc._objectives import terms
 from fastdisc._objectives.extremes import ordinary_limits
-from fastdisc._objectives.grams import exact_grams
-from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.grams import Drift, Grams, exact_drift, exact_grams
+from fastdisc._objectives.linear import LinearObjective, Objective
 from fastdisc._training import costs
 from fastdisc._training.factor import NeedsFloat64
 from fastdisc._training.preconditioners import (
@@ -38,19 +41,37 @@ _LEAST_USE = 0.4
 _REMOTE_PASSES = 300
 
 
-class Ladder:
+Target = TypeVar("Target", bound=Objective)
+
+
+class Ladder(ABC, Generic[Target]):
     """Climbs from a diagonal, through blocks for each class, to the sampled and exact Hessian."""
 
-    def __init__(self, objective: LinearObjective, rng: np.random.Generator) -> None:
+    def __init__(self, objective: Target, rng: np.random.Generator) -> None:
         self._objective, self._rng = objective, rng
-        self._pass_cost = costs.pass_cost(objective)
-        self._exact_cost = costs.exact_cost(objective)
-        self._dtype: type = np.float32
+        self._pass_cost, self._exact_cost = self._costs()
         self._spent = self._spent_at_build = self._last_cost = 0.0
-        self._has_looked = False
-        self._limits: np.ndarray | None = None
+        self._is_always_exact = False
         #: The share of the loss in a diagonal.
         self.data_share = 1.0
+
+    @abstractmethod
+    def _costs(self) -> tuple[float, float]:
+        """Of a pass, and of the exact Hessian."""
+
+    @abstractmethod
+    def _price(self, rung: type[Factored]) -> costs.Price: ...
+
+    @abstractmethod
+    def _exact_grams(self, x: np.ndarray, current: Preconditioner | None) -> Grams: ...
+
+    @abstractmethod
+    def _sampled(self, rung: type[Factored], x: np.ndarray, count: float) -> tuple[Factored, int]:
+        """A preconditioner from about `count` terms, and their number."""
+
+    @abstractmethod
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        """That of the exact Hessian at x."""
 
     def count_pass(self) -> None:
         self._spent += self._pass_cost
@@ -82,16 +103,11 @@ class Ladder:
 
     def exact(self, x: np.ndarray, current: Preconditioner | None) -> Hessian:
         self._pay(self._exact_cost)
-        centre = None if current is None else current.mean[:, 0]
-        return Hessian(self._objective, exact_grams(self._objective, x, centre, self._limits))
+        return Hessian(self._objective, self._exact_grams(x, current))
 
     def vetted(self, x: np.ndarray, built: Preconditioner) -> Preconditioner:
-        """`built`, unless extreme values have made it singular; they are then kept apart."""
-        if self._has_looked or not (isinstance(built, Hessian) and built.is_nearly_singular):
-            return built
-        self._has_looked = True
-        self._limits = ordinary_limits(self._objective.rows)
-        return built if self._limits is None else self.exact(x, None)
+        """`built`, or a sounder preconditioner if it shows that the data needs one."""
+        return built
 
     @property
     def _budget(self) -> float:
@@ -108,14 +124,6 @@ class Ladder:
                 return rung
         return None
 
-    def _price(self, rung: type[Factored]) -> costs.Price:
-        loss = self._objective.loss
-        itemsize = 4 if self._dtype is np.float32 else 8
-        if rung is Hessian:
-            return costs.sampled_price(self._objective, 1, loss.n_free, loss.n_pairs, itemsize)
-        n_factors = loss.n_outputs if rung is PerClass else 1
-        return costs.sampled_price(self._objective, n_factors, 1, loss.n_outputs, itemsize)
-
     def _pay(self, cost: float) -> None:
         self._spent += cost
         self._spent_at_build, self._last_cost = self._spent, cost
@@ -131,7 +139,7 @@ class Ladder:
         if rung is None:
             self._pay(self._pass_cost)
             return Diagonal(objective, objective.moments(x), self.data_share)
-        if self._exact_cost <= budget or self._limits is not None:
+        if self._exact_cost <= budget or self._is_always_exact:
             return self.exact(x, current)
         price = self._price(rung)
         count = min(
@@ -140,10 +148,51 @@ class Ladder:
             _MOST_TERMS,
             objective.rows.capacity,
         )
+        built, n_terms = self._sampled(rung, x, count)
+        self._pay(price.fixed + n_terms * price.per_term)
+        return built
+
+
+class RowLadder(Ladder[LinearObjective]):
+    """For a loss that is a sum over rows."""
+
+    _dtype: type = np.float32
+    _has_looked = False
+    _limits: np.ndarray | None = None
+
+    def _costs(self) -> tuple[float, float]:
+        return costs.pass_cost(self._objective), costs.exact_cost(self._objective)
+
+    def _price(self, rung: type[Factored]) -> costs.Price:
+        loss = self._objective.loss
+        itemsize = 4 if self._dtype is np.float32 else 8
+        if rung is Hessian:
+            return costs.sampled_price(self._objective, 1, loss.n_free, loss.n_pairs, itemsize)
+        n_factors = loss.n_outputs if rung is PerClass else 1
+        return costs.sampled_price(self._objective, n_factors, 1, loss.n_outputs, itemsize)
+
+    def _exact_grams(self, x: np.ndarray, current: Preconditioner | None) -> Grams:
+        centre = None if current is None else current.mean[:, 0]
+        return exact_grams(self._objective, x, centre, self._limits)
+
+    def _sampled(self, rung: type[Factored], x: np.ndarray, count: float) -> tuple[Factored, int]:
+        objective = self._objective
         drawn = terms.draw(objective, x, count, int(self._rng.integers(2**62)), rung is Hessian)
-        self._pay(price.fixed + len(drawn.row) * price.per_term)
         try:
-            return rung(objective, drawn.grams(self._dtype, pooled=rung is Pooled))
+            built = rung(objective, drawn.grams(self._dtype, pooled=rung is Pooled))
         except NeedsFloat64:
             self._dtype = np.float64
-            return rung(objective, drawn.grams(self._dtype, pooled=rung is Pooled))
+            built = rung(objective, drawn.grams(self._dtype, pooled=rung is Pooled))
+        return built, len(drawn.row)
+
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        return exact_drift(self._objective, x, x, step)
+
+    def vetted(self, x: np.ndarray, built: Preconditioner) -> Preconditioner:
+        """`built`, unless extreme values have made it singular; they are then kept apart."""
+        if self._has_looked or not (isinstance(built, Hessian) and built.is_nearly_singular):
+            return built
+        self._has_looked = True
+        self._limits = ordinary_limits(self._objective.rows)
+        self._is_always_exact = self._limits is not None
+        return self.exact(x, None) if self._is_always_exact else built

@@ -7,16 +7,14 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fastdisc._objectives.grams import CONSTANT_SPREAD, Grams
-from fastdisc._objectives.linear import LinearObjective, Moments, reciprocal_or_zero
+from fastdisc._objectives.linear import Moments, Objective, reciprocal_or_zero
 from fastdisc._training.factor import Blocks, Factor
 
 
 class Preconditioner(ABC):
     """Works on centred columns, where the intercept hardly interacts with the coefficients."""
 
-    def __init__(
-        self, objective: LinearObjective, sums: Moments | Grams, centre: np.ndarray
-    ) -> None:
+    def __init__(self, objective: Objective, sums: Moments | Grams, centre: np.ndarray) -> None:
         self._objective = objective
         self.mean, self.total = sums.mean, sums.total
         self._centre = np.zeros((len(centre) + 1, centre.shape[1]))
@@ -37,7 +35,7 @@ class Preconditioner(ABC):
 class Diagonal(Preconditioner):
     """For wide data. `data_share` scales the loss's part of the diagonal against the penalty's."""
 
-    def __init__(self, objective: LinearObjective, moments: Moments, data_share: float) -> None:
+    def __init__(self, objective: Objective, moments: Moments, data_share: float) -> None:
         super().__init__(objective, moments, moments.mean)
         diagonal = np.vstack([moments.scatter, moments.total]) * data_share
         diagonal[:-1] += objective.l2
@@ -51,7 +49,7 @@ class Diagonal(Preconditioner):
 class Factored(Preconditioner):
     """Built from Gram matrices, which it consumes."""
 
-    def __init__(self, objective: LinearObjective, grams: Grams) -> None:
+    def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams, grams.centre[:, None])
         self._grams = grams
         self._scale = grams.scale.copy()
@@ -82,7 +80,7 @@ class Factored(Preconditioner):
 class Pooled(Factored):
     """The classes share one covariance of the columns, each at its own size."""
 
-    def __init__(self, objective: LinearObjective, grams: Grams) -> None:
+    def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams)
         self._shared = self._factor({(0, 0): self._take_gram(0, len(self.total))})
         # The penalty is the same for every class, which evens their sizes out.
@@ -97,7 +95,7 @@ class Pooled(Factored):
 class PerClass(Factored):
     """Each class's own block of the Hessian, without the blocks between classes."""
 
-    def __init__(self, objective: LinearObjective, grams: Grams) -> None:
+    def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams)
         outputs = range(objective.loss.n_outputs)
         self._factors = [self._factor({(0, 0): self._take_gram(k, 1)}) for k in outputs]
@@ -115,7 +113,7 @@ class Hessian(Factored):
     class at 0 removes them; the penalty on weights that sum to 0 is then a term on every pair.
     """
 
-    def __init__(self, objective: LinearObjective, grams: Grams) -> None:
+    def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams)
         self.drift = grams.drift
         loss = objective.loss

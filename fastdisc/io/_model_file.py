@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastdisc._models.arguments import machine_memory
 from fastdisc._models.logistic import LogisticRegression
 from fastdisc._models.perceptron import Perceptron
+from fastdisc._models.ranker import PairwiseRanker
 from fastdisc._models.sgd import SGDClassifier
 from fastdisc.io._atomic import replacing
 from fastdisc.io._model_values import decode, encode
@@ -21,7 +22,8 @@ from fastdisc.io._model_values import decode, encode
 FORMAT, VERSION = "fastdisc-model", 1
 _DESCRIPTION = "model.json"
 _ESTIMATORS = {
-    estimator.__name__: estimator for estimator in (LogisticRegression, Perceptron, SGDClassifier)
+    estimator.__name__: estimator
+    for estimator in (LogisticRegression, PairwiseRanker, Perceptron, SGDClassifier)
 }
 
 

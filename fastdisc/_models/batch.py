@@ -1,0 +1,68 @@
+"""What the estimators on the batch solver share: its settings, errors, attributes and warnings."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastdisc._models import arguments
+from fastdisc._models.linear import column_names
+from fastdisc._models.progress import Progress
+from fastdisc._objectives.linear import SquaresOverflow
+from fastdisc._rows.inputs import not_finite_error, too_large_error
+from fastdisc._rows.source import RowSource
+from fastdisc._training.batch import Ending, Settings, Solution
+from fastdisc._training.start import NotFinite
+
+
+def batch_settings(estimator: Any, solver: str) -> Settings:
+    return Settings(
+        solver=solver,
+        tol=arguments.check_number("tol", estimator.tol, 0, sys.float_info.max, "0 or more"),
+        max_iter=arguments.check_count("max_iter", estimator.max_iter),
+        rng=arguments.make_generator(estimator.random_state),
+    )
+
+
+@contextmanager
+def explaining(rows: RowSource, X: Any, columns: np.ndarray | None) -> Iterator[None]:
+    """Names the cell or column behind a sum that is not finite. `rows` are X's, as given."""
+    try:
+        yield
+    except NotFinite:
+        raise not_finite_error(rows, column_names(X)) from None
+    except SquaresOverflow as overflow:
+        raise too_large_error(overflow.args[0], columns) from None
+
+
+def batch_attributes(solution: Solution | None, progress: Progress) -> dict[str, Any]:
+    attributes = {"n_passes_": progress.passes, "history_": progress.history}
+    if solution is not None:
+        attributes["objective_"] = solution.value
+        attributes["converged_"] = solution.ending in (Ending.CONVERGED, Ending.PARTLY_SEPARATED)
+    return attributes
+
+
+def warn_of_ending(
+    solution: Solution, settings: Settings, separations: Mapping[Ending, str], stacklevel: int = 3
+) -> None:
+    """`separations` words the two endings that come of having no penalty."""
+    if solution.ending is Ending.CONVERGED:
+        return
+    gap = f"an estimated {solution.relative_gap:.0e} (relative) or more above the minimum"
+    advice = "Add a penalty with a finite C, such as C=1."
+    message = {
+        **{ending: f"{cause} {advice}" for ending, cause in separations.items()},
+        Ending.OUT_OF_STEPS: f"The fit used all max_iter={settings.max_iter} steps before it could "
+        f"confirm tol={settings.tol:g}, and is {gap}. Raise max_iter, or lower C.",
+        Ending.STALLED: f"Rounding stopped the fit before it could confirm tol={settings.tol:g}, "
+        f"{gap}. Raise tol, lower C, or look for extreme values in X.",
+    }[solution.ending]
+    category = UserWarning if solution.ending is Ending.PARTLY_SEPARATED else ConvergenceWarning
+    warnings.warn(message, category, stacklevel=stacklevel)

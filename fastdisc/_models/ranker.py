@@ -1,0 +1,277 @@
+"""Linear ranking from pairwise preferences."""
+
+from __future__ import annotations
+
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastdisc._kernels.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
+from fastdisc._models import arguments
+from fastdisc._models.batch import batch_attributes, batch_settings, explaining, warn_of_ending
+from fastdisc._models.concordance import concordance
+from fastdisc._models.linear import LinearModel
+from fastdisc._models.progress import Progress
+from fastdisc._models.queries import as_numbers, as_pairs, group, pair_factors
+from fastdisc._models.targets import as_weights
+from fastdisc._objectives.lists import ALGORITHMS
+from fastdisc._objectives.pairs import PairLoss
+from fastdisc._objectives.preferences import Listed, Preferences, Queries
+from fastdisc._objectives.ranking import RankingObjective
+from fastdisc._rows.inputs import as_storage
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.storage import widened
+from fastdisc._training.batch import Ending
+from fastdisc._training.descent import SOLVERS
+from fastdisc._training.pair_rule import follow_rule
+from fastdisc._training.ranking import minimise_pairs
+
+_LOSSES = {"squared_hinge": SQUARED_HINGE, "hinge": HINGE, "logistic": LOGISTIC}
+RULES = ("sgd", "gd")
+MISSING_QID = (
+    "The ranker was fitted with qid, so scoring needs qid too. A search or cross-validation passes "
+    "it only after sklearn.set_config(enable_metadata_routing=True)."
+)
+
+
+class PairwiseRanker(LinearModel):
+    """Learns scores ``X @ coef_`` that put each query's rows in the order of their targets.
+
+    Minimises the sum over pairs of ``loss(margin - (winner's score - loser's score))``, plus
+    ``|coef_|^2 / (2 C)``. A pair is two rows of one query with different targets. Pairs are never
+    stored, and columns need no scaling.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse of the L2 penalty's strength; ``np.inf`` means none, except under the hinge.
+    loss : {"squared_hinge", "hinge", "logistic"}, default="squared_hinge"
+    margin : float, default=1.0
+        The lead at which a hinge reaches 0. It may be 0 only with the solvers "sgd" and "gd".
+    algorithm : {"auto", "pairs", "sorted"}, default="auto"
+        Visit every pair, or sweep each list in order of score; "auto" takes the faster for each
+        list. The logistic loss cannot be swept.
+    solver : str, default="auto"
+        "auto", "lbfgs", "newton-cholesky" and "newton-cg" reach the minimum. "sgd" is the textbook
+        rule, which adds ``step * (winner - loser)`` for each pair that leads by `margin` or less,
+        and "gd" adds their sum once an epoch. These two have no penalty, treat both hinges alike,
+        and stop when no such pair is left.
+    step : float or None, default=None
+        For "sgd" and "gd" alone. None is 1.
+    tol : float, default=1e-8
+        Bounds the estimated distance of the objective from its minimum, relative to the objective.
+    max_iter : int, default=1000
+        The most steps, or epochs.
+    warm_start : bool, default=False
+        Start from the last fit, if it had the same width.
+    n_jobs : int or None, default=None
+        Threads; None uses every core that the process may use. It never changes the result.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the samples that steer the solver. None is a fixed seed.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+    n_pairs_ : int
+        The pairs that have weight.
+    n_queries_, n_skipped_queries_ : int
+        All the queries, and those without a pair. Both are 0 if the fit had no `qid`.
+    objective_ : float
+        Absent under "sgd" and "gd", whose `history_` counts "mistakes".
+    n_iter_, n_passes_, converged_, history_, n_features_in_, feature_names_in_
+        As for `LogisticRegression`, except that `n_iter_` is an int.
+    """
+
+    __metadata_request__fit = {"qid": True}  # noqa: RUF012
+    __metadata_request__score = {"qid": True}  # noqa: RUF012
+    n_queries_: int
+
+    def __init__(
+        self,
+        loss: str = "squared_hinge",
+        *,
+        C: float = 1.0,
+        margin: float = 1.0,
+        algorithm: str = "auto",
+        solver: str = "auto",
+        step: float | None = None,
+        tol: float = 1e-8,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.loss = loss
+        self.C = C
+        self.margin = margin
+        self.algorithm = algorithm
+        self.solver = solver
+        self.step = step
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        qid: Any = None,
+        sample_weight: Any = None,
+        query_weight: Any = None,
+    ) -> Self:
+        """Prefers, within each query, the rows with higher `y`. Without `qid` there is one list.
+
+        A pair weighs its query's weight times both of its rows'. `query_weight` is a dict from
+        ids, an array in the order of the sorted ids, or an array with an entry for each row.
+        """
+
+        def queries(rows: MemoryRows) -> tuple[Preferences, int, int]:
+            targets, grouping = as_numbers(y, "y", rows.n_rows), group(qid, rows.n_rows)
+            weight = pair_factors(grouping, sample_weight, query_weight)
+            rows = rows if grouping.order is None else rows.select(grouping.order)
+            algorithm = "pairs" if self.loss == "logistic" else self.algorithm
+            made = Queries(rows, grouping.arranged(targets), grouping.edges, weight, algorithm)
+            return (made, 0, 0) if qid is None else (made, len(grouping.ids), made.n_idle)
+
+        return self._fit(X, queries)
+
+    def fit_pairs(self, X: Any, pairs: Any, *, pair_weight: Any = None) -> Self:
+        """Prefers the row `pairs[i, 0]` of X to the row `pairs[i, 1]`."""
+
+        def listed(rows: MemoryRows) -> tuple[Preferences, int, int]:
+            if self.algorithm == "sorted":
+                raise ValueError("Listed pairs cannot be swept. Leave algorithm out.")
+            ends = as_pairs(pairs, rows.n_rows)
+            weight = as_weights(1 if pair_weight is None else pair_weight, len(ends), "pair_weight")
+            return Listed(rows, ends, weight), 0, 0
+
+        return self._fit(X, listed)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """A score for each row; a higher one ranks first."""
+        return self._from_scores(X, np.ascontiguousarray)[:, 0]
+
+    decision_function = predict
+
+    def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None) -> float:
+        """The share of pairs in the right order; a tie counts half."""
+        scores = self.predict(X)
+        if qid is None and self.n_queries_:
+            raise ValueError(MISSING_QID)
+        return concordance(y, scores, qid, sample_weight, self.n_jobs)
+
+    def _fit(self, X: Any, prefer: Callable[[MemoryRows], tuple[Preferences, int, int]]) -> Self:
+        loss, l2 = self._loss_and_penalty()
+        settings = batch_settings(self, "auto" if self.solver in RULES else self.solver)
+        verbose = bool(arguments.check_count("verbose", self.verbose))
+        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+            storage = as_storage(X, pool)
+            n_rows, width = storage.shape
+            arguments.check_weights_fit(width, 1)
+            narrow, columns = storage.narrowed(1)
+            preferences, n_queries, n_skipped = prefer(MemoryRows(narrow, pool))
+            if not preferences.count:
+                raise ValueError(
+                    f"There is no pair to learn from in these {n_rows} sample(s): a pair is two "
+                    "rows of one query with different targets, and a weight above zero."
+                )
+            start = self._warm_start(width, columns)
+            with (
+                explaining(MemoryRows(storage, pool), X, columns),
+                Progress(preferences.rows, type(self).__name__, verbose) as progress,
+            ):
+                if self.solver in RULES:
+                    x = np.zeros((narrow.shape[1] + 1, 1)) if start is None else start
+                    rule = self.solver == "gd", self.step or 1.0, loss.margin, settings.max_iter
+                    converged = follow_rule(preferences, x, *rule, progress.record)
+                    attributes = batch_attributes(None, progress) | {"converged_": converged}
+                else:
+                    objective = RankingObjective.of(preferences, loss, l2)
+                    solution = minimise_pairs(objective, start, settings, progress.record)
+                    x, attributes = solution.x, batch_attributes(solution, progress)
+        self._set_fitted(
+            X,
+            coef_=widened(x[:-1], columns, width)[:, 0],
+            n_features_in_=width,
+            n_iter_=len(progress.history),
+            n_pairs_=preferences.count,
+            n_queries_=n_queries,
+            n_skipped_queries_=n_skipped,
+            **attributes,
+        )
+        if self.solver not in RULES:
+            warn_of_ending(solution, settings, _SEPARATIONS, stacklevel=4)
+        elif not converged:
+            warnings.warn(
+                f"Pairs were still misordered after max_iter={self.max_iter} epochs. The rule "
+                "settles only if some weights order them all; otherwise use solver='auto'.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _loss_and_penalty(self) -> tuple[PairLoss, float]:
+        kind = _LOSSES[arguments.check_choice("loss", self.loss, _LOSSES)]
+        C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
+        margin = arguments.check_number("margin", self.margin, 0, 1e100, "from 0 to 1e100")
+        arguments.check_choice("algorithm", self.algorithm, ALGORITHMS)
+        is_rule = arguments.check_choice("solver", self.solver, SOLVERS + RULES) in RULES
+        if self.step is not None:
+            arguments.check_positive("step", self.step)
+        conflicts = {
+            "The logistic loss has no margin. Leave margin out.": kind == LOGISTIC and margin != 1,
+            "The logistic loss cannot be swept. Leave algorithm out.": (
+                kind == LOGISTIC and self.algorithm == "sorted"
+            ),
+            "At margin=0 the best weights are 0. Raise it, or use solver='sgd' or 'gd'.": (
+                margin == 0 and not is_rule
+            ),
+            "The solvers 'sgd' and 'gd' follow the hinge's rule without a penalty. Leave C and "
+            "loss out, or use solver='auto'.": is_rule
+            and (kind == LOGISTIC or C not in (1, math.inf)),
+            "solver='sgd' visits every pair. Leave algorithm out.": (
+                self.solver == "sgd" and self.algorithm == "sorted"
+            ),
+            "step needs solver='sgd' or 'gd'. Leave it out.": self.step is not None and not is_rule,
+            "The hinge needs a finite C. For no penalty, use loss='squared_hinge'.": (
+                kind == HINGE and math.isinf(C) and not is_rule
+            ),
+        }
+        for message, is_conflict in conflicts.items():
+            if is_conflict:
+                raise ValueError(message)
+        return PairLoss(kind, 0.0 if kind == LOGISTIC else margin), 1 / C
+
+    def _warm_start(self, width: int, columns: np.ndarray | None) -> np.ndarray | None:
+        is_warm = arguments.check_flag("warm_start", self.warm_start)
+        if not is_warm or np.shape(getattr(self, "coef_", ())) != (width,):
+            return None
+        return np.append(self.coef_ if columns is None else self.coef_[columns], 0.0)[:, None]
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._check_restored((self.n_features_in_,), isinstance(self.n_queries_, int))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+_SEPARATIONS = {
+    Ending.SEPARATED: "Some weights order every pair, so without a penalty none are best.",
+    Ending.PARTLY_SEPARATED: "Some pairs can be ordered by ever larger weights, so without a "
+    "penalty those weights have no best size.",
+}
