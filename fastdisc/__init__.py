@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastdisc import io, reference
+    from fastdisc import io, metrics, reference
     from fastdisc._models.logistic import LogisticRegression
     from fastdisc._models.perceptron import Perceptron
     from fastdisc._models.ranker import PairwiseRanker
@@ -20,13 +20,14 @@ __all__ = [
     "SGDClassifier",
     "io",
     "load",
+    "metrics",
     "reference",
     "save",
     "verify",
 ]
 
 # Numba and scikit-learn take a second to import, so each name loads on first use.
-_SUBMODULES = {"io", "reference"}
+_SUBMODULES = {"io", "metrics", "reference"}
 _HOMES = {
     "LogisticRegression": "_models.logistic",
     "PairwiseRanker": "_models.ranker",

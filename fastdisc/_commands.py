@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 import fastdisc as fd
+from fastdisc._command_data import read, read_for
 from fastdisc._demo import demo
 from fastdisc.io._atomic import check_writable, replacing
-from fastdisc.io._svmlight import read_files
 
 __all__ = ["demo", "evaluate", "predict", "train", "verify"]
 
@@ -29,9 +29,9 @@ def train(
 ) -> int:
     estimator = _estimator(model, [("verbose", sys.stderr.isatty()), *parameters])
     _check_output(output, data)
-    X, y, zero_based = _read(data, index_base)
+    X, y, queries, zero_based = read(data, index_base, _ranks(estimator))
     started = time.perf_counter()
-    estimator.fit(X, y)
+    estimator.fit(X, y, **queries)
     seconds = time.perf_counter() - started
     fd.save(estimator.set_params(verbose=0), output, {"zero_based": zero_based})
     _print_table(
@@ -54,8 +54,11 @@ def predict(
             f"The {type(model).__name__} in {model_file} gives no probabilities. Leave --proba "
             "out, or train with --model logistic or --model sgd -p loss=log_loss."
         )
-    X, _ = _read_for(model, data, index_base)
-    table = model.predict_proba(X) if proba else _as_written(model.predict(X))[:, None]
+    X, _, _ = read_for(model, data, index_base, wants_qid=False)
+    if _ranks(model):
+        table = model.predict(X)[:, None]
+    else:
+        table = model.predict_proba(X) if proba else _as_written(model.predict(X))[:, None]
     if output is None:
         sys.stdout.writelines(_lines(table))
     else:
@@ -66,7 +69,36 @@ def predict(
 
 def evaluate(model_file: str, data: str, index_base: int | None) -> int:
     model = fd.load(model_file)
-    X, y = _read_for(model, data, index_base)
+    X, y, queries = read_for(model, data, index_base, _ranks(model))
+    if _ranks(model):
+        figures = _ranking_figures(model, data, X, y, **queries)
+    else:
+        figures = _classification_figures(model, data, X, y)
+    _print_table(rows=len(y), **figures)
+    return 0
+
+
+def _ranking_figures(
+    model: Any, data: str, X: Any, y: np.ndarray, qid: np.ndarray | None = None
+) -> dict[str, object]:
+    if qid is None and model.n_queries_:
+        warnings.warn(
+            f"The model was trained on queries, but {data} has no qid, so it is one list.",
+            stacklevel=1,
+        )
+    ranking = y, model.predict(X), qid
+    values = {"pairwise_accuracy": fd.metrics.pairwise_accuracy(*ranking)}
+    if y.min() >= 0:
+        values |= {"ndcg@10": fd.metrics.ndcg(*ranking, k=10), "ndcg": fd.metrics.ndcg(*ranking)}
+    else:
+        warnings.warn(f"{data} has negative targets, for which there is no NDCG.", stacklevel=1)
+    if y.max() > 0:
+        values["map"] = fd.metrics.mean_average_precision(*ranking)
+    counts = {} if qid is None else {"queries": len(np.unique(qid))}
+    return {**counts, **{name: f"{value:.4f}" for name, value in values.items()}}
+
+
+def _classification_figures(model: Any, data: str, X: Any, y: np.ndarray) -> dict[str, object]:
     columns = {label: column for column, label in enumerate(model.classes_.tolist())}
     labels, inverse = np.unique(y, return_inverse=True)
     truth = np.array([columns.get(label, -1) for label in labels.tolist()])[inverse]
@@ -87,8 +119,7 @@ def evaluate(model_file: str, data: str, index_base: int | None) -> int:
     else:
         predicted, losses = model.classes_.searchsorted(model.predict(X)), {}
     errors = np.count_nonzero(predicted != truth)
-    _print_table(rows=len(y), errors=errors, accuracy=f"{1 - errors / len(y):.4f}", **losses)
-    return 0
+    return {"errors": errors, "accuracy": f"{1 - errors / len(y):.4f}", **losses}
 
 
 def verify(
@@ -100,10 +131,14 @@ def verify(
     index_base: int | None,
 ) -> int:
     estimator = _estimator(model, parameters)
-    X, y, _ = _read(data, index_base)
-    report = fd.verify(estimator, X, y, full=full, max_seconds=max_seconds)
+    X, y, queries, _ = read(data, index_base, _ranks(estimator))
+    report = fd.verify(estimator, X, y, full=full, max_seconds=max_seconds, **queries)
     print(report)
     return 0 if report.ok else 1
+
+
+def _ranks(model: Any) -> bool:
+    return isinstance(model, fd.PairwiseRanker)
 
 
 def _estimator(name: str, parameters: Parameters) -> Any:
@@ -120,13 +155,18 @@ def _fit_figures(model: Any) -> Iterator[tuple[str, object]]:
     last = (getattr(model, "history_", None) or [{}])[-1]
     if hasattr(model, "classes_"):
         yield "classes", len(model.classes_)
+    if getattr(model, "n_queries_", 0):
+        yield "queries", model.n_queries_
+        yield "skipped", model.n_skipped_queries_
+    if hasattr(model, "n_pairs_"):
+        yield "pairs", model.n_pairs_
     if hasattr(model, "objective_"):
         yield "objective", f"{model.objective_:.10g}"
     if "loss" in last:
         yield "loss", f"{last['loss']:.6g}"
     if "mistakes" in last:
         yield "mistakes", last["mistakes"]
-    if hasattr(model, "t_"):  # only an online learner's iterations are epochs
+    if hasattr(model, "t_") or "mistakes" in last:  # the batch solver's iterations are not epochs
         yield "epochs", model.n_iter_
     if hasattr(model, "converged_"):
         yield "converged", "yes" if model.converged_ else "no"
@@ -139,42 +179,6 @@ def _check_output(output: str, *inputs: str) -> None:
     check_writable(output)
     if Path(output).is_file() and any(Path(output).samefile(path) for path in inputs):
         raise ValueError(f"The output {output} is also an input, which writing would destroy.")
-
-
-def _read(path: str, index_base: int | None) -> tuple[Any, np.ndarray, bool]:
-    zero_based: Any = "auto" if index_base is None else index_base == 0
-    try:
-        (dataset,), zero_based = read_files([path], zero_based=zero_based)
-    except ValueError as error:  # the reader's messages name its Python argument
-        raise ValueError(str(error).replace("zero_based=False", "see --index-base")) from error
-    X, y = dataset[:2]
-    if len(y) == 0:
-        raise ValueError(f"{path} has no rows.")
-    return X, y, zero_based
-
-
-def _read_for(model: Any, path: str, index_base: int | None) -> tuple[Any, np.ndarray]:
-    """The file's rows at the model's width and index base."""
-    width = model.n_features_in_
-    remembered = model.metadata_.get("zero_based")
-    if index_base is None and isinstance(remembered, bool):
-        index_base = int(not remembered)
-    X, y, zero_based = _read(path, index_base)
-    if index_base is None and not zero_based and X.shape[1] < width:
-        warnings.warn(
-            f"Neither the model nor {path} tells whether indices start at 0 or at 1. They were "
-            "read as starting at 1; pass --index-base to say.",
-            stacklevel=1,
-        )
-    if X.shape[1] > width:
-        warnings.warn(
-            f"{path} has {X.shape[1]} columns and the model {width}; the "
-            f"{np.count_nonzero(X.indices >= width)} values in unseen columns were dropped.",
-            stacklevel=1,
-        )
-    X.resize(X.shape[0], width)
-    vars(model).pop("feature_names_in_", None)  # the file's columns have only positions
-    return X, y
 
 
 def _as_written(labels: np.ndarray) -> np.ndarray:
@@ -194,5 +198,6 @@ def _lines(table: np.ndarray) -> Iterator[str]:
 
 
 def _print_table(**values: object) -> None:
+    width = max(10, *map(len, values))
     for name, value in values.items():
-        print(f"{name:<10} {value}")
+        print(f"{name:<{width}} {value}")

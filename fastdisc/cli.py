@@ -14,7 +14,12 @@ from fastdisc import __version__
 
 __all__ = ["main"]
 
-_MODELS = {"logistic": "LogisticRegression", "perceptron": "Perceptron", "sgd": "SGDClassifier"}
+_MODELS = {
+    "logistic": "LogisticRegression",
+    "perceptron": "Perceptron",
+    "ranker": "PairwiseRanker",
+    "sgd": "SGDClassifier",
+}
 _WORDS = {"none": None, "true": True, "false": False, "inf": float("inf"), "np.inf": float("inf")}
 
 

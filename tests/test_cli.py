@@ -270,3 +270,87 @@ def test_demo(run, monkeypatch):
     assert result.out.count(": ok\n") == 3
     accuracies = [float(line.split()[-1]) for line in result.out.splitlines()[1:4]]
     assert (np.array(accuracies) > [0.9, 0.9, 0.6]).all()
+
+
+GRADES, QID = Y.clip(0), np.arange(80) % 7
+
+
+def write_queries(name, y=GRADES, qid=QID):
+    write(name, X, y if qid is None else [f"{a} qid:{b}" for a, b in zip(y, qid, strict=True)])
+
+
+@pytest.mark.parametrize("qid", [QID, QID + 2**53, None])
+def test_a_ranker_agrees_with_the_library(run, qid):
+    write_queries("lists", qid=qid)
+    expected = fd.PairwiseRanker(C=0.1).fit(X, GRADES, qid=qid)
+    trained = run("train lists -o model --model ranker -p C=0.1")
+    assert (trained.status, trained.err) == (0, "")
+    assert int(trained.table["pairs"]) == expected.n_pairs_
+    assert float(trained.table["objective"]) == pytest.approx(expected.objective_, 1e-7)
+
+    scores = run("predict model lists").numbers
+    np.testing.assert_allclose(scores, fd.load("model").predict(X), 1e-12)
+    evaluated, ranking = run("evaluate model lists"), (GRADES, scores, qid)
+    table = evaluated.table
+    assert evaluated.err == ""
+    assert (
+        table.pop("queries", None) == trained.table.get("queries") == (None if qid is None else "7")
+    )
+    assert table == {
+        "rows": "80",
+        "pairwise_accuracy": f"{fd.metrics.pairwise_accuracy(*ranking):.4f}",
+        "ndcg@10": f"{fd.metrics.ndcg(*ranking, k=10):.4f}",
+        "ndcg": f"{fd.metrics.ndcg(*ranking):.4f}",
+        "map": f"{fd.metrics.mean_average_precision(*ranking):.4f}",
+    }
+
+
+@pytest.mark.parametrize("lines", [["1 1:2", "0 qid:1 1:1"], ["0 qid:1 1:1", "1 1:2"]])
+def test_a_ranker_needs_qid_on_all_rows_or_none(run, lines):
+    Path("mixed").write_text("\n".join(lines))
+    result = run("train mixed -o model --model ranker")
+    assert result.status == 1
+    assert f"line {lines.index('1 1:2') + 1}: the row has no qid" in result.err
+    assert "all or none" in result.err
+
+
+def test_qid_is_found_in_an_archive_but_not_in_a_comment(run):
+    fd.io.dump_svmlight(X, GRADES, "lists.gz", qid=QID)
+    assert run("train lists.gz -o model --model ranker").table["queries"] == "7"
+    Path("noted").write_text("# qid:1\n1 1:2 # qid:1\n0 1:1 # qid:2\n")
+    assert run("train noted -o model --model ranker").table["pairs"] == "1"
+
+
+def test_a_ranking_rule_reports_its_epochs(run):
+    write_queries("lists")
+    table = run("train lists -o model --model ranker -p solver=gd max_iter=3").table
+    assert (table["epochs"], table["converged"]) == ("3", "no")
+    assert float(table["mistakes"]) == fd.load("model").history_[-1]["mistakes"]
+
+
+def test_a_ranker_says_what_it_cannot_do(run):
+    write_queries("lists")
+    write_queries("flat", y=QID)
+    assert run("train lists -o model --model ranker").status == 0
+    evaluated = run("evaluate model data")
+    assert " ".join(evaluated.table) == "rows pairwise_accuracy map"
+    assert "has no qid" in evaluated.err
+    assert "negative targets" in evaluated.err
+    for command, cause in [
+        ("train flat -o other --model ranker", "no pair"),
+        ("evaluate model flat", "no pair"),
+        ("predict model lists --proba", "no probabilities"),
+    ]:
+        result = run(command)
+        assert (result.status, result.out) == (1, "")
+        assert cause in result.err
+
+
+@pytest.mark.parametrize("mode", ["", "--full"])
+@pytest.mark.parametrize("qid", [QID, None])
+def test_verify_checks_a_ranker(run, mode, qid):
+    write_queries("lists", qid=qid)
+    command = f"verify lists --model ranker {mode}"
+    good, bad = run(command), run(f"{command} -p max_iter=0")
+    assert (good.status, good.err, bad.status) == (0, "", 1)
+    assert bad.out.splitlines()[0].endswith(": FAILED")

@@ -117,6 +117,34 @@ def test_online_files_of_format_1_still_load_and_resume(name, saved, resumed):
     assert model.t_ == 64
 
 
+def test_a_ranker_file_of_format_1_still_loads():
+    """Never regenerate this fixture."""
+    model = fd.load(FIXTURES / "format-1-ranker.model")
+    recorded = [-0.6733114139536411, -0.14570923549154363, 0.488554766474935]
+    np.testing.assert_allclose(model.predict(np.eye(3)), recorded, rtol=1e-12)
+    assert (model.C, model.margin, model.n_queries_, model.n_pairs_) == (0.5, 2.0, 9, 276)
+    with pytest.raises(ValueError, match="fitted with qid"):
+        model.score(X, Y)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda: fd.PairwiseRanker().fit(X, Y, qid=np.arange(90) % 9),
+        lambda: fd.PairwiseRanker("logistic", C=np.inf).fit(sp.csr_matrix(X), Y),
+        lambda: fd.PairwiseRanker(solver="sgd", step=0.5).fit_pairs(X, [[0, 1], [2, 3]]),
+    ],
+)
+def test_a_ranker_comes_back_whole(fit, path):
+    model = fit()
+    loaded = round_trip(model, path)
+    np.testing.assert_equal(vars(loaded), vars(model) | {"metadata_": {}})
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    rewrite(path, lambda d: d["attributes"].update(n_features_in_=4))
+    with pytest.raises(ValueError, match="do not match"):
+        fd.load(path)
+
+
 @pytest.mark.filterwarnings("ignore:The perceptron stopped")
 @pytest.mark.parametrize("estimator", ONLINE, ids=str)
 def test_an_online_fit_comes_back_whole_and_warm_starts_alike(estimator, path):

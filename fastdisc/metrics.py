@@ -1,0 +1,204 @@
+"""How well scores rank each query's rows, and scorers for scikit-learn's searches.
+
+Without `qid` the rows are one list. Tied scores earn the mean over all their orders.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from fastdisc._kernels.sweep import sort_lists
+from fastdisc._models.arguments import check_choice, check_flag
+from fastdisc._models.concordance import concordance
+from fastdisc._models.queries import as_numbers, group
+from fastdisc._models.ranker import MISSING_QID
+
+__all__ = [
+    "mean_average_precision",
+    "mean_average_precision_scorer",
+    "ndcg",
+    "ndcg_scorer",
+    "pairwise_accuracy",
+    "pairwise_accuracy_scorer",
+]
+
+
+def pairwise_accuracy(y: Any, scores: Any, qid: Any = None, *, sample_weight: Any = None) -> float:
+    """The share of all pairs that are in the right order; a tie counts half.
+
+    A pair is two rows of one query with different targets, and weighs the product of their weights.
+    """
+    return concordance(y, scores, qid, sample_weight, None)
+
+
+def ndcg(
+    y: Any,
+    scores: Any,
+    qid: Any = None,
+    *,
+    k: int | None = None,
+    gain: str = "exponential",
+    empty: str | int = "skip",
+    per_query: bool = False,
+) -> Any:
+    """The mean over queries of the sum of ``gain / log2(1 + rank)``, relative to the best order's.
+
+    Parameters
+    ----------
+    y : array of shape (n_samples,)
+        Relevance, 0 or more.
+    scores, qid : arrays of shape (n_samples,)
+    k : int or None, default=None
+        Count only the first `k` ranks.
+    gain : {"exponential", "linear"}, default="exponential"
+        ``2**y - 1``, or `y`.
+    empty : {"skip", 0, 1}, default="skip"
+        What a query without any `y` above 0 counts as.
+    per_query : bool, default=False
+        Return each query's value, in the order of the sorted ids; a skipped one's is NaN.
+    """
+    _check_ndcg_options(k, gain, empty)
+    lists = _RankedLists(y, scores, qid)
+    if (lowest := lists.targets.min()) < 0:
+        raise ValueError(f"NDCG needs targets of 0 or more, but y contains {lowest:g}.")
+    # Gains are relative to their query's greatest, so that none overflows.
+    top = np.maximum.reduceat(lists.targets, lists.starts).repeat(lists.sizes)
+    if gain == "linear":
+        gains = lists.targets / np.where(top > 0, top, 1)
+    else:
+        gains = np.exp2(lists.targets - top) * -np.expm1(-math.log(2) * lists.targets)
+    discounts = 1 / np.log2(1 + lists.ranks)
+    if k is not None:
+        discounts[lists.ranks > k] = 0
+    earned = lists.sums(lists.tie_sums(gains) / lists.tie_sizes * discounts)
+    best = lists.sums(gains[sort_lists(-gains, lists.spans)] * discounts)
+    return lists.summary(earned, best, empty, per_query)
+
+
+def mean_average_precision(
+    y: Any, scores: Any, qid: Any = None, *, empty: str | int = "skip", per_query: bool = False
+) -> Any:
+    """The mean over queries of the mean precision at the ranks of the rows with `y` above 0.
+
+    `empty` and `per_query` are as for `ndcg`.
+    """
+    _check_empty(empty)
+    lists = _RankedLists(y, scores, qid)
+    hits = (lists.targets > 0).astype(np.int64)
+    earlier = np.cumsum(hits) - hits
+    earlier -= earlier[lists.starts].repeat(lists.sizes)
+    tied_hits, first = lists.tie_sums(hits), lists.tie_start
+    # Given a hit at this rank, the tie's other hits spread evenly over its other ranks.
+    others = (lists.ranks - lists.ranks[first]) * (tied_hits - 1) / (lists.tie_sizes - 1).clip(1)
+    precisions = (earlier[first] + others + 1) / lists.ranks
+    earned = lists.sums(tied_hits / lists.tie_sizes * precisions)
+    return lists.summary(earned, lists.sums(hits), empty, per_query)
+
+
+def ndcg_scorer(
+    k: int | None = None, *, gain: str = "exponential", empty: str | int = "skip"
+) -> Callable[..., float]:
+    """`ndcg` as a search's `scoring`. It requests `qid` through metadata routing."""
+    _check_ndcg_options(k, gain, empty)
+    return _Scorer(ndcg, k=k, gain=gain, empty=empty)
+
+
+def mean_average_precision_scorer(*, empty: str | int = "skip") -> Callable[..., float]:
+    """`mean_average_precision` as a search's `scoring`; see `ndcg_scorer`."""
+    _check_empty(empty)
+    return _Scorer(mean_average_precision, empty=empty)
+
+
+def pairwise_accuracy_scorer() -> Callable[..., float]:
+    """`pairwise_accuracy` as a search's `scoring`; see `ndcg_scorer`."""
+    return _Scorer(pairwise_accuracy)
+
+
+class _Scorer:
+    """Unlike `make_scorer`'s, it sees the estimator, and so notices a `qid` that was dropped."""
+
+    def __init__(self, metric: Callable[..., float], **options: Any) -> None:
+        self._metric, self._options = metric, options
+
+    def __call__(self, estimator: Any, X: Any, y: Any, *, qid: Any = None) -> float:
+        last = estimator
+        while isinstance(last, Pipeline) or hasattr(last, "best_estimator_"):
+            last = last[-1] if isinstance(last, Pipeline) else last.best_estimator_
+        if qid is None and getattr(last, "n_queries_", None):
+            raise ValueError(MISSING_QID)
+        has_scores = hasattr(estimator, "decision_function")
+        scores = estimator.decision_function(X) if has_scores else estimator.predict(X)
+        return self._metric(y, scores, qid, **self._options)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="qid", alias=True)
+        return request
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
+        return f"{self._metric.__name__}_scorer({options})"
+
+
+class _RankedLists:
+    """The queries one after another, each with its highest score first."""
+
+    def __init__(self, y: Any, scores: Any, qid: Any) -> None:
+        targets = as_numbers(y, "y")
+        n_rows = len(targets)
+        scores = as_numbers(scores, "scores", n_rows)
+        if not n_rows:
+            raise ValueError("There is no query to score: y is empty.")
+        grouping = group(qid, n_rows)
+        self._ids, edges = grouping.ids, grouping.edges
+        self.starts, self.sizes = edges[:-1], np.diff(edges)
+        self.spans = np.column_stack([edges[:-1], edges[1:]])
+        scores = grouping.arranged(scores)
+        order = sort_lists(-scores, self.spans)
+        self.targets, scores = grouping.arranged(targets)[order], scores[order]
+        self.ranks = np.arange(1, n_rows + 1) - self.starts.repeat(self.sizes)
+        is_new = np.append(True, scores[1:] != scores[:-1]) | (self.ranks == 1)
+        self._ties = np.flatnonzero(is_new)
+        self._lengths = np.diff(self._ties, append=n_rows)
+        #: For each row, where the run of its score starts, and that run's length.
+        self.tie_start = self._ties.repeat(self._lengths)
+        self.tie_sizes = self._lengths.repeat(self._lengths)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts)
+
+    def tie_sums(self, values: np.ndarray) -> np.ndarray:
+        """For each row, the sum over the rows of its query that share its score."""
+        return np.add.reduceat(values, self._ties).repeat(self._lengths)
+
+    def summary(self, earned: np.ndarray, best: np.ndarray, empty: Any, per_query: bool) -> Any:
+        values = np.full(len(best), np.nan if empty == "skip" else float(empty))
+        np.divide(earned, best, out=values, where=best > 0)
+        values = np.minimum(values, 1)  # a tie's mean may round up
+        if check_flag("per_query", per_query):
+            return values[self._ids.argsort()]
+        if np.isnan(values).all():
+            raise ValueError(
+                "There is no query to score: no target is above 0. To count such queries, pass "
+                "empty=0 or empty=1."
+            )
+        return float(np.nanmean(values))
+
+
+def _check_ndcg_options(k: Any, gain: Any, empty: Any) -> None:
+    if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1):
+        raise ValueError(f"k must be None or a positive integer, got {k!r}.")
+    check_choice("gain", gain, ("exponential", "linear"))
+    _check_empty(empty)
+
+
+def _check_empty(empty: Any) -> None:
+    if not np.isscalar(empty) or empty not in ("skip", 0, 1):
+        raise ValueError(f"empty must be 'skip', 0 or 1, got {empty!r}.")
