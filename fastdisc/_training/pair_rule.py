@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastdisc._kernels.algebra import count_rows
+from fastdisc._kernels.algebra import count_rows, times
 from fastdisc._kernels.pair_loop import HINGE
 from fastdisc._kernels.pair_rule import learn_pairs
 from fastdisc._objectives.pairs import PairLoss, Pairs
@@ -31,6 +31,9 @@ def follow_rule(
     # The hinge is active below its margin, and the rule at it too.
     loss = PairLoss(HINGE, math.nextafter(margin, math.inf) + 1e-300)
     objective = RankingObjective.of(preferences, loss, 0.0)
+    # One pair at a time would never read a row that is in no pair.
+    if not is_batch and not np.isfinite(preferences.rows.map(lambda b: times(b.X, x[:-1]))).all():
+        raise NotFinite
     for _ in range(max_iter):
         if is_batch:
             value, mistakes, gradient = objective.slopes(x)

@@ -16,15 +16,20 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._models.arguments import check_count, check_number
 from fastdisc._models.logistic import LogisticRegression
 from fastdisc._models.online import OnlineClassifier
+from fastdisc._models.ranker import PairwiseRanker
 from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.pool import Pool
 from fastdisc._verify.logistic import LogisticTwin
 from fastdisc._verify.online import OnlineTwin
 from fastdisc._verify.plain import take_rows
+from fastdisc._verify.ranker import RankerTwin
 from fastdisc._verify.report import Report
 
-_TWINS: dict[type, Any] = {LogisticRegression: LogisticTwin, OnlineClassifier: OnlineTwin}
-_ROW_ARGUMENTS = ("sample_weight",)
+_TWINS: dict[type, Any] = {
+    LogisticRegression: LogisticTwin,
+    OnlineClassifier: OnlineTwin,
+    PairwiseRanker: RankerTwin,
+}
 _FIRST_SAMPLE_ROWS = 32
 _MOST_GROWTH = 8
 
@@ -45,10 +50,10 @@ def verify(
 ) -> Report:
     """Checks an estimator against the pure-Python reference, and leaves it unchanged.
 
-    By default a clone and the reference are each fitted to a sample of every class, as large as
-    about `max_seconds` and `max_rows` allow; the smallest sample is always finished. With
-    `full=True` the fitted model itself is checked on all the rows that it was trained on, however
-    long that takes. `fit_params` are those of `fit`, such as `sample_weight`.
+    By default a clone and the reference are each fitted to a sample of every class, or of whole
+    queries, as large as about `max_seconds` and `max_rows` allow; the smallest sample is always
+    finished. With `full=True` the fitted model itself is checked on all the rows that it was
+    trained on, however long that takes. `fit_params` are those of `fit`, such as `qid`.
     """
     twin = next((twin for kind, twin in _TWINS.items() if isinstance(estimator, kind)), None)
     if twin is None:
@@ -80,15 +85,13 @@ def verify(
     def compare(size: int, check_time: Callable[[], None]) -> Report:
         rows = np.sort(order[:size])
         sample = take_rows(X, rows), labels[rows]
-        params = {
-            key: np.asarray(value)[rows] if key in _ROW_ARGUMENTS and np.ndim(value) else value
-            for key, value in fit_params.items()
-        }
+        params = twin.sample_params(fit_params, rows, n_rows)
         model = clone(template)
         with warnings.catch_warnings():
             # A small sample is often separable where the whole is not; the report tells the rest.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "Some rows are perfectly separable")
+            warnings.filterwarnings("ignore", "Some pairs can be ordered")
             fast_seconds = _warm_seconds(lambda: model.fit(*sample, **params))
         checks = twin(model, *sample, **params)
         errors, seconds = checks.against_own_fit(check_time)

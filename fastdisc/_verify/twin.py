@@ -32,6 +32,14 @@ class Twin(ABC):
     @abstractmethod
     def sampling(estimator: Any, y: Any, n_rows: int, fit_params: dict[str, Any]) -> Sampling: ...
 
+    @staticmethod
+    def sample_params(fit_params: dict[str, Any], rows: np.ndarray, n_rows: int) -> dict[str, Any]:
+        """The other arguments of `fit`, for these of the `n_rows` rows."""
+        return {
+            key: np.asarray(value)[rows] if key == "sample_weight" and np.ndim(value) else value
+            for key, value in fit_params.items()
+        }
+
     @abstractmethod
     def predict(self) -> object:
         """The fast side of what `at_own_weights` times."""

@@ -1,0 +1,170 @@
+"""The checks for `PairwiseRanker`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastdisc import reference
+from fastdisc._models.queries import as_numbers, group, pair_factors
+from fastdisc._models.ranker import RULES
+from fastdisc._verify.plain import plain_rows_and_columns, relative_error, row_weights
+from fastdisc._verify.twin import LEAST_TOLERANCE, Sampling, Twin
+
+# Objectives are compared relative to at least this share of that of zero weights, as they approach
+# 0 where every pair can be ordered.
+_OBJECTIVE_FLOOR = 1e-6
+_MOST_CG_STEPS = 30
+_PAIRS_PER_TIME_CHECK = 4096
+
+
+class _Pairs:
+    """The reference's pairs, made anew for each pass, since they may not fit in memory."""
+
+    def __init__(self, arguments: tuple[Any, ...], check_time: Callable[[], None]) -> None:
+        self._arguments, self._check_time = arguments, check_time
+
+    def __iter__(self) -> Iterator[tuple[int, int, float]]:
+        for number, pair in enumerate(reference.each_ranking_pair(*self._arguments)):
+            if number % _PAIRS_PER_TIME_CHECK == 0:
+                self._check_time()
+            yield pair
+
+
+class RankerTwin(Twin):
+    def __init__(
+        self,
+        model: Any,
+        X: Any,
+        y: np.ndarray,
+        qid: Any = None,
+        sample_weight: Any = None,
+        query_weight: Any = None,
+    ) -> None:
+        self._model, self._X = model, X
+        coef = np.asarray(model.coef_, dtype=float)
+        rows, columns = plain_rows_and_columns(X, coef[None])
+        self._rows, self._fitted = list(rows), coef[columns].tolist()
+        targets, ids = y.astype(float).tolist(), _plain_ids(qid, len(y))
+        weights = row_weights(targets, sample_weight, None)
+        self._lists = targets, ids, weights, _weights_by_id(query_weight, ids)
+        self._pairs = _Pairs(self._lists, lambda: None)
+        self._loss = float(model.C), model.loss, float(model.margin)
+        if model.solver not in RULES:
+            self.tolerance = max(10 * float(model.tol), LEAST_TOLERANCE)
+
+    @staticmethod
+    def sampling(estimator: Any, y: Any, n_rows: int, fit_params: dict[str, Any]) -> Sampling:
+        """One pair, and then whole queries at random, each with its rows shuffled."""
+        grouping = group(fit_params.get("qid"), n_rows)
+        targets = grouping.arranged(as_numbers(y, "y", n_rows))
+        weight = pair_factors(
+            grouping, fit_params.get("sample_weight"), fit_params.get("query_weight")
+        )
+        rng, sizes = np.random.default_rng(0), np.diff(grouping.edges)
+        turn = rng.permutation(len(sizes)).repeat(sizes)
+        places = rng.permutation(np.arange(n_rows) if weight is None else np.flatnonzero(weight))
+        places = places[turn[places].argsort(kind="stable")]
+        is_pair = (np.diff(turn[places]) == 0) & (np.diff(targets[places]) != 0)
+        if not is_pair.any():
+            raise ValueError("There is no pair: no query has weighted rows of different targets.")
+        order = grouping.arranged(np.arange(n_rows))[np.roll(places, -is_pair.argmax())]
+        return Sampling(order, 2, "for one pair", {})
+
+    @staticmethod
+    def sample_params(fit_params: dict[str, Any], rows: np.ndarray, n_rows: int) -> dict[str, Any]:
+        params = Twin.sample_params(fit_params, rows, n_rows)
+        ids = _plain_ids(fit_params.get("qid"), n_rows)
+        if fit_params.get("qid") is not None:
+            params["qid"] = np.fromiter((ids[row] for row in rows), object, len(rows))
+        return params | {"query_weight": _weights_by_id(fit_params.get("query_weight"), ids)}
+
+    def predict(self) -> object:
+        return self._model.predict(self._X)
+
+    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
+        pairs, zeros = _Pairs(self._lists, check_time), [0.0] * len(self._fitted)
+        started = time.perf_counter()
+        if self._model.solver in RULES:
+            errors = self._replay(pairs)
+            seconds = time.perf_counter() - started
+        else:
+            best = reference.fit_ranker(self._rows, pairs, *self._loss, start=zeros)
+            seconds = time.perf_counter() - started
+            errors = self._objective_errors(best, "objective above the reference fit's")
+        return errors | self._score_errors()[0], seconds
+
+    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+        if self._model.solver in RULES:
+            errors = self._replay(self._pairs)
+        else:
+            started = time.perf_counter()
+            self._objective(self._fitted)
+            passes_per_step = 20 if self._model.loss == "hinge" else 2
+            affordable = max_seconds / (passes_per_step * (time.perf_counter() - started))
+            better = reference.fit_ranker(
+                self._rows,
+                self._pairs,
+                *self._loss,
+                start=self._fitted,
+                tol=self.tolerance / 100,
+                max_iter=1,
+                max_cg_steps=int(min(max(affordable, 2), _MOST_CG_STEPS)),
+            )
+            errors = self._objective_errors(better, "objective lost along the gradient")
+        score_errors, seconds = self._score_errors()
+        return errors | score_errors, seconds
+
+    def _replay(self, pairs: _Pairs) -> dict[str, float]:
+        model = self._model
+        replayed = reference.fit_ranking_rule(
+            self._rows,
+            pairs,
+            model.margin,
+            model.step or 1.0,
+            batch=model.solver == "gd",
+            start=[0.0] * len(self._fitted),
+            max_iter=model.max_iter,
+        )
+        return {"weights, given the same order of pairs": relative_error(self._fitted, replayed)}
+
+    def _objective(self, coef: list[float]) -> float:
+        twin = reference.ranking_objective_and_gradient
+        return twin(self._rows, self._pairs, coef, *self._loss)[0]
+
+    def _objective_errors(self, rival: list[float], name: str) -> dict[str, float]:
+        value, lowest = self._objective(self._fitted), self._objective(rival)
+        floor = _OBJECTIVE_FLOOR * self._objective([0.0] * len(rival))
+        size = max(min(value, lowest), floor)
+        if np.isinf(self._model.C) and value < floor:
+            scores = reference.ranking_scores(self._rows, self._fitted)
+            if reference.pairwise_accuracy(scores, self._pairs) == 1:
+                lowest = value  # larger weights bring the objective as near to 0 as one likes
+        return {
+            name: max(value - lowest, 0) / size,
+            "objective_ at the same weights": abs(self._model.objective_ - value) / size,
+        }
+
+    def _score_errors(self) -> tuple[dict[str, float], float]:
+        started = time.perf_counter()
+        expected = reference.ranking_scores(self._rows, self._fitted)
+        seconds = time.perf_counter() - started
+        return {"scores at the same weights": relative_error(self.predict(), expected)}, seconds
+
+
+def _plain_ids(qid: Any, n_rows: int) -> list[Any]:
+    if qid is None:
+        return [0] * n_rows
+    if isinstance(qid, list) and isinstance(qid[0], tuple):
+        return qid
+    return list(np.asarray(qid).ravel().tolist())
+
+
+def _weights_by_id(query_weight: Any, ids: list[Any]) -> Mapping[Any, float] | None:
+    if query_weight is None or isinstance(query_weight, Mapping):
+        return query_weight
+    weights = np.asarray(query_weight, dtype=float).tolist()
+    return dict(zip(ids if len(weights) == len(ids) else sorted(set(ids)), weights, strict=True))
