@@ -91,6 +91,15 @@ def test_a_sampled_start_reaches_the_minimum(flaw, options, monkeypatch):
     assert exact.excess(model, exact.differences(X, y, qid)) < 1e-7
 
 
+@pytest.mark.parametrize("loss", ["squared_hinge", "logistic"])
+def test_an_outliers_fading_curvature_does_not_hide_a_column(loss):
+    for seed in range(25):
+        X, y, qid = exact.graded(1000, 6, 10, seed)
+        sentinels(X, y, qid, np.random.default_rng(seed))
+        model = fd.PairwiseRanker(loss=loss).fit(X, y, qid=qid)
+        assert exact.excess(model, exact.differences(X, y, qid)) < 1e-7
+
+
 def test_wide_sparse_rows():
     rng = np.random.default_rng(0)
     n, d = 6000, 50_000

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from fastdisc._kernels.algebra import add_moments, add_squares, add_transposed_times
+from fastdisc._kernels.pair_loop import LOGISTIC
 from fastdisc._objectives.grams import Drift, Grams
 from fastdisc._objectives.linear import Moments, Objective, check_squares
 from fastdisc._objectives.pairs import PairLoss, Pairs, Slopes
@@ -108,5 +109,14 @@ class RankingObjective(Objective):
     def drift(self, squares: np.ndarray, x: np.ndarray, step: np.ndarray) -> Drift:
         """Compares each column's curvature with that beyond the step, where a few pairs that now
         hold all of it, as an outlier's do, may have none."""
-        ratios = (squares + self.l2) / np.maximum(self.squares(x + 2 * step) + self.l2, 1e-300)
-        return Drift(_UNSEEN_DRIFT * max(float(ratios.max()), 1.0), 0.0)
+
+        def curvature(point: np.ndarray) -> np.ndarray:
+            return np.maximum(self.squares(point) + self.l2, 1e-300)
+
+        beyond = curvature(x + 2 * step)
+        ratios = _UNSEEN_DRIFT * np.maximum((squares + self.l2) / beyond, 1.0)
+        if self.loss.kind != LOGISTIC:
+            return Drift(float(ratios.max()), 0.0)
+        # Logistic curvature never ends, but fades by e for each unit that those pairs' leads grow.
+        moves = ratios * np.abs(np.log(curvature(x) / beyond)) / 2
+        return Drift(float(ratios.max()), float(moves.max()))
