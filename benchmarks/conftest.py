@@ -10,7 +10,7 @@ from peak_memory import added_bytes
 
 _ROWS = pytest.StashKey[list]()
 _PACKAGES = ("fastdisc", "numpy", "numba", "scikit-learn", "glum", "snapml", "scikit-learn-intelex")
-_SECONDS_PER_ROW, _ROUNDS = 3, (2, 100)
+_SECONDS_PER_ROW, _ROUNDS, _LONGEST_REPEATED = 3, (2, 100), 10
 
 
 def pytest_addoption(parser):
@@ -50,11 +50,13 @@ def measure(request, benchmark, shrink):
         affordable = int(_SECONDS_PER_ROW / shrink / (seconds * iterations))
         rounds = min(max(affordable, _ROUNDS[0] if shrink == 1 else 1), _ROUNDS[1])
         benchmark.group = _case_of(request.node)
-        benchmark.pedantic(call, rounds=rounds, iterations=iterations)
+        if seconds < _LONGEST_REPEATED:
+            benchmark.pedantic(call, rounds=rounds, iterations=iterations)
+            seconds = benchmark.stats.stats.min
         row = report.Row(
             benchmark.group,
             name,
-            benchmark.stats.stats.min,
+            seconds,
             None if distance is None else distance(result),
             memory if in_process else None,
             **facts,

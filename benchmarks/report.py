@@ -4,6 +4,8 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+
 OURS = "fastdisc"
 
 
@@ -52,6 +54,18 @@ def _later(wording, name, baseline, most):
     return Target(wording, lambda rows: rows[name].seconds - rows[baseline].seconds, most=most)
 
 
+def _crossing(rows):
+    """Where the pair loop's time, which grows with the length, meets the sweep's."""
+    ratios = [
+        rows[f"pairs, lists of {m}"].seconds / rows[f"sorted, lists of {m}"].seconds
+        for m in CROSSING_LENGTHS
+    ]
+    return float(np.interp(1, ratios, CROSSING_LENGTHS))
+
+
+CROSSING_LENGTHS = (128, 256, 512, 1024, 2048)
+LOOP_ROWS = 20_000
+LOOP_PAIRS = LOOP_ROWS * (LOOP_ROWS - 1) // 2
 KERNELS = ("logistic", "softmax", "sparse-logistic", "sparse-softmax", "hessian", "product", "fit")
 ONLINE_KERNELS = (
     "perceptron",
@@ -78,13 +92,21 @@ TARGETS = {
     "perceptron-classes": [_speedup(10)],
     "perceptron-sparse": [_speedup(3)],
     "sgd": [_speedup(6)],
+    "ranking": [_within("X @ w", 20)],
+    "ranking-small": [_speedup(1000)],
+    "one-list": [_within("np.argsort(y)", 60)],
+    "pair-loop": [Target("{:.1e} pairs a second", lambda rows: LOOP_PAIRS / rows[OURS].seconds)],
+    "crossing": [Target("the sweep is the faster from {:.0f} rows of five grades", _crossing)],
     **{f"memory{suffix}": list(map(_memory, _LAYOUTS)) for suffix in SCALED},
     **{f"growth{suffix}": [_within("a tenth of the rows", 12)] for suffix in SCALED},
     "start": [
         _later("{:+.2f} s beside scikit-learn", OURS, "scikit-learn", 1),
         _later("{:.1f} s of compiling", "fastdisc, empty cache", OURS, 5),
     ],
-    **{f"reference-{kernel}": [_speedup(100)] for kernel in KERNELS + ONLINE_KERNELS},
+    **{
+        f"reference-{kernel}": [_speedup(100)]
+        for kernel in (*KERNELS, *ONLINE_KERNELS, "pairs", "sorted")
+    },
 }
 
 
@@ -115,6 +137,8 @@ def _verdict(target, rows, is_quick):
         figure = target.figure(rows)
     except (KeyError, TypeError, ValueError):
         return f"not measured (target: {goal})"
+    if target.least is target.most is None:
+        return target.wording.format(figure)
     is_met = figure >= target.least if target.most is None else figure <= target.most
     outcome = "at full size" if is_quick else "met" if is_met else "MISSED"
     return f"{target.wording.format(figure)} (target: {goal}, {outcome})"
