@@ -3,8 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastdisc._models import HOMES as _ESTIMATOR_HOMES
+
 if TYPE_CHECKING:
-    from fastdisc import io, metrics, reference
+    from fastdisc import basis, io, metrics, reference
     from fastdisc._models.logistic import LogisticRegression
     from fastdisc._models.perceptron import Perceptron
     from fastdisc._models.ranker import PairwiseRanker
@@ -18,6 +20,7 @@ __all__ = [
     "PairwiseRanker",
     "Perceptron",
     "SGDClassifier",
+    "basis",
     "io",
     "load",
     "metrics",
@@ -27,12 +30,9 @@ __all__ = [
 ]
 
 # Numba and scikit-learn take a second to import, so each name loads on first use.
-_SUBMODULES = {"io", "metrics", "reference"}
+_SUBMODULES = {"basis", "io", "metrics", "reference"}
 _HOMES = {
-    "LogisticRegression": "_models.logistic",
-    "PairwiseRanker": "_models.ranker",
-    "Perceptron": "_models.perceptron",
-    "SGDClassifier": "_models.sgd",
+    **{name: f"_models.{module}" for name, module in _ESTIMATOR_HOMES.items()},
     "load": "io._model_file",
     "save": "io._model_file",
     "verify": "_verify",

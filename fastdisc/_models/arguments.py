@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
-import os
 import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+
+from fastdisc._rows.inputs import machine_memory
 
 # The gradient, the step, the preconditioner, L-BFGS's memory and their temporaries.
 _WORKING_COPIES = 24
@@ -59,13 +59,6 @@ def make_generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(
         0 if random_state is None else check_count("random_state", random_state)
     )
-
-
-def machine_memory() -> float:
-    """In bytes; inf where the system does not tell."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def check_weights_fit(n_columns: int, n_outputs: int, copies: int = _WORKING_COPIES) -> None:

@@ -12,10 +12,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._models import arguments
-from fastdisc._models.linear import column_names
 from fastdisc._models.progress import Progress
 from fastdisc._objectives.linear import SquaresOverflow
-from fastdisc._rows.inputs import not_finite_error, too_large_error
+from fastdisc._rows.inputs import column_names, not_finite_error, too_large_error
 from fastdisc._rows.source import RowSource
 from fastdisc._training.batch import Ending, Settings, Solution
 from fastdisc._training.start import NotFinite

@@ -12,7 +12,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastdisc._kernels.algebra import times, winners
-from fastdisc._rows.inputs import as_storage, not_finite_error
+from fastdisc._models.design import design, fitted_design
+from fastdisc._rows.inputs import column_names, not_finite_error
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block
@@ -27,16 +28,10 @@ class _ScoresNotFinite(ArithmeticError):
     pass
 
 
-def column_names(X: Any) -> np.ndarray | None:
-    """A frame's column names, if they are all text."""
-    names = list(getattr(X, "columns", ()))
-    is_named = names and all(isinstance(name, str) for name in names)
-    return np.array(names, dtype=object) if is_named else None
-
-
 class LinearModel(BaseEstimator):
     """`coef_` has a row for each output, or is a vector. An `intercept_` is optional."""
 
+    basis: Any = None
     coef_: np.ndarray
     n_features_in_: int
     n_jobs: int | None
@@ -53,6 +48,7 @@ class LinearModel(BaseEstimator):
             and 0 < X.size <= _SMALL_INPUT
             and X.shape[1] == coef.shape[1]
             and "feature_names_in_" not in self.__dict__
+            and "basis_" not in self.__dict__
         ):
             with np.errstate(all="ignore"):
                 scores = X.dot(coef.T)
@@ -69,7 +65,7 @@ class LinearModel(BaseEstimator):
 
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             self._check_names(X)
-            storage = as_storage(X, pool)
+            storage = fitted_design(self, X, pool)
             rows, product = MemoryRows(storage, pool), self._product(storage)
             try:
                 return rows.map(on_block)
@@ -82,6 +78,19 @@ class LinearModel(BaseEstimator):
         weights = np.require(np.atleast_2d(self.coef_).T, np.float64, ["C", "A", "W"])
         self._check_width(storage.shape[1], len(weights))
         return lambda X: times(X, weights)
+
+    def _chunk(self, X: Any, pool: Pool, is_first: bool) -> tuple[Storage, dict[str, Any]]:
+        """Like `design`, for partial_fit: a later chunk must have the first one's columns."""
+        if is_first:
+            return design(self, X, pool, may_be_empty=True)
+        self._check_names(X)
+        storage = fitted_design(self, X, pool, may_be_empty=True)
+        self._check_width(storage.shape[1], self._expanded_width())
+        return storage, {}
+
+    def _expanded_width(self) -> int:
+        basis = vars(self).get("basis_")
+        return self.n_features_in_ if basis is None else basis.n_output_features_
 
     def _check_width(self, n_columns: int, expected: int) -> None:
         if n_columns != expected:
@@ -108,7 +117,9 @@ class LinearModel(BaseEstimator):
         """Replaces every fitted attribute in one assignment, which Ctrl-C cannot split."""
         if not is_continued and (names := column_names(X)) is not None:
             attributes["feature_names_in_"] = names
-        lasting = ("feature_names_in_", "metadata_") if is_continued else ()
+        lasting = (
+            ("basis_", "feature_names_in_", "metadata_", "n_features_in_") if is_continued else ()
+        )
         kept = {
             name: value
             for name, value in vars(self).items()
@@ -124,8 +135,8 @@ class LinearModel(BaseEstimator):
         """Takes `_saved_state` back. Raises ValueError unless the file's parts fit together."""
         raise NotImplementedError
 
-    def _check_restored(self, coef_shape: tuple[int, ...], is_rest_sound: bool) -> None:
-        width = self.n_features_in_
+    def _check_restored(self, outputs_shape: tuple[int, ...], is_rest_sound: bool) -> None:
+        width, coef_shape = self.n_features_in_, (*outputs_shape, self._expanded_width())
         if not (
             is_rest_sound
             and self.coef_.shape == coef_shape
@@ -146,7 +157,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     intercept_: np.ndarray
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """`X @ coef_.T + intercept_`; with two classes, one score a row, for `classes_[1]`."""
+        """`phi(X) @ coef_.T + intercept_`; with two classes, one score a row, for `classes_[1]`."""
         scores = self._from_scores(X, np.ascontiguousarray)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -159,7 +170,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         n_classes = len(self.classes_)
         n_outputs = 1 if n_classes == 2 else n_classes
         self._check_restored(
-            (n_outputs, self.n_features_in_),
+            (n_outputs,),
             self.classes_.ndim == 1
             and n_classes >= 2
             and self.intercept_.shape == (n_outputs,)

@@ -9,16 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from fastdisc._models import arguments
-from fastdisc._models.batch import batch_attributes, batch_settings, explaining, warn_of_ending
+from fastdisc._models.batch import batch_attributes, batch_settings, warn_of_ending
+from fastdisc._models.labelled import labelled
 from fastdisc._models.linear import LinearClassifier, log_probabilities, probabilities
 from fastdisc._models.progress import Progress
-from fastdisc._models.targets import encode_targets
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
-from fastdisc._rows.inputs import as_storage
-from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.storage import widened
 from fastdisc._training.batch import Ending, Settings, minimise
 from fastdisc._training.descent import SOLVERS
 
@@ -52,6 +49,8 @@ class LogisticRegression(LinearClassifier):
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
         Multiplies each row's weight. "balanced" gives every class the same total weight.
+    basis : a basis from `fastdisc.basis`, or None, default=None
+        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
     warm_start : bool, default=False
         Start from the last fit, if it had the same classes and width.
     n_jobs : int or None, default=None
@@ -87,6 +86,7 @@ class LogisticRegression(LinearClassifier):
         max_iter: int = 1000,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
+        basis: Any = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -102,6 +102,7 @@ class LogisticRegression(LinearClassifier):
         self.max_iter = max_iter
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.basis = basis
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -116,25 +117,16 @@ class LogisticRegression(LinearClassifier):
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            storage = as_storage(X, pool)
-            n_rows, n_columns = storage.shape
-            classes, codes, weight = encode_targets(y, sample_weight, self.class_weight, n_rows)
-            loss = Logistic() if len(classes) == 2 else Softmax(len(classes))
-            arguments.check_weights_fit(n_columns, loss.n_outputs)
-            narrow, columns = storage.narrowed(loss.n_outputs)
-            rows = MemoryRows(narrow, pool, codes, weight)
-            objective = LinearObjective(rows, loss, l2, fit_intercept)
-            start = self._warm_start(objective, classes, n_columns, columns)
-            with (
-                explaining(MemoryRows(storage, pool), X, columns),
-                Progress(rows, type(self).__name__, verbose) as progress,
-            ):
+            data = labelled(self, X, y, sample_weight, pool, may_narrow=True)
+            loss = Logistic() if len(data.classes) == 2 else Softmax(len(data.classes))
+            objective = LinearObjective(data.rows, loss, l2, fit_intercept)
+            start = self._warm_start(objective, data.classes, data.width, data.columns)
+            with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
                 solution = minimise(objective, start, settings, progress.record)
         self._set_fitted(
             X,
-            classes_=classes,
-            n_features_in_=n_columns,
-            coef_=widened(solution.x[:-1], columns, n_columns).T,
+            **data.attributes,
+            coef_=data.coef(solution.x[:-1]),
             intercept_=solution.x[-1].copy(),
             n_iter_=np.array([len(progress.history)], dtype=np.int32),
             **batch_attributes(solution, progress),

@@ -15,10 +15,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._kernels.online_layout import MASS, N_TOTALS, ROWS
 from fastdisc._models import arguments
-from fastdisc._models.linear import LinearClassifier, column_names
+from fastdisc._models.design import design
+from fastdisc._models.linear import LinearClassifier
 from fastdisc._models.progress import Progress
 from fastdisc._models.targets import chunk_classes, encode_known, encode_targets
-from fastdisc._rows.inputs import as_storage, bad_cell_error
+from fastdisc._rows.inputs import as_storage, bad_cell_error, column_names
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -79,13 +80,14 @@ class OnlineClassifier(LinearClassifier, ABC):
         rule, schedule = self._rule(), self._schedule()
         seed = int(arguments.make_generator(self.random_state).integers(2**62))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            storage = self._storage(X, pool, rule)
+            storage, of_columns = design(self, X, pool)
+            storage = _suited(storage, rule)
             n_rows, n_columns = storage.shape
             classes, codes, weight = encode_targets(y, sample_weight, self.class_weight, n_rows)
             learner = self._start(classes, n_columns, rule, coef_init, intercept_init)
             learner.seed = seed
             rows = every_row = MemoryRows(storage, pool, codes, weight)
-            validation = _own_validation(X, X_val, y_val, classes, rows)
+            validation = _own_validation(X, X_val, y_val, classes, rows, of_columns.get("basis_"))
             if validation is None and self.early_stopping:
                 is_held = held_out(codes, self.validation_fraction, seed)
                 rows, validation = _split(rows, is_held, weight)
@@ -100,7 +102,7 @@ class OnlineClassifier(LinearClassifier, ABC):
         converged = stop is not Stop.OUT_OF_EPOCHS
         shortfall = self._shortfall(stop, progress.history)
         attributes = _attributes(learner, classes, progress, converged and not shortfall)
-        self._set_fitted(X, coef_=learner.weights().T, **attributes)
+        self._set_fitted(X, coef_=learner.weights().T, **of_columns, **attributes)
         if shortfall:
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
@@ -115,12 +117,9 @@ class OnlineClassifier(LinearClassifier, ABC):
             raise ValueError("partial_fit cannot stop early. Set early_stopping=False, or use fit.")
         classes = chunk_classes(classes, None if is_first else self.classes_)
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            if not is_first:
-                self._check_names(X)
-            storage = self._storage(X, pool, rule, may_be_empty=True)
+            storage, of_columns = self._chunk(X, pool, is_first)
+            storage = _suited(storage, rule)
             n_rows, n_columns = storage.shape
-            if not is_first:
-                self._check_width(n_columns, self.n_features_in_)
             targets = encode_known(y, sample_weight, self.class_weight, n_rows, classes)
             rows = MemoryRows(storage, pool, targets.codes, targets.weight)
             touched = storage.few_columns()
@@ -135,7 +134,7 @@ class OnlineClassifier(LinearClassifier, ABC):
                 attributes = _attributes(learner, classes, progress, converged=False)
                 if not storage.is_sparse:
                     attributes["coef_"] = learner.weights().T
-                self._set_fitted(X, is_continued=not is_first, **attributes)
+                self._set_fitted(X, is_continued=not is_first, **of_columns, **attributes)
         return self
 
     if not TYPE_CHECKING:
@@ -166,17 +165,13 @@ class OnlineClassifier(LinearClassifier, ABC):
         shuffle = arguments.check_flag("shuffle", self.shuffle)
         return Schedule(max_iter, shuffle, tol, *self._patience())
 
-    def _storage(self, X: Any, pool: Pool, rule: Rule, may_be_empty: bool = False) -> Storage:
-        storage = as_storage(X, pool, may_be_empty)
-        return storage.without_repeats() if rule.has_statistics else storage
-
     def _start(
         self, classes: np.ndarray, n_columns: int, rule: Rule, coef: Any, intercept: Any
     ) -> Learner:
         is_warm = (
             arguments.check_flag("warm_start", self.warm_start)
             and np.array_equal(getattr(self, "classes_", ()), classes)
-            and self.n_features_in_ == n_columns
+            and self._expanded_width() == n_columns
         )
         if is_warm and not rule.fit_intercept and self.intercept_.any():
             # The column centres learnt beside an intercept would bring it back, so they go too.
@@ -238,13 +233,16 @@ class OnlineClassifier(LinearClassifier, ABC):
             raise ValueError("its training state does not match its weights")
 
 
+def _suited(storage: Storage, rule: Rule) -> Storage:
+    return storage.without_repeats() if rule.has_statistics else storage
+
+
 def _attributes(
     learner: Learner, classes: np.ndarray, progress: Progress, converged: bool
 ) -> dict[str, Any]:
     return {
         "_learner": learner,
         "classes_": classes,
-        "n_features_in_": len(learner.table),
         "intercept_": learner.intercept(),
         "t_": learner.n_rows + 1.0,
         "n_iter_": len(progress.history),
@@ -281,7 +279,7 @@ def _split(rows: MemoryRows, is_held: np.ndarray, weight: Any) -> tuple[MemoryRo
 
 
 def _own_validation(
-    X: Any, X_val: Any, y_val: Any, classes: np.ndarray, rows: RowSource
+    X: Any, X_val: Any, y_val: Any, classes: np.ndarray, rows: RowSource, basis: Any
 ) -> MemoryRows | None:
     if X_val is None and y_val is None:
         return None
@@ -289,6 +287,7 @@ def _own_validation(
         raise ValueError("Pass both X_val and y_val, or neither.")
     try:
         storage = as_storage(X_val, rows.pool)
+        storage = storage if basis is None else basis._over(storage)
         codes = encode_known(y_val, None, None, storage.shape[0], classes).codes
     except ValueError as error:
         raise ValueError(f"In X_val and y_val: {error}") from None

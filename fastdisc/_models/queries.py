@@ -49,8 +49,9 @@ def group(qid: Any, n_rows: int) -> Grouping:
     """Queries in the order of their first rows; without `qid`, one list."""
     if qid is None:
         return Grouping(np.zeros(1), np.array([0, n_rows]), None)
-    is_tuples = isinstance(qid, list) and qid and isinstance(qid[0], tuple)
-    ids = np.fromiter(qid, object, len(qid)) if is_tuples else np.asarray(qid)
+    # NumPy would make rows of tuples, and turn numbers among text into text.
+    is_mixed = isinstance(qid, list) and any(isinstance(id_, tuple | str) for id_ in qid)
+    ids = np.fromiter(qid, object, len(qid)) if is_mixed else np.asarray(qid)
     ids = ids[:, 0] if ids.shape[1:] == (1,) else ids
     if ids.shape != (n_rows,):
         raise ValueError(

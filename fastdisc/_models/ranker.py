@@ -15,6 +15,7 @@ from fastdisc._kernels.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
 from fastdisc._models import arguments
 from fastdisc._models.batch import batch_attributes, batch_settings, explaining, warn_of_ending
 from fastdisc._models.concordance import concordance
+from fastdisc._models.design import design
 from fastdisc._models.linear import LinearModel
 from fastdisc._models.progress import Progress
 from fastdisc._models.queries import as_numbers, as_pairs, group, pair_factors
@@ -23,7 +24,6 @@ from fastdisc._objectives.lists import ALGORITHMS
 from fastdisc._objectives.pairs import PairLoss
 from fastdisc._objectives.preferences import Listed, Preferences, Queries
 from fastdisc._objectives.ranking import RankingObjective
-from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import widened
@@ -68,6 +68,8 @@ class PairwiseRanker(LinearModel):
         Bounds the estimated distance of the objective from its minimum, relative to the objective.
     max_iter : int, default=1000
         The most steps, or epochs.
+    basis : a basis from `fastdisc.basis`, or None, default=None
+        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
     warm_start : bool, default=False
         Start from the last fit, if it had the same width.
     n_jobs : int or None, default=None
@@ -105,6 +107,7 @@ class PairwiseRanker(LinearModel):
         step: float | None = None,
         tol: float = 1e-8,
         max_iter: int = 1000,
+        basis: Any = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -118,6 +121,7 @@ class PairwiseRanker(LinearModel):
         self.step = step
         self.tol = tol
         self.max_iter = max_iter
+        self.basis = basis
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -178,7 +182,7 @@ class PairwiseRanker(LinearModel):
         settings = batch_settings(self, "auto" if self.solver in RULES else self.solver)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            storage = as_storage(X, pool)
+            storage, of_columns = design(self, X, pool)
             n_rows, width = storage.shape
             arguments.check_weights_fit(width, 1)
             narrow, columns = storage.narrowed(1)
@@ -205,7 +209,7 @@ class PairwiseRanker(LinearModel):
         self._set_fitted(
             X,
             coef_=widened(x[:-1], columns, width)[:, 0],
-            n_features_in_=width,
+            **of_columns,
             n_iter_=len(progress.history),
             n_pairs_=preferences.count,
             n_queries_=n_queries,
@@ -262,7 +266,7 @@ class PairwiseRanker(LinearModel):
         return np.append(self.coef_ if columns is None else self.coef_[columns], 0.0)[:, None]
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._check_restored((self.n_features_in_,), isinstance(self.n_queries_, int))
+        self._check_restored((), isinstance(self.n_queries_, int))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -77,6 +77,8 @@ class SGDClassifier(OnlineClassifier):
     validation_fraction : float, default=0.1
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
+    basis : a basis from `fastdisc.basis`, or None, default=None
+        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
     warm_start : bool, default=False
         Go on from the last fit, step included, if it had the same classes and width.
     n_jobs : int or None, default=None
@@ -116,6 +118,7 @@ class SGDClassifier(OnlineClassifier):
         validation_fraction: float = 0.1,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
+        basis: Any = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -136,6 +139,7 @@ class SGDClassifier(OnlineClassifier):
         self.validation_fraction = validation_fraction
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.basis = basis
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.verbose = verbose

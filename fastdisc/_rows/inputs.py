@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,20 @@ _REAL_KINDS = "biuf"
 _INDICES_PER_TASK = 1 << 21
 
 
+def machine_memory() -> float:
+    """In bytes; inf where the system does not tell."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def column_names(X: Any) -> np.ndarray | None:
+    """A frame's column names, if they are all text."""
+    names = list(getattr(X, "columns", ()))
+    is_named = names and all(isinstance(name, str) for name in names)
+    return np.array(names, dtype=object) if is_named else None
+
+
 def as_storage(X: Any, pool: Pool, may_be_empty: bool = False) -> Storage:
     """Checks the structure of X. Its values are checked by the first pass that reads them."""
     storage = _wrap(X, pool)
@@ -30,6 +46,8 @@ def as_storage(X: Any, pool: Pool, may_be_empty: bool = False) -> Storage:
 
 
 def _wrap(X: Any, pool: Pool) -> Storage:
+    if isinstance(X, Storage):
+        return X
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in _REAL_KINDS:
@@ -143,9 +161,12 @@ def bad_cell_error(
         return block.start + entry // rows.n_columns, entry % rows.n_columns, values[entry]
 
     found = rows.scan(None, look)
-    if found is None:
-        return None
-    row, column, value = found
+    return None if found is None else cell_error(found[2], found[0], found[1], names, owner)
+
+
+def cell_error(
+    value: float, row: int, column: int, names: np.ndarray | None, owner: str = "X"
+) -> ValueError:
     name = "" if names is None else f" ({names[column]!r})"
     return ValueError(
         f"{owner} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, "

@@ -6,25 +6,21 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastdisc._models.arguments import machine_memory
-from fastdisc._models.logistic import LogisticRegression
-from fastdisc._models.perceptron import Perceptron
-from fastdisc._models.ranker import PairwiseRanker
-from fastdisc._models.sgd import SGDClassifier
+from fastdisc import basis
+from fastdisc._models import HOMES
+from fastdisc._rows.inputs import machine_memory
 from fastdisc.io._atomic import replacing
 from fastdisc.io._model_values import decode, encode
 
 FORMAT, VERSION = "fastdisc-model", 1
 _DESCRIPTION = "model.json"
-_ESTIMATORS = {
-    estimator.__name__: estimator
-    for estimator in (LogisticRegression, PairwiseRanker, Perceptron, SGDClassifier)
-}
 
 
 class _NewerVersion(Exception):
@@ -39,31 +35,18 @@ def save(
     `metadata` may hold text, numbers, lists, dicts and arrays; `load` returns it as the model's
     `metadata_`. If it is None, any `metadata_` that the model has is kept.
     """
-    if _ESTIMATORS.get(type(model).__name__) is not type(model):
-        raise TypeError(
-            f"fastdisc.save takes fastdisc's own estimators, not {type(model).__module__}."
-            f"{type(model).__name__}. Use joblib.dump for others."
-        )
+    _check_own(model)
     check_is_fitted(model)
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata must be a dict or None, got {type(metadata).__name__}.")
-    state = model._saved_state()
-    attributes = {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
-    kept_metadata = attributes.pop("metadata_", {})
+    sections = _describe(model)
+    kept_metadata = sections["attributes"].pop("metadata_", {})
     arrays: dict[str, np.ndarray] = {}
-
-    def encoded(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: encode(value, name, arrays) for name, value in values.items()}
-
-    description = {
-        "format": FORMAT,
-        "version": VERSION,
-        "estimator": type(model).__name__,
-        "parameters": encoded(model.get_params(deep=False)),
-        "attributes": encoded(attributes),
-        "state": encoded(state),
-        "metadata": encode(kept_metadata if metadata is None else metadata, "metadata", arrays),
-    }
+    encoded = partial(encode, arrays=arrays, describe=_describe)
+    description = {"format": FORMAT, "version": VERSION, "estimator": sections.pop("estimator")}
+    for section, values in sections.items():
+        description[section] = {name: encoded(value, name) for name, value in values.items()}
+    description["metadata"] = encoded(kept_metadata if metadata is None else metadata, "metadata")
     with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_DESCRIPTION, json.dumps(description, indent=1, allow_nan=False))
         for name, array in arrays.items():
@@ -97,10 +80,6 @@ def _restore(archive: zipfile.ZipFile) -> Any:
         raise ValueError(f"its format is {description['format']!r}")
     if description["version"] > VERSION:
         raise _NewerVersion(description["version"])
-    if description["estimator"] not in _ESTIMATORS:
-        raise ValueError(
-            f"its estimator {description['estimator']!r} is unknown, perhaps from a newer version"
-        )
 
     def read_array(name: str) -> np.ndarray:
         with archive.open(name) as member:
@@ -109,15 +88,54 @@ def _restore(archive: zipfile.ZipFile) -> Any:
                 raise ValueError(f"{name} is longer than its header says")
         return array
 
-    def decoded(section: str) -> dict[str, Any]:
-        return {name: decode(value, read_array) for name, value in description[section].items()}
+    decoded = partial(decode, read_array=read_array, build=_build)
+    parameters, attributes, state = (
+        {name: decoded(value) for name, value in values.items()}
+        for values in (
+            description["parameters"],
+            description["attributes"],
+            description.get("state", {}),
+        )
+    )
+    attributes["metadata_"] = decoded(description["metadata"])
+    return _build(description["estimator"], parameters, attributes, state)
 
-    model: Any = _ESTIMATORS[description["estimator"]](**decoded("parameters"))
-    attributes = decoded("attributes")
+
+def _class_named(name: str) -> Any:
+    if name in HOMES:
+        return getattr(import_module(f"fastdisc._models.{HOMES[name]}"), name)
+    return getattr(basis, name) if name in basis.__all__ else None
+
+
+def _check_own(model: Any) -> None:
+    if _class_named(type(model).__name__) is not type(model):
+        raise TypeError(
+            f"fastdisc.save takes fastdisc's own estimators, not {type(model).__module__}."
+            f"{type(model).__name__}. Use joblib.dump for others."
+        )
+
+
+def _describe(model: Any) -> dict[str, Any]:
+    _check_own(model)
+    state = model._saved_state() if any(map(_is_fitted_name, vars(model))) else {}
+    return {
+        "estimator": type(model).__name__,
+        "parameters": model.get_params(deep=False),
+        "attributes": {name: value for name, value in vars(model).items() if _is_fitted_name(name)},
+        "state": state,
+    }
+
+
+def _build(estimator: str, parameters: dict, attributes: dict, state: dict) -> Any:
+    """Without attributes it is unfitted, as another's argument is."""
+    if (kind := _class_named(estimator)) is None:
+        raise ValueError(f"its estimator {estimator!r} is unknown, perhaps from a newer version")
     if not all(map(_is_fitted_name, attributes)):
         raise ValueError("it sets something other than fitted attributes")
-    vars(model).update(attributes, metadata_=decode(description["metadata"], read_array))
-    model._restore(decoded("state") if "state" in description else {})
+    model = kind(**parameters)
+    vars(model).update(attributes)
+    if attributes:
+        model._restore(state)
     return model
 
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 _BIT_GENERATORS = {
     generator.__name__: generator
@@ -22,14 +23,22 @@ _BIT_GENERATORS = {
 }
 
 
-def encode(value: Any, owner: str, arrays: dict[str, np.ndarray]) -> Any:
-    """Adds the value's arrays to `arrays`. `owner` names the value in an error."""
+def encode(
+    value: Any, owner: str, arrays: dict[str, np.ndarray], describe: Callable[[Any], dict]
+) -> Any:
+    """Adds the value's arrays to `arrays`. `owner` names the value in an error.
+
+    `describe` gives an estimator inside another as a dict of plainer values.
+    """
+
+    def one(item: Any) -> Any:
+        return encode(item, owner, arrays, describe)
 
     def each(values: Any) -> list[Any]:
-        return [encode(item, owner, arrays) for item in values]
+        return list(map(one, values))
 
     if isinstance(value, np.datetime64 | np.timedelta64):  # first, as timedelta64 is an np.integer
-        return {"scalar": encode(np.asarray(value), owner, arrays)}
+        return {"scalar": one(np.asarray(value))}
     if isinstance(value, np.bool_ | np.integer | np.floating | np.str_ | np.bytes_):
         value = float(value) if isinstance(value, np.floating) else value.item()
     if value is None or type(value) in (bool, int, str):
@@ -55,22 +64,26 @@ def encode(value: Any, owner: str, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name] = value
         return {"array": name}
     if isinstance(value, np.random.RandomState):
-        return {"random_state": encode(value.get_state(legacy=False), owner, arrays)}
+        return {"random_state": one(value.get_state(legacy=False))}
     if isinstance(value, np.random.Generator):
-        return {"generator": encode(value.bit_generator.state, owner, arrays)}
+        return {"generator": one(value.bit_generator.state)}
+    if isinstance(value, slice | range):
+        return {type(value).__name__: each([value.start, value.stop, value.step])}
+    if isinstance(value, BaseEstimator):
+        return {"estimator": one(describe(value))}
     raise TypeError(
         f"Cannot save {owner}: a model file holds no {type(value).__name__}. "
         "Use text or numbers there, or save the model with joblib.dump."
     )
 
 
-def decode(value: Any, read_array: Callable[[str], np.ndarray]) -> Any:
+def decode(value: Any, read_array: Callable[[str], np.ndarray], build: Callable[..., Any]) -> Any:
     if isinstance(value, list):
-        return [decode(item, read_array) for item in value]
+        return [decode(item, read_array, build) for item in value]
     if not isinstance(value, dict):
         return value
     ((tag, content),) = value.items()
-    content = decode(content, read_array)
+    content = decode(content, read_array, build)
     match tag:
         case "float":
             return float(content)
@@ -86,6 +99,12 @@ def decode(value: Any, read_array: Callable[[str], np.ndarray]) -> Any:
             return content[()]
         case "tuple":
             return tuple(content)
+        case "slice":
+            return slice(*content)
+        case "range":
+            return range(*content)
+        case "estimator":
+            return build(**content)
         case "dict":
             return dict(content)
         case "objects":
