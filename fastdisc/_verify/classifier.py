@@ -16,7 +16,7 @@ class ClassifierTwin(Twin):
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
         self._model, self._X = model, X
         coef = np.asarray(model.coef_, dtype=float)
-        self._rows, self._columns = plain_rows_and_columns(X, coef)
+        self._rows, self._columns = plain_rows_and_columns(X, coef, model)
         self._fitted = coef[:, self._columns].tolist(), np.asarray(model.intercept_, float).tolist()
 
         labels = y.tolist()

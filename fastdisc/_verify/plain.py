@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+
+from fastdisc import basis as bases
+from fastdisc.reference import _basis as twins
 
 
 class PlainRows(Sequence[Any]):
@@ -33,6 +37,54 @@ class PlainRows(Sequence[Any]):
         return map(self.__getitem__, range(len(self)))
 
 
+class _ExpandedRows(PlainRows):
+    def __init__(self, X: Any, basis: Any) -> None:
+        super().__init__(X)
+        self._expand = plain_basis(basis)
+
+    def __getitem__(self, row: Any) -> Any:
+        values = super().__getitem__(row)
+        return self._expand(defaultdict(float, values) if isinstance(values, dict) else values)
+
+
+def plain_basis(basis: Any) -> Callable[[Any], list[float]]:
+    """A fitted basis as the reference's function of one whole row."""
+    columns, expand = basis.columns_.tolist(), _of_chosen_columns(basis)
+    return lambda row: expand([float(row[column]) for column in columns])
+
+
+def _of_chosen_columns(basis: Any) -> Callable[[list[float]], list[float]]:
+    match basis:
+        case bases.Polynomial(degree=degree, interaction_only=only):
+            return partial(twins.polynomial_basis, degree=degree, interaction_only=only)
+        case bases.Gaussian(centers=centers, width=width):
+            return partial(twins.gaussian_basis, centers=_listed(centers), width=float(width))
+        case bases.Sine(frequency=frequency):
+            return partial(twins.sine_basis, frequencies=_listed(frequency))
+        case bases.Log(offset=offset):
+            return partial(twins.log_basis, offset=float(offset))
+        case bases.Threshold(thresholds=thresholds, directions=None):
+            return partial(twins.threshold_basis, thresholds=_listed(thresholds))
+        case bases.Threshold(thresholds=thresholds, directions=directions):
+            table = _listed(np.atleast_2d(directions))
+            each = _listed(np.broadcast_to(thresholds, len(table)))
+            return partial(twins.threshold_basis, thresholds=each, directions=table)
+        case bases.Function(f=f):
+            return lambda row: _listed(np.ravel(f(np.array([row]))))
+    parts = list(map(plain_basis, basis.bases_))
+    return lambda row: [value for part in parts for value in part(row)]
+
+
+def _listed(values: Any) -> Any:
+    return np.array(values, dtype=float, ndmin=1).tolist()
+
+
+def plain_design(model: Any, X: Any) -> PlainRows:
+    """The rows as the reference takes them, through the model's `basis_` if it has one."""
+    basis = getattr(model, "basis_", None)
+    return PlainRows(as_matrix(X)) if basis is None else _ExpandedRows(as_matrix(X), basis)
+
+
 def as_matrix(X: Any) -> Any:
     """A NumPy array or a CSR matrix."""
     if sp.issparse(X):
@@ -41,14 +93,14 @@ def as_matrix(X: Any) -> Any:
     return values.astype(float) if values.dtype == object else values
 
 
-def plain_rows_and_columns(X: Any, coef: np.ndarray) -> tuple[PlainRows, Any]:
-    """Sparse columns with neither values nor weights change nothing, and are left out."""
+def plain_rows_and_columns(X: Any, coef: np.ndarray, model: Any = None) -> tuple[PlainRows, Any]:
+    """`plain_design`, less sparse columns with neither values nor weights, which change nothing."""
     matrix = as_matrix(X)
-    if sp.issparse(matrix):
+    if sp.issparse(matrix) and not hasattr(model, "basis_"):
         used = np.union1d(matrix.indices, np.flatnonzero(coef.any(axis=0))).astype(np.intp)
         if len(used):
             return PlainRows(matrix[:, used]), used
-    return PlainRows(matrix), slice(None)
+    return plain_design(model, matrix), slice(None)
 
 
 def relative_error(found: Any, expected: Any) -> float:

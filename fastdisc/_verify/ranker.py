@@ -46,7 +46,7 @@ class RankerTwin(Twin):
     ) -> None:
         self._model, self._X = model, X
         coef = np.asarray(model.coef_, dtype=float)
-        rows, columns = plain_rows_and_columns(X, coef[None])
+        rows, columns = plain_rows_and_columns(X, coef[None], model)
         self._rows, self._fitted = list(rows), coef[columns].tolist()
         targets, ids = y.astype(float).tolist(), _plain_ids(qid, len(y))
         weights = row_weights(targets, sample_weight, None)
