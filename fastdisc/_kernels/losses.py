@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from fastdisc._kernels.elementary import exp_nonpositive, log1p_unit
-from fastdisc._kernels.jit import helper
+from fastdisc._kernels.jit import helper, inlined_helper
 
 
 @helper
@@ -57,3 +57,57 @@ def softmax(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarra
             scores[first + k] *= share
         scores[label] = -others * share
     return total
+
+
+@helper
+def squared_error(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray) -> float:
+    """|g - r|^2 / 2, where r is one-hot, or +-1/2 for a single output."""
+    total = 0.0
+    if n_outputs == 1:
+        for i in range(len(y)):
+            error = scores[i] - (0.5 if y[i] else -0.5)
+            scores[i] = weight[i] * error
+            total += scores[i] * error
+        return total / 2
+    width = np.uintp(n_outputs)
+    for i in range(len(y)):
+        first = np.uintp(i) * width
+        scores[first + np.uintp(y[i])] -= 1.0
+        for k in range(width):
+            error = scores[first + k]
+            scores[first + k] = weight[i] * error
+            total += weight[i] * error * error
+    return total / 2
+
+
+@inlined_helper
+def _sigmoid_error(margin: float) -> tuple[float, float]:
+    """e = sigmoid(-margin), squared, and minus the derivative of e^2 / 2 by the margin."""
+    tail = exp_nonpositive(-abs(margin))
+    larger = 1.0 / (1.0 + tail)
+    smaller = tail * larger
+    # A square below 1e-20 becomes 0, for the same reasons as in `exp_nonpositive`.
+    error = larger if margin < 0.0 else (0.0 if smaller < 1e-10 else smaller)
+    return error * error, error * smaller * larger
+
+
+@helper
+def sigmoid_squared_error(
+    scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray
+) -> float:
+    """|sigmoid(g) - r|^2 / 2, where r is one-hot, or the label for a single output."""
+    total = 0.0
+    if n_outputs == 1:
+        for i in range(len(y)):
+            sign = 1.0 if y[i] else -1.0
+            square, slope = _sigmoid_error(sign * scores[i])
+            total += weight[i] * square
+            scores[i] = -sign * weight[i] * slope
+        return total / 2
+    for k in range(n_outputs):  # an output at a time, since the long loop is the one to vectorise
+        for i in range(len(y)):
+            place, sign = np.uintp(i * n_outputs + k), 1.0 if y[i] == k else -1.0
+            square, slope = _sigmoid_error(sign * scores[place])
+            total += weight[i] * square
+            scores[place] = -sign * weight[i] * slope
+    return total / 2

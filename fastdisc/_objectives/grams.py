@@ -30,6 +30,9 @@ class Drift(NamedTuple):
     move: float
 
 
+NO_DRIFT = Drift(1.0, 0.0)
+
+
 class Grams(NamedTuple):
     """Sums of curvature * z z' over rows, for z = [row - centre, 1] * scale, by pair or output."""
 
@@ -88,6 +91,8 @@ def exact_grams(
     for pair, piece in pieces:
         roots[pair] = square_root(np.vstack([roots[pair], piece])) if pair in roots else piece
     total = np.bincount(pairs.ravel(), matrices[:, -1, -1].repeat(2))[: x.shape[1]] + 1e-300
+    if objective.loss.is_quadratic:
+        total[1:] = total[0]
     mean, drift = (centre + offset)[:, None], partial(exact_drift, objective, x)
     return Grams(dict(enumerate(matrices)), roots, centre, scale, np.float64, mean, total, drift)
 
@@ -128,6 +133,8 @@ def exact_drift(
     objective: LinearObjective, built_at: np.ndarray, x: np.ndarray, step: np.ndarray
 ) -> Drift:
     """The `Drift` of the exact Hessian at `built_at`."""
+    if objective.loss.is_quadratic:
+        return NO_DRIFT
 
     def add(sums: tuple[list[float], list[float]], block: Block) -> None:
         before = objective.steering_factors(block, built_at)

@@ -16,11 +16,7 @@ from fastdisc._kernels.fused import loss_and_gradient_kernel
 from fastdisc._objectives.losses import Loss, Outputs
 from fastdisc._rows.source import Block, RowSource
 
-# A very wrong row has a gradient but no curvature, which would make Newton's step endless.
-_LEAST_OWN_FACTOR = 1e-6
-# Somewhat below where the kernels round a probability to 0, so all that has a gradient stays.
-_NEGLIGIBLE_FACTOR = 1e-24
-# Probabilities are kept between Hessian products if they take at most this share of the data.
+# Factors are kept between Hessian products if they take at most this share of the data.
 _KEPT_SHARE = 0.05
 
 
@@ -57,7 +53,7 @@ def reciprocal_or_zero(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Objective(ABC):
-    """A convex loss of the rows' scores, plus l2 / 2 times the squared coefficients.
+    """A loss of the rows' scores, plus l2 / 2 times the squared coefficients.
 
     A point x has a column for each output and a row for each column of the data. Its last row is
     the intercept, which stays 0 unless `fit_intercept`.
@@ -138,7 +134,7 @@ class LinearObjective(Objective):
 
         def add(direction: np.ndarray, sums: tuple[np.ndarray], block: Block) -> None:
             if (factors := kept.get(block.start)) is None:
-                factors = self.loss.factors(block_scores(block, x))
+                factors = self.loss.factors(self._curved_at(block, x), block.y)
                 if keeps_factors:
                     kept[block.start] = factors
             values = self.loss.hessian_times(factors, block_scores(block, direction))
@@ -153,13 +149,11 @@ class LinearObjective(Objective):
         return product
 
     def steering_factors(self, block: Block, x: np.ndarray) -> np.ndarray:
-        """The loss's `factors`, adjusted at both extremes for use in a preconditioner."""
-        factors = self.loss.factors(block_scores(block, x))
-        if factors.min() < _LEAST_OWN_FACTOR:
-            factors[factors < _NEGLIGIBLE_FACTOR] = 0
-            own = (np.arange(len(factors)), self.loss.own_factor(block.y))
-            factors[own] = np.maximum(factors[own], _LEAST_OWN_FACTOR)
-        return factors
+        return self.loss.steering_factors(self._curved_at(block, x), block.y)
+
+    def _curved_at(self, block: Block, x: np.ndarray) -> np.ndarray:
+        """Scores with the curvature of those at x. For a quadratic any will do."""
+        return block_scores(block, x[-1:] if self.loss.is_quadratic else x)
 
     def moments(self, x: np.ndarray) -> Moments:
         point = x if x[:-1].any() else x[-1:]

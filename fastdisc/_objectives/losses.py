@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -12,6 +13,10 @@ from fastdisc._kernels import losses
 
 # Keeps the product of two probabilities clear of the slow subnormal numbers.
 _WIDEST_GAP = 300
+# A very wrong row has a gradient but no curvature, which would make Newton's step endless.
+_LEAST_OWN_FACTOR = 1e-6
+# Somewhat below where the kernels round a probability to 0, so all that has a gradient stays.
+_NEGLIGIBLE_FACTOR = 1e-24
 
 
 class Outputs(ABC):
@@ -25,11 +30,22 @@ class Outputs(ABC):
     n_pairs: int
     #: Whether adding one number to all of a row's scores leaves its loss unchanged.
     shift_invariant: bool
+    #: Whether a pair joins two outputs. If not, pair k is output k's own block of the Hessian.
+    is_coupled = False
+    #: Whether the Hessian is the same everywhere. One pair then gives every output's block.
+    is_quadratic = False
+    #: Whether some finite weights are best even on separable classes without a penalty.
+    attains_minimum = False
+
+    @property
+    def n_matrices(self) -> int:
+        """The matrices that are factored to invert the Hessian."""
+        return 1 if self.is_coupled else self.n_pairs
 
     @property
     def n_free(self) -> int:
-        """The outputs that can vary independently."""
-        return self.n_outputs - self.shift_invariant
+        """The outputs that can vary independently, in each of those matrices."""
+        return self.n_outputs - self.shift_invariant if self.is_coupled else 1
 
     @property
     @abstractmethod
@@ -43,18 +59,22 @@ class SingleOutput(Outputs):
 
 
 class Loss(Outputs):
-    """A convex loss of a row's scores. A pair's multiple is f_a f_b, for the row's `factors` f."""
+    """A loss of a row's scores. A pair's multiple is f_a f_b, for the row's `factors` f."""
 
     pointwise: Callable[..., float]
     n_classes: int
+    #: A row's loss when its scores are 0.
+    at_zero: float
+    #: The usual ratio of a row's squared gradient to its curvature; 1 for a likelihood.
+    dispersion = 1.0
 
     @abstractmethod
-    def factors(self, scores: np.ndarray) -> np.ndarray:
+    def factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A column for each index that `pairs` uses."""
 
-    @abstractmethod
-    def own_factor(self, y: np.ndarray) -> np.ndarray:
-        """The column of `factors` that goes to 0 as a row with label y becomes very wrong."""
+    def steering_factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """`factors` for a preconditioner: never negative, and 0 only where the gradient is."""
+        return self.factors(scores, y)
 
     @abstractmethod
     def hessian_diagonal(self, factors: np.ndarray) -> np.ndarray: ...
@@ -68,6 +88,15 @@ class Loss(Outputs):
         """The scores that are best when every row gets the same, and the loss there."""
 
 
+def _tempered(probabilities: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Adjusts both extremes, in place. `own` is the column of each row's label."""
+    if probabilities.min() < _LEAST_OWN_FACTOR:
+        probabilities[probabilities < _NEGLIGIBLE_FACTOR] = 0
+        places = (np.arange(len(probabilities)), own)
+        probabilities[places] = np.maximum(probabilities[places], _LEAST_OWN_FACTOR)
+    return probabilities
+
+
 def _entropy(class_weights: np.ndarray) -> float:
     return -float(class_weights @ np.log(class_weights / class_weights.sum()))
 
@@ -75,16 +104,17 @@ def _entropy(class_weights: np.ndarray) -> float:
 class Logistic(SingleOutput, Loss):
     pointwise = staticmethod(losses.logistic)
     n_classes = 2
+    at_zero = math.log(2)
 
-    def factors(self, scores: np.ndarray) -> np.ndarray:
+    def factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         odds = np.exp(np.minimum(np.maximum(scores[:, 0], -_WIDEST_GAP), _WIDEST_GAP))
         factors = np.empty((len(scores), 2), order="F")
         np.reciprocal(1 + odds, out=factors[:, 1])
         np.multiply(odds, factors[:, 1], out=factors[:, 0])
         return factors
 
-    def own_factor(self, y: np.ndarray) -> np.ndarray:
-        return 1 - y
+    def steering_factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _tempered(self.factors(scores, y), 1 - y)
 
     def hessian_diagonal(self, factors: np.ndarray) -> np.ndarray:
         return factors[:, :1] * factors[:, 1:]
@@ -98,23 +128,24 @@ class Logistic(SingleOutput, Loss):
 
 class Softmax(Loss):
     pointwise = staticmethod(losses.softmax)
-    shift_invariant = True
+    shift_invariant = is_coupled = True
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes = self.n_outputs = n_classes
         self.n_pairs = n_classes * (n_classes - 1) // 2
+        self.at_zero = math.log(n_classes)
 
     @cached_property
     def pairs(self) -> np.ndarray:
         return np.column_stack(np.triu_indices(self.n_classes, 1))
 
-    def factors(self, scores: np.ndarray) -> np.ndarray:
+    def factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         odds = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -_WIDEST_GAP))
         odds /= odds.sum(axis=1, keepdims=True)
         return odds
 
-    def own_factor(self, y: np.ndarray) -> np.ndarray:
-        return y
+    def steering_factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _tempered(self.factors(scores, y), y)
 
     def hessian_diagonal(self, factors: np.ndarray) -> np.ndarray:
         # 1 - p loses its digits for a confident class, so there the others are summed instead.
@@ -130,3 +161,117 @@ class Softmax(Loss):
     def best_constant(self, class_weights: np.ndarray) -> tuple[np.ndarray, float]:
         scores = np.log(class_weights)
         return scores - scores.mean(), _entropy(class_weights)
+
+
+class OneVsRest(Loss):
+    """A sum over outputs, each of which sets one class against the rest; two classes have one.
+
+    The factors are each output's curvature, and a last column of ones.
+    """
+
+    shift_invariant = False
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_classes = n_classes
+        self.n_outputs = 1 if n_classes == 2 else n_classes
+        self.n_pairs = 1 if self.is_quadratic else self.n_outputs
+
+    @abstractmethod
+    def curvature(self, margins: np.ndarray) -> np.ndarray:
+        """The second derivative, at scores whose sign is turned for the rest."""
+
+    @abstractmethod
+    def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each output's best constant and its loss there, from the weight on either side."""
+
+    def steering_curvature(self, margins: np.ndarray) -> np.ndarray:
+        return self.curvature(margins)
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        return np.column_stack([np.arange(self.n_pairs), np.full(self.n_pairs, self.n_outputs)])
+
+    def factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._factors(self.curvature, scores, y)
+
+    def steering_factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._factors(self.steering_curvature, scores, y)
+
+    def _factors(
+        self, curvature: Callable[[np.ndarray], np.ndarray], scores: np.ndarray, y: np.ndarray
+    ) -> np.ndarray:
+        factors = np.ones((len(y), self.n_outputs + 1), order="F")
+        is_own = np.arange(self.n_classes)[-self.n_outputs :, None] == y
+        factors[:, :-1] = curvature(scores * (2.0 * is_own.T - 1))
+        return factors
+
+    def hessian_diagonal(self, factors: np.ndarray) -> np.ndarray:
+        return factors[:, :-1].copy(order="F")
+
+    def hessian_times(self, factors: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        return factors[:, :-1] * changes
+
+    def best_constant(self, class_weights: np.ndarray) -> tuple[np.ndarray, float]:
+        # Summed from both ends, since a subtraction would lose a light rest beside a heavy class.
+        before = np.append(0, class_weights[:-1].cumsum())
+        after = np.append(class_weights[:0:-1].cumsum()[::-1], 0)
+        outputs = slice(-self.n_outputs, None)
+        scores, values = self.best_score(class_weights[outputs], (before + after)[outputs])
+        return scores, float(values.sum())
+
+
+class SquaredError(OneVsRest):
+    """The targets are one-hot. A single output's are +-1/2, which puts its threshold at 0."""
+
+    pointwise = staticmethod(losses.squared_error)
+    is_quadratic = attains_minimum = True
+    dispersion = 0.1
+
+    def __init__(self, n_classes: int) -> None:
+        super().__init__(n_classes)
+        self.at_zero = 1 / 8 if self.n_outputs == 1 else 1 / 2
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """A row for each class."""
+        return np.array([[-0.5], [0.5]]) if self.n_outputs == 1 else np.eye(self.n_classes)
+
+    def curvature(self, margins: np.ndarray) -> np.ndarray:
+        return np.ones_like(margins)
+
+    def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        share = own / (own + rest)
+        return share - (self.n_outputs == 1) / 2, share * rest / 2
+
+
+class SigmoidSquaredError(OneVsRest):
+    """Not convex: the curvature is negative where the error e = sigmoid(-margin) is above 2/3."""
+
+    pointwise = staticmethod(losses.sigmoid_squared_error)
+    dispersion = 0.1
+
+    def __init__(self, n_classes: int) -> None:
+        super().__init__(n_classes)
+        self.at_zero = self.n_outputs / 8
+
+    def curvature(self, margins: np.ndarray) -> np.ndarray:
+        error, rest = _both_sigmoids(margins)
+        return error * error * rest * (2 - 3 * error)
+
+    def steering_curvature(self, margins: np.ndarray) -> np.ndarray:
+        """Gauss and Newton's (e (1 - e))^2, which is the true curvature's mean over the labels."""
+        error, rest = _both_sigmoids(margins)
+        # On a very wrong row that would fade faster than the gradient, and the step be endless.
+        curvature = error * error * rest * np.maximum(rest, 0.01)
+        curvature[curvature < _NEGLIGIBLE_FACTOR] = 0
+        return curvature
+
+    def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.log(own) - np.log(rest), own / (own + rest) * rest / 2
+
+
+def _both_sigmoids(margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """sigmoid(-margins) and 1 minus that, each to full relative accuracy."""
+    odds = np.exp(np.clip(margins, -_WIDEST_GAP / 2, _WIDEST_GAP / 2))
+    error = 1 / (1 + odds)
+    return error, odds * error

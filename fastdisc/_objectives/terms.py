@@ -15,7 +15,7 @@ import numpy as np
 
 from fastdisc._kernels.algebra import densified, squared, times
 from fastdisc._kernels.hessian import draw_terms
-from fastdisc._objectives.grams import Drift, Grams, chunk_rows, standardised
+from fastdisc._objectives.grams import NO_DRIFT, Drift, Grams, chunk_rows, standardised
 from fastdisc._objectives.linear import LinearObjective, Moments, block_scores, reciprocal_or_zero
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
@@ -64,6 +64,8 @@ class Terms:
         return Grams(matrices, {}, centre, scale, dtype, mean, total, self._drift)
 
     def _drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        if self.objective.loss.is_quadratic:
+            return NO_DRIFT
         pairs = self.objective.loss.pairs
 
         def add(sums: tuple[list[float], list[float]], block: Block) -> None:
@@ -97,7 +99,8 @@ def draw(
     else:
         pairs = np.column_stack([np.arange(n_outputs), np.full(n_outputs, n_outputs)])
     moments = objective.moments(x)
-    squared_lengths = _length_function(moments, objective.l2, count / x.size)
+    n_parameters = len(x) if objective.loss.is_quadratic else x.size
+    squared_lengths = _length_function(moments, objective.l2, count / n_parameters)
 
     def choose(block: Block) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         factors = objective.steering_factors(block, x).T

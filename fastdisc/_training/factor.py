@@ -14,6 +14,7 @@ _LEAST_FLOAT32_PIVOT = 1e-4
 _LEAST_RELIABLE_PIVOT = 1e-10
 _RIDGES = (1e-13, 1e-11, 1e-9, 1e-6, 1e-3, 1.0)
 _LEAST_WIDTH_FOR_THREADS = 128
+_FILTERINGS = 4
 
 Blocks = dict[tuple[int, int], np.ndarray]
 
@@ -60,6 +61,7 @@ class Factor:
                 raise NeedsFloat64
             if pivot > ridge / 2:
                 self.is_nearly_singular = ridge > _RIDGES[0] or pivot < _LEAST_RELIABLE_PIVOT
+                self._ridge = ridge
                 return
         raise ValueError("The objective's curvature overflows: X or the weights are too large.")
 
@@ -78,6 +80,17 @@ class Factor:
         else:
             size = np.abs(scaled).max() or 1.0  # keeps the values within float32's range
             solution = self._solve_scaled(scaled / size).astype(float) * size
+        return solution.reshape(self._unit.shape) * self._unit
+
+    def shortest(self, b: np.ndarray) -> np.ndarray:
+        """In float64, the solution of least length in the scaled columns, if there are many.
+
+        Along a direction that only the ridge holds, `solve` magnifies rounding error. Each
+        product with I - ridge * inverse shrinks that part, and leaves the rest all but alone.
+        """
+        solution = self._solve_scaled((b * self._unit).ravel())
+        for _ in range(_FILTERINGS * self.is_nearly_singular):
+            solution -= self._ridge * self._solve_scaled(solution.copy())
         return solution.reshape(self._unit.shape) * self._unit
 
     def _solve_scaled(self, b: np.ndarray) -> np.ndarray:

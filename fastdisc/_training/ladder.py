@@ -118,7 +118,7 @@ class Ladder(ABC, Generic[Target]):
         """None stands for the diagonal."""
         if self._exact_cost <= budget:
             return Hessian
-        for rung in _TERMS if self._objective.loss.n_outputs > 1 else [Hessian]:
+        for rung in _TERMS if self._objective.loss.n_pairs > 1 else [Hessian]:
             price = self._price(rung)
             if price.fixed + price.per_term * price.n_parameters * _TERMS[rung][0] <= budget:
                 return rung
@@ -153,6 +153,13 @@ class Ladder(ABC, Generic[Target]):
         return built
 
 
+def exact_cost(objective: LinearObjective) -> float:
+    """Of the exact Hessian, with every matrix that must be factored."""
+    n_matrices = objective.loss.n_matrices
+    factoring = costs.factoring(n_matrices, 1, objective.shape[0], 8) if n_matrices > 1 else 0
+    return costs.exact_cost(objective) + factoring
+
+
 class RowLadder(Ladder[LinearObjective]):
     """For a loss that is a sum over rows."""
 
@@ -161,13 +168,15 @@ class RowLadder(Ladder[LinearObjective]):
     _limits: np.ndarray | None = None
 
     def _costs(self) -> tuple[float, float]:
-        return costs.pass_cost(self._objective), costs.exact_cost(self._objective)
+        return costs.pass_cost(self._objective), exact_cost(self._objective)
 
     def _price(self, rung: type[Factored]) -> costs.Price:
         loss = self._objective.loss
         itemsize = 4 if self._dtype is np.float32 else 8
         if rung is Hessian:
-            return costs.sampled_price(self._objective, 1, loss.n_free, loss.n_pairs, itemsize)
+            return costs.sampled_price(
+                self._objective, loss.n_matrices, loss.n_free, loss.n_pairs, itemsize
+            )
         n_factors = loss.n_outputs if rung is PerClass else 1
         return costs.sampled_price(self._objective, n_factors, 1, loss.n_outputs, itemsize)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -26,8 +28,13 @@ class Preconditioner(ABC):
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """inv(P) @ gradient"""
+        return self._uncentred(gradient, self._solve_centred)
+
+    def _uncentred(
+        self, gradient: np.ndarray, solve_centred: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         centred = self._centre * gradient[-1]
-        step = self._solve_centred(np.subtract(gradient, centred, out=centred))
+        step = solve_centred(np.subtract(gradient, centred, out=centred))
         step[-1] -= np.einsum("jk,jk->k", self._centre, step)
         return self._objective.project(step)
 
@@ -109,17 +116,35 @@ class PerClass(Factored):
 class Hessian(Factored):
     """The whole Hessian, exact or sampled. It alone can tell the distance left.
 
-    Softmax has a direction for each column that changes no probability. Holding the best-known
-    class at 0 removes them; the penalty on weights that sum to 0 is then a term on every pair.
+    Outputs that the loss does not couple are factored apart, and a quadratic's share one factor.
     """
 
     def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams)
         self.drift = grams.drift
         loss = objective.loss
+        #: Each factor, and the outputs of each system that it solves.
+        self._systems: list[tuple[Factor, list[list[int]]]] = []
+        if loss.is_coupled:
+            self._factor_together()
+        else:
+            for pair in range(loss.n_pairs):
+                factor = self._factor({(0, 0): self._take_gram(pair, 1)})
+                if pair in grams.roots:
+                    factor.add_squares(grams.roots[pair][:, None])
+                outputs = range(loss.n_outputs) if loss.is_quadratic else [pair]
+                self._systems.append((factor, [[output] for output in outputs]))
+        self.is_nearly_singular = any(factor.is_nearly_singular for factor, _ in self._systems)
+
+    def _factor_together(self) -> None:
+        """Softmax has a direction for each column that changes no probability. Holding the
+        best-known class at 0 removes them; the penalty on weights that sum to 0 is then a term on
+        every pair.
+        """
+        loss, grams = self._objective.loss, self._grams
         held = self.total.argmax() if loss.shift_invariant else loss.n_outputs
-        self._free = [output for output in range(loss.n_outputs) if output != held]
-        place = {output: position for position, output in enumerate(self._free)}
+        free = [output for output in range(loss.n_outputs) if output != held]
+        place = {output: position for position, output in enumerate(free)}
         width = len(self._scale)
         blocks: Blocks = {(k, k): np.zeros((width, width), grams.dtype) for k in place.values()}
         for pair, outputs in enumerate(loss.pairs.tolist()):
@@ -129,19 +154,30 @@ class Hessian(Factored):
                 blocks[end, end] += gram
             if len(ends) == 2:
                 blocks[max(ends), min(ends)] = np.negative(gram, out=gram)
-        self._whole = self._factor(blocks)
-        self.is_nearly_singular = self._whole.is_nearly_singular
+        whole = self._factor(blocks)
         if grams.roots:
-            signs = np.eye(loss.n_outputs + 1)[:, self._free, None]
+            signs = np.eye(loss.n_outputs + 1)[:, free, None]
             ends_of = {pair: signs[loss.pairs[pair]] for pair in grams.roots}
             roots = [
                 rows[:, None] * np.subtract(*ends_of[pair]) for pair, rows in grams.roots.items()
             ]
-            self._whole.add_squares(np.concatenate(roots))
+            whole.add_squares(np.concatenate(roots))
+        self._systems.append((whole, [free]))
+
+    def shortest(self, gradient: np.ndarray) -> np.ndarray:
+        """Like `solve`, but with nothing along the directions in which P is singular."""
+        return self._uncentred(gradient, partial(self._solve_each, Factor.shortest))
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        if len(self._free) == gradient.shape[1]:
-            return np.ascontiguousarray(self._whole.solve(gradient.T).T)
+        return self._solve_each(Factor.solve, gradient)
+
+    def _solve_each(
+        self, solve: Callable[[Factor, np.ndarray], np.ndarray], gradient: np.ndarray
+    ) -> np.ndarray:
+        if gradient.shape[1] == 1:
+            return np.ascontiguousarray(solve(self._systems[0][0], gradient.T).T)
         step = np.zeros(gradient.shape)
-        step.T[self._free] = self._whole.solve(gradient.T[self._free])
+        for factor, systems in self._systems:
+            for outputs in systems:
+                step.T[outputs] = solve(factor, gradient.T[outputs])
         return step

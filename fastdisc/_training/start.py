@@ -13,7 +13,7 @@ from fastdisc._objectives.grams import exact_grams
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._training import costs
 from fastdisc._training.descent import Descent
-from fastdisc._training.ladder import Ladder, RowLadder, Target
+from fastdisc._training.ladder import Ladder, RowLadder, Target, exact_cost
 from fastdisc._training.preconditioners import Hessian, Preconditioner
 from fastdisc.optimize._line_search import Point
 
@@ -40,7 +40,7 @@ class Start(ABC, Generic[Target]):
     ) -> None:
         self._objective, self._rng = objective, rng
         self.preconditioner: Hessian | None = None
-        constant, self.constant_value, self._mean_weight = self._constant_model()
+        constant, self.constant_value, self._row_noise = self._constant_model()
         if given is None and (sample := self._sample()) is not None:
             given, last = type(self)(sample, None, rng)._loose_solution()
             if sample.rows.n_rows >= _ROWS_FOR_A_HESSIAN * given.size:
@@ -59,7 +59,10 @@ class Start(ABC, Generic[Target]):
 
     @abstractmethod
     def _constant_model(self) -> tuple[np.ndarray, float, float]:
-        """The best model that ignores the columns, its objective, and a row's mean weight."""
+        """The best model that ignores the columns, its objective, and a row's noise.
+
+        That is its mean weight times the loss's dispersion.
+        """
 
     @abstractmethod
     def _sample(self) -> Target | None: ...
@@ -76,7 +79,7 @@ class Start(ABC, Generic[Target]):
             self._objective, self.point, "lbfgs", self.ladder(), self.preconditioner, _SAMPLE_PACE
         )
         # The sample's own minimum is about this far above the true one, so more care is wasted.
-        sampling_error = self.point.x.size / 2 * self._mean_weight
+        sampling_error = self.point.x.size / 2 * self._row_noise
         for _ in range(_MOST_SAMPLE_STEPS):
             if descent.estimate < min(sampling_error, 0.05 * descent.point.value):
                 return descent.point.x + descent.direction, descent.preconditioner
@@ -98,10 +101,12 @@ class RowStart(Start[LinearObjective]):
         objective = self._objective
         self._counts, weights = objective.rows.class_totals(objective.loss.n_classes)
         constant = np.zeros(objective.shape)
-        constant[-1], value = objective.loss.best_constant(
-            np.maximum(weights, 1e-300) if objective.fit_intercept else weights * 0 + weights.mean()
-        )
-        return constant, value, weights.sum() / max(self._counts.sum(), 1)
+        if objective.fit_intercept:
+            constant[-1], value = objective.loss.best_constant(np.maximum(weights, 1e-300))
+        else:
+            value = objective.loss.at_zero * weights.sum()
+        mean_weight = weights.sum() / max(self._counts.sum(), 1)
+        return constant, value, mean_weight * objective.loss.dispersion
 
     def _sample(self) -> LinearObjective | None:
         objective, rows = self._objective, self._objective.rows
@@ -118,6 +123,6 @@ class RowStart(Start[LinearObjective]):
     def _cheap_hessian(
         self, sample: LinearObjective, x: np.ndarray, last: Preconditioner
     ) -> Hessian | None:
-        if costs.exact_cost(sample) > _MOST_PASSES_FOR_A_HESSIAN * costs.pass_cost(sample):
+        if exact_cost(sample) > _MOST_PASSES_FOR_A_HESSIAN * costs.pass_cost(sample):
             return None
         return Hessian(sample, exact_grams(sample, x, last.mean[:, 0]))
