@@ -49,19 +49,26 @@ def batch_attributes(solution: Solution | None, progress: Progress) -> dict[str,
 
 
 def warn_of_ending(
-    solution: Solution, settings: Settings, separations: Mapping[Ending, str], stacklevel: int = 3
+    solution: Solution,
+    settings: Settings,
+    separations: Mapping[Ending, str],
+    stacklevel: int = 3,
+    remedies: tuple[str, str] = ("a finite C, such as C=1", "lower C"),
 ) -> None:
-    """`separations` words the two endings that come of having no penalty."""
+    """`separations` words the two endings that come of having no penalty.
+
+    `remedies` say how to add a penalty, and how to strengthen it.
+    """
     if solution.ending is Ending.CONVERGED:
         return
     gap = f"an estimated {solution.relative_gap:.0e} (relative) or more above the minimum"
-    advice = "Add a penalty with a finite C, such as C=1."
+    advice, stronger = f"Add a penalty with {remedies[0]}.", remedies[1]
     message = {
         **{ending: f"{cause} {advice}" for ending, cause in separations.items()},
         Ending.OUT_OF_STEPS: f"The fit used all max_iter={settings.max_iter} steps before it could "
-        f"confirm tol={settings.tol:g}, and is {gap}. Raise max_iter, or lower C.",
+        f"confirm tol={settings.tol:g}, and is {gap}. Raise max_iter, or {stronger}.",
         Ending.STALLED: f"Rounding stopped the fit before it could confirm tol={settings.tol:g}, "
-        f"{gap}. Raise tol, lower C, or look for extreme values in X.",
+        f"{gap}. Raise tol, {stronger}, or look for extreme values in X.",
     }[solution.ending]
     category = UserWarning if solution.ending is Ending.PARTLY_SEPARATED else ConvergenceWarning
     warnings.warn(message, category, stacklevel=stacklevel)
