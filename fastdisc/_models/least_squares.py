@@ -1,0 +1,143 @@
+"""Discrimination by regression on the classes' indicators."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Self
+
+import numpy as np
+
+from fastdisc._models import arguments
+from fastdisc._models.batch import batch_attributes, batch_settings, warn_of_ending
+from fastdisc._models.labelled import Labelled, labelled
+from fastdisc._models.linear import LinearClassifier
+from fastdisc._models.progress import Progress
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
+from fastdisc._rows.pool import Pool
+from fastdisc._training.batch import Ending, minimise
+from fastdisc._training.direct import DirectStart
+from fastdisc._training.start import RowStart
+
+_LINKS = {"identity": SquaredError, "sigmoid": SigmoidSquaredError}
+_SEPARATIONS = {
+    Ending.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
+    "best; those returned separate the training rows.",
+    Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from the rest, or are given up as "
+    "wrong. The objective has settled, but without a penalty some weights have no best size.",
+}
+_REMEDIES = ("alpha above 0, such as alpha=1", "raise alpha")
+
+
+class LeastSquaresClassifier(LinearClassifier):
+    """Regresses each class's indicator on the columns, and predicts the highest score.
+
+    Minimises half the weighted sum of ``(r - h(score))^2`` over rows and outputs, plus
+    ``alpha |coef_|^2 / 2``, where r is one-hot. Two classes have one output, whose threshold is 0.
+    The intercept is not penalised. Columns need no scaling or centring.
+
+    Parameters
+    ----------
+    alpha : float, default=0.0
+        The strength of the L2 penalty.
+    link : {"identity", "sigmoid"}, default="identity"
+        The function h. With "sigmoid" the objective is not convex, and the fit finds a stationary
+        point.
+    tol : float, default=1e-8
+        Bounds the estimated decrease that is still possible, relative to the objective.
+    max_iter : int, default=1000
+        The most steps of descent on the full data.
+    fit_intercept : bool, default=True
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies each row's weight. "balanced" gives every class the same total weight.
+    basis : a basis from `fastdisc.basis`, or None, default=None
+        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    warm_start : bool, default=False
+        Start a descent from the last fit, if it had the same classes and width.
+    n_jobs : int or None, default=None
+        Threads; None uses every core that the process may use. It never changes the result.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the samples that steer the solver. None is a fixed seed.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    n_iter_ : ndarray of shape (1,)
+        The steps of descent, or 1 if the first solution needed none.
+    objective_ : float
+        The objective at the fitted weights.
+    converged_ : bool
+    n_passes_ : float
+        Rows read, over rows held.
+    history_ : list of dict
+        The "objective", "passes" and "seconds" after each step.
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.0,
+        link: str = "identity",
+        tol: float = 1e-8,
+        max_iter: int = 1000,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        basis: Any = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.link = link
+        self.tol = tol
+        self.max_iter = max_iter
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.basis = basis
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+        alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")
+        loss_type = _LINKS[arguments.check_choice("link", self.link, _LINKS)]
+        settings = batch_settings(self, "auto")
+        fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
+        verbose = bool(arguments.check_count("verbose", self.verbose))
+        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+            data = labelled(self, X, y, sample_weight, pool, may_narrow=True)
+            loss = loss_type(len(data.classes))
+            objective = LinearObjective(data.rows, loss, alpha, fit_intercept)
+            given = self._warm_start(objective, data)
+            start_type = DirectStart if DirectStart.suits(objective) else RowStart
+            with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
+                solution = minimise(objective, given, settings, progress.record, start_type)
+                if not progress.history:
+                    progress.record(solution.value)
+        if loss.attains_minimum and solution.ending is Ending.SEPARATED:
+            solution = solution._replace(ending=Ending.CONVERGED)  # every target is met
+        self._set_fitted(
+            X,
+            **data.attributes,
+            coef_=data.coef(solution.x[:-1]),
+            intercept_=solution.x[-1].copy(),
+            n_iter_=np.array([len(progress.history)], dtype=np.int32),
+            **batch_attributes(solution, progress),
+        )
+        warn_of_ending(solution, settings, _SEPARATIONS, remedies=_REMEDIES)
+        return self
+
+    def _warm_start(self, objective: LinearObjective, data: Labelled) -> np.ndarray | None:
+        if not (arguments.check_flag("warm_start", self.warm_start) and hasattr(self, "coef_")):
+            return None
+        coef = self.coef_.T
+        if not np.array_equal(self.classes_, data.classes) or len(coef) != data.width:
+            return None
+        kept = coef if data.columns is None else coef[data.columns]
+        return objective.project(np.ascontiguousarray(np.vstack([kept, self.intercept_])))
