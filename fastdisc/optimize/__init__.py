@@ -1,1 +1,7 @@
-"""Numerical methods that know nothing about rows or labels."""
+"""Conjugate gradient and its relatives. Nothing here knows about rows or labels."""
+
+from fastdisc.optimize._linear_cg import cg
+from fastdisc.optimize._minimize import minimize
+from fastdisc.optimize._result import Reason, Result
+
+__all__ = ["Reason", "Result", "cg", "minimize"]

@@ -12,6 +12,9 @@ _SUFFICIENT_DECREASE = 0.01
 _MOST_TRIALS = 40
 # Values that differ by less than this share may differ by rounding alone; slopes then decide.
 _VALUE_NOISE = 1e-9
+# Under 1/2, which keeps Fletcher-Reeves directions downhill.
+_CLOSE_FLATNESS = 0.1
+_MOST_RESCALING = 1e4
 
 ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -21,6 +24,10 @@ class Point(NamedTuple):
     value: float
     gradient: np.ndarray
 
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.value) and bool(np.isfinite(self.gradient).all())
+
 
 class _Trial(NamedTuple):
     length: float
@@ -29,11 +36,16 @@ class _Trial(NamedTuple):
 
 
 def search_line(
-    function: ValueAndGradient, start: Point, direction: np.ndarray, flatness: float
+    function: ValueAndGradient,
+    start: Point,
+    direction: np.ndarray,
+    flatness: float,
+    strong: bool = False,
 ) -> Point | None:
     """A lower point along `direction` whose slope is above `flatness` times the first slope.
 
     Tries a unit step first. Failing that it returns the best point seen, or None if none is lower.
+    A `strong` search also turns down a point where the function rises more steeply than that.
     """
     low = first = _Trial(0.0, start.value, float(np.vdot(start.gradient, direction)))
     if not first.slope < 0:
@@ -50,8 +62,10 @@ def search_line(
         is_lower = rise <= _SUFFICIENT_DECREASE * length * first.slope or (
             rise <= noise and trial.slope <= -0.8 * first.slope
         )
-        if not (is_lower and math.isfinite(trial.slope)):
+        if not (is_lower and math.isfinite(trial.slope) and math.isfinite(rise)):
             high = trial
+        elif strong and trial.slope > -flatness * first.slope:
+            best, high = point if best is None or point.value < best.value else best, trial
         elif trial.slope >= flatness * first.slope:
             return point
         else:
@@ -67,6 +81,30 @@ def search_line(
             fraction = min(max(fraction, 0.25), 0.75)
         length, old_width = low.length + fraction * width, width
     return best if best is not None and best.value < start.value else None
+
+
+def search_line_closely(
+    function: ValueAndGradient, start: Point, step: np.ndarray, may_keep_step: bool
+) -> Point | None:
+    """A strong Wolfe search that is exact on a quadratic, as conjugate directions need.
+
+    The slope at the end of `step` says where a parabola would be lowest, and the search starts
+    there. With `may_keep_step`, an end that is low and flat enough is taken as it is.
+    """
+    x = start.x + step
+    probe = Point(x, *function(x))
+    first, last = (float(np.vdot(point.gradient, step)) for point in (start, probe))
+    is_lower = probe.is_finite and probe.value - start.value < _SUFFICIENT_DECREASE * first
+    if may_keep_step and is_lower and abs(last) <= -_CLOSE_FLATNESS * first:
+        return probe
+    if not probe.is_finite:
+        length = 0.1
+    elif last > first:
+        length = min(max(first / (first - last), 1 / _MOST_RESCALING), _MOST_RESCALING)
+    else:
+        length = 4.0 if is_lower else 0.5
+    found = search_line(function, start, length * step, _CLOSE_FLATNESS, strong=True)
+    return found or (probe if is_lower else None)
 
 
 def _extrapolate(first: _Trial, last: _Trial) -> float:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
-from scipy.linalg.blas import daxpy
 
-Operator = Callable[[np.ndarray], np.ndarray]
+from fastdisc.optimize._recurrence import Product, Recurrence
 
 
 def truncated_cg(
-    product: Operator,
-    precondition: Operator,
+    product: Product,
+    precondition: Product,
     b: np.ndarray,
     rtol: float,
     max_steps: int,
@@ -23,19 +20,17 @@ def truncated_cg(
     The residual is measured in the preconditioner's norm, so the columns' units do not matter.
     It gives up on a direction with less than `flatness` of the curvature that this norm expects.
     """
-    x, residual = np.zeros(b.size), b.flatten()
-    direction = precondition(b).ravel()
-    size = first_size = residual @ direction
+
+    def on_vectors(operator: Product) -> Product:
+        return lambda vector: operator(vector.reshape(b.shape)).ravel()
+
+    steps = Recurrence(on_vectors(product), on_vectors(precondition), b.flatten())
+    x, first_size = np.zeros(b.size), steps.size
     for step in range(max_steps):
-        if size <= rtol**2 * first_size:
+        if steps.size <= rtol**2 * first_size:
             return x.reshape(b.shape), True
-        image = product(direction.reshape(b.shape)).ravel()
-        curvature = direction @ image
-        if not curvature > flatness * size:
-            return (x if step else direction).reshape(b.shape), False
-        x = daxpy(direction, x, a=size / curvature)
-        residual = daxpy(image, residual, a=-size / curvature)
-        solved = precondition(residual.reshape(b.shape)).ravel()
-        size, old_size = residual @ solved, size
-        direction = daxpy(direction, solved, a=size / old_size)
+        steps.aim()
+        if not steps.curvature > flatness * steps.size:
+            return (x if step else steps.direction).reshape(b.shape), False
+        x = steps.advance(x)
     return x.reshape(b.shape), False

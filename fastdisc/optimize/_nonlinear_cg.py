@@ -1,0 +1,67 @@
+"""The steps of nonlinear conjugate gradient and of gradient descent, on any preconditioner P."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc.optimize._line_search import Point, ValueAndGradient, search_line_closely
+
+POLAK_RIBIERE, FLETCHER_REEVES = BETAS = ("polak-ribiere", "fletcher-reeves")
+
+# Powell's test: on a quadratic successive gradients are orthogonal. Far from that, Fletcher-Reeves
+# would creep along a bad direction, whereas the Polak-Ribiere formula fades by itself.
+_MOST_OVERLAP = 0.2
+
+
+class _Step(NamedTuple):
+    gradient: np.ndarray
+    size: float
+    direction: np.ndarray
+    #: What the first slope promised for the step taken.
+    change: float
+
+
+class Conjugate:
+    """Each direction is downhill plus beta times the last; `beta=None` is gradient descent.
+
+    With `trusts_scale`, P is near enough to the Hessian for a unit step to be worth keeping.
+    """
+
+    def __init__(self, beta: str | None, trusts_scale: bool) -> None:
+        self._beta, self._trusts_scale = beta, trusts_scale
+        self._last: _Step | None = None
+
+    def step(self, function: ValueAndGradient, point: Point, solved: np.ndarray) -> Point | None:
+        """The next point, or None if none is lower. `solved` is inv(P) @ point.gradient."""
+        last, self._last = self._last, None
+        size = float(np.vdot(point.gradient, solved))
+        direction = -solved
+        if last is not None and (beta := self._share_of_last(last, solved, size)):
+            direction += beta * last.direction
+        slope = float(np.vdot(point.gradient, direction))
+        found = None
+        if slope < 0:
+            guess = 1.0 if self._trusts_scale else last.change / slope if last else size**-0.5
+            found = search_line_closely(function, point, guess * direction, self._trusts_scale)
+        if found is None:
+            return None if last is None else self.step(function, point, solved)  # a restart
+        change = float(np.vdot(point.gradient, found.x - point.x))
+        self._last = _Step(point.gradient, size, direction, change) if size > 0 else None
+        return found
+
+    def _share_of_last(self, last: _Step, solved: np.ndarray, size: float) -> float:
+        if self._beta is None:
+            return 0.0
+        overlap = float(np.vdot(last.gradient, solved))
+        if self._beta == POLAK_RIBIERE:
+            return max((size - overlap) / last.size, 0.0)
+        return size / last.size if abs(overlap) < _MOST_OVERLAP * size else 0.0
+
+
+def fixed_step(function: ValueAndGradient, point: Point, step: float) -> Point | None:
+    """The textbook update, uphill or not. None if it overflows."""
+    x = point.x - step * point.gradient
+    found = Point(x, *function(x))
+    return found if found.is_finite else None

@@ -1,0 +1,212 @@
+"""Whatever `cg` is given as A or M, as a checked product with float64 vectors."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastdisc._kernels.algebra import add_transposed_times, times
+from fastdisc._kernels.products import Csr
+from fastdisc._kernels.symmetric import GROUP, add_symmetric_band
+from fastdisc._rows.pool import Pool
+from fastdisc.optimize._arguments import check_real, length_of
+
+# A smaller task costs more to hand to a thread than it saves.
+_DENSE_TASK, _SPARSE_TASK, _MOST_TASKS = 1 << 20, 1 << 18, 64
+_GLANCED_ROWS = 16
+# Asymmetry below this share can be rounding, even in float32.
+_VISIBLE_ASYMMETRY = 1e-5
+_KEPT_SHARE = 1 / 16
+
+
+class Operator(ABC):
+    #: The rounding error of an entry.
+    epsilon = float(np.finfo(float).eps)
+    #: How many vectors can be stored and read again at a small share of a product's cost.
+    spare_vectors = 0
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.size = name, size
+
+    @abstractmethod
+    def times(self, x: np.ndarray) -> np.ndarray:
+        """A new array holding the product with the matrix as given."""
+
+    def symmetric_times(self, x: np.ndarray) -> np.ndarray:
+        """Like `times`, but free to assume symmetry."""
+        return self.times(x)
+
+    def diagonal(self) -> np.ndarray:
+        raise ValueError("M='jacobi' needs A's diagonal, which an operator does not tell.")
+
+    def check_finite(self) -> None:  # noqa: B027  (an operator has no entries to look at)
+        """Raises if an entry is NaN or infinity."""
+
+    def is_asymmetric(self) -> bool:
+        """Compares u'Av with v'Au for random vectors."""
+        u, v = np.random.default_rng(0).standard_normal((2, self.size))
+        of_u, of_v = self.times(u), self.times(v)
+        return abs(u @ of_v - v @ of_u) > _VISIBLE_ASYMMETRY * (length_of(of_u) + length_of(of_v))
+
+    def is_asymmetric_at_a_glance(self) -> bool:
+        return self.is_asymmetric()
+
+    def _not_finite(self, row: int, column: int) -> ValueError:
+        return ValueError(f"{self.name} contains NaN or infinity at row {row}, column {column}.")
+
+
+def as_operator(name: str, matrix: Any, size: int, pool: Pool) -> Operator:
+    is_function = callable(matrix) or hasattr(matrix, "matvec")
+    if not (is_function or sp.issparse(matrix)):
+        matrix = np.asarray(matrix)
+    if (shape := tuple(getattr(matrix, "shape", (size, size)))) != (size, size):
+        raise ValueError(
+            f"{name} must be square and match b, of shape {(size, size)}, got shape {shape}."
+        )
+    if is_function:
+        return Function(name, getattr(matrix, "matvec", matrix), size)
+    check_real(name, matrix.dtype)
+    return (_Sparse if sp.issparse(matrix) else _Dense)(name, matrix, pool)
+
+
+class Function(Operator):
+    def __init__(self, name: str, function: Callable[[np.ndarray], Any], size: int) -> None:
+        super().__init__(name, size)
+        self._function = function
+
+    def times(self, x: np.ndarray) -> np.ndarray:
+        # Both are copied, since the function may write to x, return it, or reuse a buffer.
+        image = np.asarray(self._function(x.copy()))
+        check_real(f"A product with {self.name}", image.dtype)
+        if image.size != self.size:
+            raise ValueError(
+                f"A product with {self.name} must have {self.size} entries, got {image.size}."
+            )
+        return image.astype(float).ravel()
+
+
+def _read_only_floats(values: np.ndarray) -> np.ndarray:
+    dtype = np.float32 if values.dtype == np.float32 else np.float64
+    return _read_only(np.require(values, dtype, "CA"))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _shares(work: int, per_task: int) -> np.ndarray:
+    """From 0 to 1, in a power of two of steps, which most numbers of threads divide."""
+    n_tasks = min(2 ** round(math.log2(max(work / per_task, 1))), _MOST_TASKS)
+    return np.linspace(0, 1, n_tasks + 1)
+
+
+class _Dense(Operator):
+    def __init__(self, name: str, matrix: np.ndarray, pool: Pool) -> None:
+        super().__init__(name, len(matrix))
+        self._is_transposed = matrix.flags.f_contiguous and not matrix.flags.c_contiguous
+        self._rows = _read_only_floats(matrix.T if self._is_transposed else matrix)
+        self._pool = pool
+        self.epsilon = float(np.finfo(self._rows.dtype).eps)
+        self.spare_vectors = int(_KEPT_SHARE * self.size * self._rows.itemsize / 8)
+        shares = _shares(self.size**2 // 2, _DENSE_TASK)
+        self._slabs = list(pairwise((shares * self.size).astype(int).tolist()))
+        # Bands with equal areas of the triangle.
+        starts = (np.sqrt(shares[:-1]) * self.size).astype(int) // GROUP * GROUP
+        self._bands = list(pairwise([*starts.tolist(), self.size]))
+        self._order = 1
+
+    def symmetric_times(self, x: np.ndarray) -> np.ndarray:
+        def of_band(band: tuple[int, int]) -> np.ndarray:
+            part = np.zeros(band[1])
+            add_symmetric_band(self._rows, *band, x, part)
+            return part
+
+        # Going back and forth starts each product on the bands that are still in the cache.
+        self._order = -self._order
+        *parts, total = self._pool.map(of_band, self._bands[:: self._order])[:: self._order]
+        for part in parts:
+            total[: len(part)] += part
+        return total
+
+    def times(self, x: np.ndarray) -> np.ndarray:
+        def of_rows(slab: tuple[int, int]) -> np.ndarray:
+            return times(self._rows[slice(*slab)], x[:, None])[:, 0]
+
+        def of_columns(slab: tuple[int, int]) -> np.ndarray:
+            part = np.zeros((self.size, 1))
+            add_transposed_times(self._rows[slice(*slab)], x[slice(*slab), None], part)
+            return part[:, 0]
+
+        if self._is_transposed:
+            return np.sum(self._pool.map(of_columns, self._slabs), axis=0)
+        return np.concatenate(self._pool.map(of_rows, self._slabs))
+
+    def diagonal(self) -> np.ndarray:
+        return self._rows.diagonal().astype(float)
+
+    def check_finite(self) -> None:
+        for position, row in enumerate(self._rows):
+            if not np.isfinite(row).all():
+                cell = position, int(np.isfinite(row).argmin())
+                raise self._not_finite(*(cell[::-1] if self._is_transposed else cell))
+
+    def is_asymmetric_at_a_glance(self) -> bool:
+        """Compares a few rows with their columns."""
+        chosen = np.linspace(0, self.size - 1, min(self.size, _GLANCED_ROWS)).astype(int)
+        rows, columns = self._rows[chosen], self._rows[:, chosen].T
+        return bool(np.abs(rows - columns).max() > _VISIBLE_ASYMMETRY * np.abs(rows).max())
+
+
+class _Sparse(Operator):
+    def __init__(self, name: str, matrix: Any, pool: Pool) -> None:
+        super().__init__(name, matrix.shape[0])
+        self._matrix = matrix = _checked(name, _checked(name, matrix).tocsr())
+        self._pool = pool
+        data = _read_only_floats(matrix.data)
+        self.epsilon = float(np.finfo(data.dtype).eps)
+        indices, indptr = (
+            _read_only(np.require(index, requirements="CA").view(f"u{index.itemsize}"))
+            for index in (matrix.indices, matrix.indptr)
+        )
+        shares = _shares(matrix.nnz, _SPARSE_TASK)[:-1]
+        starts = indptr.searchsorted((shares * matrix.nnz).astype(indptr.dtype)).tolist()
+        self._slabs = [
+            Csr(data, indices, indptr[start : stop + 1])
+            for start, stop in pairwise([*starts, self.size])
+        ]
+
+    def times(self, x: np.ndarray) -> np.ndarray:
+        parts = self._pool.map(lambda slab: times(slab, x[:, None])[:, 0], self._slabs)
+        return np.concatenate(parts)
+
+    def diagonal(self) -> np.ndarray:
+        return self._matrix.diagonal().astype(float)
+
+    def check_finite(self) -> None:
+        if not (is_finite := np.isfinite(self._matrix.data)).all():
+            entry = is_finite.argmin()
+            row = self._matrix.indptr.searchsorted(entry, side="right") - 1
+            raise self._not_finite(row, self._matrix.indices[entry])
+
+
+def _checked(name: str, matrix: Any) -> Any:
+    """A matrix on the same arrays, with indices that our loops and SciPy's can trust."""
+    try:
+        if matrix.format == "coo":
+            return sp.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
+        if matrix.format in ("csr", "csc", "bsr"):
+            if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+                raise ValueError("indptr must not fall")
+            matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
+            matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} is a malformed sparse matrix: {error}.") from None
+    return matrix

@@ -1,0 +1,71 @@
+"""The steps of preconditioned linear conjugate gradient. Its callers decide when to stop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg.blas import daxpy
+
+Product = Callable[[np.ndarray], np.ndarray]
+
+
+class Recurrence:
+    """Alternate `aim` and `advance`. `residual` is overwritten.
+
+    Residuals are orthogonal in exact arithmetic. Rounding undoes that, and CG then spends steps on
+    eigenvalues that it has already dealt with, so the first `n_kept` are orthogonalised again.
+    """
+
+    #: The product with `direction`, and the direction's own product with that.
+    image: np.ndarray
+    curvature: float
+
+    def __init__(
+        self, product: Product, precondition: Product | None, residual: np.ndarray, n_kept: int = 0
+    ) -> None:
+        self._product, self._precondition = product, precondition
+        self.residual = residual
+        self.direction = self._solve().copy()
+        #: The residual's squared length, in the preconditioner's norm.
+        self.size = float(residual @ self.direction)
+        #: The direction's, in the inverse norm.
+        self.squared_direction = self.size
+        self._n_steps = 0
+        # Earlier residuals and their solutions, which are the same without a preconditioner.
+        self._kept = np.empty((1 if precondition is None else 2, n_kept, len(residual)))
+        self._sizes = np.empty(n_kept)
+        self._keep(self.direction)
+
+    @property
+    def length(self) -> float:
+        """Of the step to the lowest point along `direction`."""
+        return float(np.divide(self.size, self.curvature))
+
+    def aim(self) -> None:
+        self.image = self._product(self.direction)
+        self.curvature = float(self.direction @ self.image)
+
+    def advance(self, x: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """Adds `scale` times the step to x, in place, and turns to the next direction."""
+        x = daxpy(self.direction, x, a=scale * self.length)
+        self.residual = daxpy(self.image, self.residual, a=-self.length)
+        self._n_steps += 1
+        if self._n_steps <= len(self._sizes):
+            earlier = self._kept[:, : self._n_steps]
+            self.residual -= earlier[-1] @ self.residual / self._sizes[: self._n_steps] @ earlier[0]
+        solved = self._solve()
+        self.size, old_size = float(self.residual @ solved), self.size
+        self._keep(solved)
+        beta = float(np.divide(self.size, old_size))
+        self.direction = daxpy(self.direction, solved.copy(), a=beta)
+        self.squared_direction = self.size + beta * beta * self.squared_direction
+        return x
+
+    def _solve(self) -> np.ndarray:
+        return self.residual if self._precondition is None else self._precondition(self.residual)
+
+    def _keep(self, solved: np.ndarray) -> None:
+        if (step := self._n_steps) < len(self._sizes):
+            self._kept[0, step], self._kept[-1, step] = self.residual, solved
+            self._sizes[step] = self.size

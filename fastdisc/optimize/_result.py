@@ -1,0 +1,64 @@
+"""What `cg` and `minimize` return."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+Callback = Callable[[np.ndarray], object]
+
+
+class Reason(Enum):
+    """Why a method stopped. Each value says it in words."""
+
+    CONVERGED = "the tolerance was met"
+    MAX_ITER = "maxiter steps were not enough"
+    STALLED = "rounding error keeps the residual above the tolerance"
+    INDEFINITE = "A is not positive definite: it is indefinite, or negative definite"
+    SINGULAR = "A is not positive definite: it is singular to working precision"
+    NOT_SYMMETRIC = "A is not symmetric"
+    BAD_PRECONDITIONER = "the preconditioner M is not positive definite"
+    NOT_FINITE = "a step led to NaN or infinity"
+    LINE_SEARCH_FAILED = "the line search found no lower point: check the gradient, or raise gtol"
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    #: Always finite, and float64.
+    x: np.ndarray
+    reason: Reason
+    #: The function at x; for `cg`, x'Ax / 2 - b.x.
+    objective: float
+    #: The length of the gradient at x; for `cg`, of b - Ax, recomputed.
+    residual: float
+    #: The "objective", "residual" and "seconds" after each step.
+    history: list[dict[str, float]] = field(repr=False)
+
+    @property
+    def converged(self) -> bool:
+        return self.reason is Reason.CONVERGED
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history)
+
+
+class Log:
+    """Keeps the history, and shows each iterate to the user's callback."""
+
+    def __init__(self, callback: Callback | None) -> None:
+        if not (callback is None or callable(callback)):
+            raise ValueError(f"callback must be a function of x, or None, got {callback!r}.")
+        self.history: list[dict[str, float]] = []
+        self._callback = callback
+        self._started = time.perf_counter()
+
+    def record(self, x: np.ndarray, objective: float, residual: float) -> None:
+        seconds = time.perf_counter() - self._started
+        self.history.append({"objective": objective, "residual": residual, "seconds": seconds})
+        if self._callback is not None:
+            self._callback(x.copy())
