@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from fastdisc._models.arguments import check_weights_fit
 from fastdisc._models.batch import explaining
 from fastdisc._models.design import design
-from fastdisc._models.targets import encode_targets
+from fastdisc._models.targets import encode_targets, weigh_classes
+from fastdisc._rows.inputs import column_names
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -30,15 +31,39 @@ class Labelled:
     #: Fitted attributes that follow from the data alone.
     attributes: dict[str, Any]
     _X: Any
-    _every_column: RowSource
+    #: Every row and column, so that an error can give a cell's place in the user's terms.
+    whole: RowSource
 
     def explaining(self) -> AbstractContextManager[None]:
         """Turns `NotFinite` and `SquaresOverflow` into errors that name the cell or column."""
-        return explaining(self._every_column, self._X, self.columns)
+        return explaining(self.whole, self._X, self.columns)
 
     def coef(self, weights: np.ndarray) -> np.ndarray:
         """From weights that are the columns of `rows` by outputs."""
         return widened(weights, self.columns, self.width).T
+
+    def part(self, codes: np.ndarray, pool: Pool) -> Part:
+        """The rows with class k renamed `codes[k]`, or left out if that is negative."""
+        rows, classes = self.rows.on(pool).relabelled(codes), np.arange(codes.max() + 1)
+        attributes = self.attributes | {"classes_": classes}
+        whole = self.whole.on(pool)
+        return Part(replace(self, rows=rows, classes=classes, attributes=attributes, whole=whole))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Stands for X, y and the weights in the `fit` of any estimator that calls `labelled`.
+
+    The rows have already been through that estimator's basis, and bring their own pool.
+    """
+
+    data: Labelled
+
+    @property
+    def columns(self) -> list[str]:
+        """Their names, where a frame has them."""
+        names = column_names(self.data._X)
+        return [] if names is None else names.tolist()
 
 
 def labelled(
@@ -48,15 +73,35 @@ def labelled(
 
     `may_narrow` is for the batch solver: it drops empty columns, and refuses too many.
     """
-    storage, attributes = design(estimator, X, pool)
     class_weight = getattr(estimator, "class_weight", None)
+    if isinstance(X, Part):
+        data = _weighed(X.data, class_weight)
+    else:
+        data = label_rows(estimator, X, y, sample_weight, class_weight, pool)
+    if not may_narrow:
+        return data
+    n_outputs = 1 if len(data.classes) == 2 else len(data.classes)
+    check_weights_fit(data.width, n_outputs)
+    rows, columns = data.rows.narrowed(n_outputs)
+    return replace(data, rows=rows, columns=columns)
+
+
+def label_rows(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any, pool: Pool
+) -> Labelled:
+    """Follows the estimator's `basis` alone."""
+    storage, attributes = design(estimator, X, pool)
     classes, codes, weight = encode_targets(y, sample_weight, class_weight, storage.shape[0])
-    narrow, columns = storage, None
-    if may_narrow:
-        n_outputs = 1 if len(classes) == 2 else len(classes)
-        check_weights_fit(storage.shape[1], n_outputs)
-        narrow, columns = storage.narrowed(n_outputs)
-    rows = MemoryRows(narrow, pool, codes, weight)
-    every_column = rows if columns is None else MemoryRows(storage, pool)
+    rows = MemoryRows(storage, pool, codes, weight)
     attributes["classes_"] = classes
-    return Labelled(rows, classes, storage.shape[1], columns, attributes, X, every_column)
+    return Labelled(rows, classes, storage.shape[1], None, attributes, X, rows)
+
+
+def _weighed(data: Labelled, class_weight: Any) -> Labelled:
+    if class_weight is None:
+        return data
+    n_classes = len(data.classes)
+    factors = weigh_classes(class_weight, data.classes, data.rows.class_totals(n_classes)[1])
+    if not factors.all():
+        raise ValueError(f"class_weight={class_weight!r} leaves only one class with any weight.")
+    return replace(data, rows=data.rows.relabelled(np.arange(n_classes), factors))

@@ -15,10 +15,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._kernels.online_layout import MASS, N_TOTALS, ROWS
 from fastdisc._models import arguments
-from fastdisc._models.design import design
+from fastdisc._models.labelled import labelled
 from fastdisc._models.linear import LinearClassifier
 from fastdisc._models.progress import Progress
-from fastdisc._models.targets import chunk_classes, encode_known, encode_targets
+from fastdisc._models.targets import chunk_classes, encode_known
 from fastdisc._rows.inputs import as_storage, bad_cell_error, column_names
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
@@ -80,19 +80,19 @@ class OnlineClassifier(LinearClassifier, ABC):
         rule, schedule = self._rule(), self._schedule()
         seed = int(arguments.make_generator(self.random_state).integers(2**62))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            storage, of_columns = design(self, X, pool)
-            storage = _suited(storage, rule)
-            n_rows, n_columns = storage.shape
-            classes, codes, weight = encode_targets(y, sample_weight, self.class_weight, n_rows)
-            learner = self._start(classes, n_columns, rule, coef_init, intercept_init)
+            data = labelled(self, X, y, sample_weight, pool)
+            rows, classes, basis = (
+                _suited(data.rows, rule),
+                data.classes,
+                data.attributes.get("basis_"),
+            )
+            learner = self._start(classes, data.width, rule, coef_init, intercept_init)
             learner.seed = seed
-            rows = every_row = MemoryRows(storage, pool, codes, weight)
-            validation = _own_validation(X, X_val, y_val, classes, rows, of_columns.get("basis_"))
+            validation = _own_validation(X, X_val, y_val, classes, rows, basis)
             if validation is None and self.early_stopping:
-                is_held = held_out(codes, self.validation_fraction, seed)
-                rows, validation = _split(rows, is_held, weight)
+                rows, validation = _split(rows, self.validation_fraction, seed)
             with (
-                self._explaining(every_row, X, validation),
+                self._explaining(data.whole, X, validation),
                 Progress(rows, type(self).__name__, bool(self.verbose)) as progress,
             ):
                 learner, stop = run_epochs(
@@ -102,7 +102,7 @@ class OnlineClassifier(LinearClassifier, ABC):
         converged = stop is not Stop.OUT_OF_EPOCHS
         shortfall = self._shortfall(stop, progress.history)
         attributes = _attributes(learner, classes, progress, converged and not shortfall)
-        self._set_fitted(X, coef_=learner.weights().T, **of_columns, **attributes)
+        self._set_fitted(X, coef_=learner.weights().T, **data.attributes | attributes)
         if shortfall:
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
@@ -118,10 +118,9 @@ class OnlineClassifier(LinearClassifier, ABC):
         classes = chunk_classes(classes, None if is_first else self.classes_)
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             storage, of_columns = self._chunk(X, pool, is_first)
-            storage = _suited(storage, rule)
             n_rows, n_columns = storage.shape
             targets = encode_known(y, sample_weight, self.class_weight, n_rows, classes)
-            rows = MemoryRows(storage, pool, targets.codes, targets.weight)
+            rows = _suited(MemoryRows(storage, pool, targets.codes, targets.weight), rule)
             touched = storage.few_columns()
             with (
                 self._explaining(rows, X),
@@ -233,8 +232,8 @@ class OnlineClassifier(LinearClassifier, ABC):
             raise ValueError("its training state does not match its weights")
 
 
-def _suited(storage: Storage, rule: Rule) -> Storage:
-    return storage.without_repeats() if rule.has_statistics else storage
+def _suited(rows: RowSource, rule: Rule) -> RowSource:
+    return rows.without_repeats() if rule.has_statistics else rows
 
 
 def _attributes(
@@ -267,7 +266,11 @@ def _set_weights(learner: Learner, coef: Any, intercept: Any, suffix: str) -> No
     learner.set_weights(parts[0].T, parts[1])
 
 
-def _split(rows: MemoryRows, is_held: np.ndarray, weight: Any) -> tuple[MemoryRows, MemoryRows]:
+def _split(rows: RowSource, fraction: float, seed: int) -> tuple[MemoryRows, MemoryRows]:
+    if not isinstance(rows, MemoryRows):
+        raise ValueError("Only rows in memory can be held out. Pass X_val and y_val.")
+    codes, weight = rows.targets()
+    is_held = held_out(codes, fraction, seed)
     if not is_held.any():
         raise ValueError("Early stopping needs a class of two rows or more, or X_val and y_val.")
     if weight is not None and not (weight[is_held].any() and weight[~is_held].any()):

@@ -26,7 +26,7 @@ def encode_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -
     if weight is not None or class_weight is not None:
         totals = np.bincount(codes, weight, len(classes)).astype(float)
         if class_weight is not None:
-            factors = _class_factors(class_weight, classes, totals)
+            factors = weigh_classes(class_weight, classes, totals)
             weight = factors[codes] if weight is None else factors[codes] * weight
             totals *= factors
         if not totals.any():
@@ -79,7 +79,7 @@ def encode_known(
     codes = np.array([positions[label] for label in present.tolist()], np.int32)[codes]
     weight = None if sample_weight is None else as_weights(sample_weight, n_rows)
     if class_weight is not None:
-        factors = _class_factors(class_weight, classes, np.ones(len(classes)))[codes]
+        factors = weigh_classes(class_weight, classes, np.ones(len(classes)))[codes]
         weight = factors if weight is None else factors * weight
     return Targets(classes, codes, weight)
 
@@ -178,7 +178,7 @@ def as_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> 
     return weight
 
 
-def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def weigh_classes(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     if isinstance(class_weight, str) and class_weight == "balanced":
         share = totals.sum() / max(np.count_nonzero(totals), 1)
         return np.divide(share, totals, out=np.zeros_like(totals), where=totals > 0)

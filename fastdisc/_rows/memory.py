@@ -42,6 +42,8 @@ class MemoryRows(RowSource):
     `y` and `weight` have an entry for each selected row; None means 0 and 1 throughout.
     """
 
+    allows_passes_side_by_side = True
+
     def __init__(
         self,
         storage: Storage,
@@ -207,6 +209,29 @@ class MemoryRows(RowSource):
         positions, notes = zip(*self._pass(run, self._blocks), strict=True)
         rows = np.concatenate(positions)
         return self if len(rows) == self.n_rows else self.select(rows), list(notes)
+
+    def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> MemoryRows:
+        rows = self.select(np.flatnonzero((codes >= 0)[self._labels])) if codes.min() < 0 else self
+        y, weight = codes.astype(np.int32)[rows._labels], rows._weight
+        if factors is not None:
+            weight = factors[y] if weight is None else factors[y] * weight
+        return MemoryRows(self._storage, self.pool, y, weight, rows._selection)
+
+    def narrowed(self, n_outputs: int) -> tuple[MemoryRows, np.ndarray | None]:
+        storage, columns = self._storage.narrowed(n_outputs)
+        return self._over(storage), columns
+
+    def without_repeats(self) -> MemoryRows:
+        return self._over(self._storage.without_repeats())
+
+    def _over(self, storage: Storage) -> MemoryRows:
+        if storage is self._storage:
+            return self
+        return MemoryRows(storage, self.pool, self._y, self._weight, self._selection, self.tally)
+
+    def targets(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Every row's class number and weight, without a pass."""
+        return self._labels, self._weight
 
     def select(self, rows: np.ndarray, factors: np.ndarray | None = None) -> MemoryRows:
         """The given rows, without a copy of their values; `factors` multiply their weights."""

@@ -65,12 +65,15 @@ if hasattr(os, "register_at_fork"):
 
 
 class Pool:
-    """Threads for the length of one `with` block, so none is ever inherited through a fork."""
+    """Threads for the length of one `with` block, so none is ever inherited through a fork.
 
-    def __init__(self, n_jobs: int | None = None) -> None:
+    A pool opened by a task of the pool `within` is abandoned along with it.
+    """
+
+    def __init__(self, n_jobs: int | None = None, within: Pool | None = None) -> None:
         if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
-        self._n_jobs = n_jobs
+        self._n_jobs, self._within = n_jobs, within
         self._executor: ThreadPoolExecutor | None = None
         self._abandoned = False
 
@@ -96,10 +99,12 @@ class Pool:
         """Lets a long task stop early once another has failed or Ctrl-C was pressed."""
         if self._abandoned:
             raise CancelledError
+        if self._within is not None:
+            self._within.check_abandoned()
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """`function` of each item, in order. The calling thread works too. Calls do not nest."""
-        n_threads = min(self._share_of_threads(), len(items)) if len(items) > 1 else 1
+        n_threads = min(self.share_of_threads(), len(items)) if len(items) > 1 else 1
         if n_threads == 1:
             return [function(item) for item in items]
 
@@ -132,7 +137,7 @@ class Pool:
             raise failures[0]
         return [results[position] for position in range(len(items))]
 
-    def _share_of_threads(self) -> int:
+    def share_of_threads(self) -> int:
         """Fits that run side by side in one process split the cores, unless told otherwise."""
         if self._n_jobs is None:
             return max(self.n_threads // max(_open_pools.count, 1), 1)

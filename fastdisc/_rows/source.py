@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -59,6 +60,31 @@ class RowSource(ABC):
     is_sparse: bool
     #: The most rows that `thin` or `collect` should be asked to keep.
     capacity: int
+    #: Whether several threads may each make their own pass at once.
+    allows_passes_side_by_side = False
+
+    def on(self, pool: Pool) -> Self:
+        """The same rows, read by another pool's threads."""
+        moved = copy(self)
+        moved.pool = pool
+        return moved
+
+    def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> RowSource:
+        """The rows with class k numbered `codes[k]`, or left out if that is negative.
+
+        `factors` multiply the weights of each new class. The result has its own tally.
+        """
+        from fastdisc._rows.relabelled import RelabelledRows
+
+        return RelabelledRows(self, codes, factors)
+
+    def narrowed(self, n_outputs: int) -> tuple[RowSource, np.ndarray | None]:
+        """Without empty columns, and the others' positions; (self, None) if that saves little."""
+        return self, None
+
+    def without_repeats(self) -> RowSource:
+        """The same rows, with at most one value stored for each cell."""
+        return self
 
     @abstractmethod
     def class_totals(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,15 @@ def widened(weights: np.ndarray, columns: np.ndarray | None, n_columns: int) -> 
     wide = np.zeros((n_columns, weights.shape[1]))
     wide[columns] = weights
     return wide
+
+
+def csr_rows(X: Csr, rows: np.ndarray) -> Csr:
+    """A copy of some rows."""
+    offsets = X.indptr.view(np.int64)
+    starts, indptr = offsets[rows], np.zeros(len(rows) + 1, np.int64)
+    np.cumsum(offsets[rows + 1] - starts, out=indptr[1:])
+    entries = np.repeat(starts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
+    return Csr(*map(read_only, (X.data[entries], X.indices[entries], indptr.view(np.uint64))))
 
 
 class Storage(ABC):
@@ -128,29 +138,31 @@ class CsrStorage(Storage):
     def read(self, rows: Rows) -> Csr:
         if isinstance(rows, slice):
             offsets = self._indptr[rows.start : rows.stop + 1]
-            entries: Rows = slice(offsets[0], offsets[-1])
-            indptr = offsets - offsets[0]
+            entries, indptr = slice(offsets[0], offsets[-1]), (offsets - offsets[0]).view(np.uint64)
+            block = Csr(self._data[entries], self._indices[entries], read_only(indptr))
         else:
-            indptr = self.stored_before(rows)
-            shifts = np.repeat(self._indptr[rows] - indptr[:-1], np.diff(indptr))
-            entries = shifts + np.arange(len(shifts))
-        data = self._data[entries].astype(self.dtype, copy=False)
-        return Csr(*map(read_only, (data, self._indices[entries], indptr.view(np.uint64))))
+            block = csr_rows(Csr(self._data, self._indices, self._indptr), rows)
+        return block._replace(data=read_only(block.data.astype(self.dtype, copy=False)))
 
     def narrowed(self, n_outputs: int) -> tuple[Storage, np.ndarray | None]:
-        indices = self._indices[: self._indptr[-1]]
         # With many values for each weight the passes dominate, and new indices would cost memory.
-        if len(indices) > 4 * self.shape[1] * n_outputs:
-            return self, None
+        is_worth_a_look = self._indptr[-1] <= 4 * self.shape[1] * n_outputs
+        return (is_worth_a_look and self._narrow) or (self, None)
+
+    # This and `_summed` are kept, as one storage may serve a fit for every pair of classes.
+    @cached_property
+    def _narrow(self) -> tuple[Storage, np.ndarray] | None:
+        indices = self._indices[: self._indptr[-1]]
         is_used = np.zeros(self.shape[1], bool)
         is_used[indices] = True
         columns = np.flatnonzero(is_used)
         if not 0 < len(columns) < 0.9 * self.shape[1]:
-            return self, None
+            return None
         positions = np.zeros(self.shape[1], indices.dtype)
         positions[columns] = np.arange(len(columns))
         narrow = copy(self)
         narrow._indices, narrow.shape = read_only(positions[indices]), (self.shape[0], len(columns))
+        vars(narrow).pop("_summed", None)
         return narrow, columns
 
     def in_place(self) -> Csr | None:
@@ -162,8 +174,12 @@ class CsrStorage(Storage):
         return self._indices[: self._indptr[-1]] if self._indptr[-1] < self.shape[1] else None
 
     def without_repeats(self) -> Storage:
+        return self._summed or self
+
+    @cached_property
+    def _summed(self) -> Storage | None:
         if has_rising_indices(self._indices, self._indptr):
-            return self
+            return None
         parts = self._data.astype(np.float64), self._indices.astype(np.int64), self._indptr.copy()
         summed = sp.csr_array(parts, shape=self.shape)
         summed.sum_duplicates()

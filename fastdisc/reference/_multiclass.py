@@ -1,0 +1,46 @@
+"""Many classes from two-class scores. Classes are numbered from 0, and None is a rejection."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+
+
+def two_class_problems(
+    y: Sequence[int], n_classes: int, one_vs_one: bool
+) -> list[tuple[list[int], list[int]]]:
+    """For each model, the positions of its rows and their labels, 0 or 1."""
+    if not one_vs_one and n_classes > 2:
+        return [(list(range(len(y))), [int(label == k) for label in y]) for k in range(n_classes)]
+    problems = []
+    for i, j in combinations(range(n_classes), 2):
+        rows = [row for row, label in enumerate(y) if label in (i, j)]
+        problems.append((rows, [int(y[row] == j) for row in rows]))
+    return problems
+
+
+def one_vs_one_decision(scores: Sequence[float], n_classes: int, rule: str = "vote") -> int | None:
+    """`scores` has an entry for each pair i < j, positive for j."""
+    g: list[list[float]] = [[] for _ in range(n_classes)]
+    for (i, j), score in zip(combinations(range(n_classes), 2), scores, strict=True):
+        g[i].append(-score)
+        g[j].append(score)
+    wins = [sum(score > 0 for score in own) for own in g]
+    if rule == "vote":
+        return max(range(n_classes), key=lambda k: (wins[k], sum(g[k])))
+    if rule == "sum":
+        return max(range(n_classes), key=lambda k: sum(g[k]))
+    if rule == "unanimous":
+        return wins.index(n_classes - 1) if n_classes - 1 in wins else None
+    raise ValueError(f"rule must be 'vote', 'sum' or 'unanimous', got {rule!r}.")
+
+
+def one_vs_rest_decision(scores: Sequence[float], rule: str = "argmax") -> int | None:
+    """`scores` has an entry for each class, or with two classes one for the second."""
+    g = [-scores[0], scores[0]] if len(scores) == 1 else list(scores)
+    if rule == "argmax":
+        return g.index(max(g))
+    if rule == "unique":
+        positive = [k for k, score in enumerate(g) if score > 0]
+        return positive[0] if len(positive) == 1 else None
+    raise ValueError(f"rule must be 'argmax' or 'unique', got {rule!r}.")
