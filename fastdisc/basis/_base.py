@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from copy import copy
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastdisc._rows.expanded import ExpandedStorage
+from fastdisc._rows.expanded import ExpandedStorage, Expansion
 from fastdisc._rows.inputs import as_storage, column_names, machine_memory
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
 
-_ROWS_PROBED = 16
+_ROWS_PROBED, _MOST_VALUES_PROBED = 16, 1 << 20
 # The weights, and the arrays like them that a fit needs.
 _ROWS_OF_WORK = 24
+_CHOOSE_FEWER = "Lower its size, or choose fewer columns with columns=."
 
 
 class Basis(TransformerMixin, BaseEstimator, ABC):
@@ -49,9 +52,10 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         with Pool() as pool, np.errstate(all="ignore"):
             storage = as_storage(X, pool)
             validate_data(self, X, reset=False, skip_check_array=True)
-            _check_size(
-                self, storage.shape[0], self.n_output_features_, "Pass it as basis= instead."
+            advice = (
+                f"As a model's basis= it would not expand all {storage.shape[0]:,} rows at once."
             )
+            _check_size(self, storage.shape[0], self.n_output_features_, advice)
             return MemoryRows(self._over(storage), pool).map(lambda block: np.asarray(block.X))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -72,38 +76,48 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         return np.array(self._names(list(map(str, chosen))), dtype=object)
 
     def _fit_storage(self, storage: Storage, names: np.ndarray | None) -> Self:
-        columns = _positions(self.columns, storage.shape[1], names)
-        chosen = ExpandedStorage(storage, columns, names, np.asarray, len(columns))
-        with np.errstate(all="ignore"):
-            probe = chosen.read(slice(0, _ROWS_PROBED))
-            width = self._width(probe, None if names is None else names[columns])
-        _check_size(
-            self, _ROWS_OF_WORK, width, "Lower its size, or choose fewer columns with columns=."
+        """Reads only the first few rows, so a source's first block will do."""
+        n_inputs, draft = storage.shape[1], copy(self)
+        columns = _positions(self.columns, n_inputs, names)
+        chosen = ExpandedStorage(
+            storage, Expansion(n_inputs, columns, names, np.asarray, len(columns))
         )
-        self.__dict__.pop("feature_names_in_", None)
+        n_probed = min(max(_MOST_VALUES_PROBED // len(columns), 1), _ROWS_PROBED)
+        with np.errstate(all="ignore"):
+            probe = chosen.read(slice(0, n_probed))
+            width = draft._width(probe, None if names is None else names[columns])
+        _check_size(self, _ROWS_OF_WORK, width, _CHOOSE_FEWER)
+        vars(draft).pop("feature_names_in_", None)
         if names is not None:
-            self.feature_names_in_ = names
-        self.columns_, self.n_features_in_ = columns, storage.shape[1]
-        self.n_output_features_ = width
+            draft.feature_names_in_ = names
+        draft.columns_, draft.n_features_in_, draft.n_output_features_ = columns, n_inputs, width
+        self.__dict__ = vars(draft)
         return self
 
-    def _over(self, storage: Storage) -> ExpandedStorage:
-        if storage.shape[1] != self.n_features_in_:
+    def _expansion(self, n_inputs: int) -> Expansion:
+        """What `ExpandedStorage` and `ExpandedRows` apply to rows of `n_inputs` columns."""
+        if n_inputs != self.n_features_in_:
             raise ValueError(
-                f"X has {storage.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {n_inputs} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        names, width = getattr(self, "feature_names_in_", None), self.n_output_features_
+        names = getattr(self, "feature_names_in_", None)
+        return Expansion(n_inputs, self.columns_, names, self._checked, self.n_output_features_)
 
-        def expand(X: np.ndarray) -> np.ndarray:
-            expanded = self._expand(X)
-            if expanded.shape != (len(X), width):  # kernels trust the width
-                raise ValueError(
-                    f"{self!r} now gives {expanded.shape[1]} columns, but {width} when fitted."
-                )
-            return expanded
+    def _over(self, storage: Storage) -> ExpandedStorage:
+        return ExpandedStorage(storage, self._expansion(storage.shape[1]))
 
-        return ExpandedStorage(storage, self.columns_, names, expand, width)
+    def _checked(self, X: np.ndarray) -> np.ndarray:
+        expanded = self._expand(X)
+        self._check_width(expanded.shape[1])
+        return expanded
+
+    def _check_width(self, width: int) -> None:
+        """Kernels trust the fitted width, which `set_params` or a user's function can break."""
+        if width != self.n_output_features_:
+            raise ValueError(
+                f"{self!r} now gives {width} columns, but {self.n_output_features_} when fitted."
+            )
 
     def _saved_state(self) -> dict[str, Any]:
         return {}
@@ -129,20 +143,41 @@ def _check_size(basis: Basis, n_rows: int, width: int, advice: str) -> None:
 
 
 def _positions(columns: Any, width: int, names: np.ndarray | None) -> np.ndarray:
-    if columns is None:
-        return np.arange(width)
-    if not isinstance(columns, slice):
-        known = {} if names is None else {name: place for place, name in enumerate(names)}
-        given = np.atleast_1d(np.array(columns, dtype=object)).tolist()
-        if unknown := [name for name in given if isinstance(name, str) and name not in known]:
-            raise ValueError(f"columns names {unknown}, but X has no columns of those names.")
-        columns = [known[item] if isinstance(item, str) else item for item in given]
+    """Costs no more than the columns chosen, since sparse X can have billions."""
+    chosen: range | list[int]
     try:
-        positions = np.arange(width)[columns]
-    except (IndexError, TypeError) as error:
+        if columns is None or isinstance(columns, slice):
+            chosen = range(width)[columns or slice(None)]
+        else:
+            chosen = _listed(np.array(columns, dtype=object, ndmin=1).tolist(), width, names)
+    except (TypeError, ValueError) as error:
         raise ValueError(
-            f"columns={columns!r} does not suit X's {width} columns: {error}."
+            f"columns={columns!r} does not suit X's {width:,} columns: {error}."
         ) from None
-    if positions.ndim != 1 or not len(positions):
+    if not chosen:
         raise ValueError(f"columns must choose one column or more, got {columns!r}.")
-    return positions
+    if 8 * _ROWS_OF_WORK * len(chosen) > machine_memory():
+        raise ValueError(
+            f"A basis reads its columns densely, and {len(chosen):,} are too many for this "
+            f"machine's {machine_memory() / 1e9:,.0f} GB of memory. Choose fewer with columns=."
+        )
+    if isinstance(chosen, range):
+        return np.arange(chosen.start, chosen.stop, chosen.step)
+    return np.array(chosen)
+
+
+def _listed(items: list[Any], width: int, names: np.ndarray | None) -> list[int]:
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != width:
+            raise ValueError(f"the mask has {len(items)} entries")
+        return [place for place, item in enumerate(items) if item]
+    known = {} if names is None else {name: place for place, name in enumerate(names)}
+
+    def position(item: Any) -> int:
+        if isinstance(item, str) and item in known:
+            return known[item]
+        if isinstance(item, Integral) and -width <= int(item) < width:
+            return int(item) % width
+        raise ValueError(f"there is no column {item!r}")
+
+    return list(map(position, items))

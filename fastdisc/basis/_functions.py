@@ -24,13 +24,14 @@ _HIGHEST_DEGREE = 1000
 
 def _numbers(name: str, value: Any, most_dimensions: int) -> np.ndarray:
     try:
-        numbers = np.array(value, dtype=float, ndmin=1)
+        numbers = np.asarray(value)
     except (TypeError, ValueError):
         numbers = np.empty(0)
-    if not (numbers.size and numbers.ndim <= most_dimensions and np.isfinite(numbers).all()):
-        shape = "a number or a list" + " or a table" * (most_dimensions > 1)
-        raise ValueError(f"{name} must be {shape} of finite numbers, got {value!r}.")
-    return numbers
+    is_real = numbers.size and numbers.dtype.kind in "biuf"
+    if not (is_real and numbers.ndim <= most_dimensions and np.isfinite(numbers).all()):
+        wanted = ("", " or a list of them", ", or a list or a table of them")[most_dimensions]
+        raise ValueError(f"{name} must be a finite number{wanted}, got {value!r}.")
+    return np.array(numbers, dtype=float, ndmin=1)
 
 
 def _check_row_length(name: str, table: np.ndarray, probe: np.ndarray) -> None:
@@ -60,13 +61,18 @@ class Polynomial(Basis):
     def _width(self, probe: np.ndarray, names: np.ndarray | None) -> int:
         if not (isinstance(self.degree, Integral) and 1 <= self.degree <= _HIGHEST_DEGREE):
             raise ValueError(f"degree must be an integer from 1 to 1000, got {self.degree!r}.")
-        width = probe.shape[1]
+        if not isinstance(self.interaction_only, bool | np.bool_):
+            raise ValueError(
+                f"interaction_only must be True or False, got {self.interaction_only!r}."
+            )
+        width, degree = probe.shape[1], int(self.degree)
         if self.interaction_only:
-            return sum(math.comb(width, k) for k in range(1, self.degree + 1))
-        return math.comb(width + self.degree, self.degree) - 1
+            return sum(math.comb(width, k) for k in range(1, degree + 1))
+        return math.comb(width + degree, degree) - 1
 
     def _expand(self, X: np.ndarray) -> np.ndarray:
-        out = np.empty((len(X), self._width(X, None)))
+        self._check_width(self._width(X, None))
+        out = np.empty((len(X), self.n_output_features_))
         fill_monomials(X, _runs(X.shape[1], self.degree, bool(self.interaction_only)), out)
         is_safe = max(X.max(), -X.min()) < 1e300 ** (1 / self.degree)
         return out if is_safe else _finite(out, f"A monomial of degree {self.degree} overflows")
@@ -105,8 +111,8 @@ class Gaussian(Basis):
 
     def _width(self, probe: np.ndarray, names: np.ndarray | None) -> int:
         centres = _numbers("centers", self.centers, 2)
-        if np.ndim(self.width) or _numbers("width", self.width, 1)[0] <= 0:
-            raise ValueError(f"width must be one number above 0, got {self.width!r}.")
+        if _numbers("width", self.width, 0)[0] <= 0:
+            raise ValueError(f"width must be above 0, got {self.width!r}.")
         if centres.ndim == 1:
             return probe.shape[1] * len(centres)
         _check_row_length("centers", centres, probe)
@@ -118,7 +124,7 @@ class Gaussian(Basis):
             squares = np.square(X[:, :, None] - centres).reshape(len(X), -1)
         else:
             squares = cdist(X, centres, "sqeuclidean")
-        squares /= -self.width
+        squares /= -float(self.width)
         return np.exp(squares, out=squares)
 
     def _names(self, names: list[str]) -> list[str]:
@@ -154,15 +160,16 @@ class Log(Basis):
         self.columns = columns
 
     def _width(self, probe: np.ndarray, names: np.ndarray | None) -> int:
-        if _numbers("offset", self.offset, 1).size > 1:
-            raise ValueError(f"offset must be one number, got {self.offset!r}.")
+        _numbers("offset", self.offset, 0)
         return probe.shape[1]
 
     def _expand(self, X: np.ndarray) -> np.ndarray:
         shifted = X + self.offset
         if shifted.min() <= 0:
             row, column = np.argwhere(shifted <= 0)[0]
-            cause = f"Log needs values above {0 - self.offset:g}, but X holds {X[row, column]:g}"
+            cause = (
+                f"Log needs values above {0 - float(self.offset):g}, but X holds {X[row, column]:g}"
+            )
             raise OutsideDomain(cause, row, column)
         return _finite(np.log(shifted, out=shifted), "The logarithm's argument overflows")
 
@@ -198,6 +205,7 @@ class Threshold(Basis):
             values = X[:, :, None]
         else:  # unlike BLAS, einsum rounds a row alike in any block
             values = np.einsum("ij,kj->ik", X, np.array(self.directions, dtype=float, ndmin=2))
+            _finite(values, "The product with a direction overflows")
         return (values > np.ravel(self.thresholds)).reshape(len(X), -1).astype(float)
 
     def _names(self, names: list[str]) -> list[str]:
@@ -224,8 +232,8 @@ class Function(Basis):
         if not callable(self.f):
             raise ValueError(f"f must be a function of an array of rows, got {self.f!r}.")
         width = self._call(probe).shape[1]
-        if self.names is not None and len(self.names) != width:
-            raise ValueError(f"There are {len(self.names)} names, but f gives {width} columns.")
+        if self.names is not None and np.shape(self.names) != (width,):
+            raise ValueError(f"names must list f's {width} column(s), got {self.names!r}.")
         return width
 
     def _call(self, X: np.ndarray) -> np.ndarray:
@@ -234,20 +242,20 @@ class Function(Basis):
             values.shape[:1] != (len(X),)
             or values.ndim > 2
             or values.dtype.kind not in "biuf"
-            or not values.size
+            or values.shape[1:] == (0,)
         ):
             raise ValueError(
                 f"f must give real numbers for each of {len(X)} rows, but gave the shape "
                 f"{values.shape} and the type {values.dtype}."
             )
-        return np.require(values.reshape(len(X), -1), float, ["C", "A"])
+        return np.require(values if values.ndim == 2 else values[:, None], float, ["C", "A"])
 
     def _expand(self, X: np.ndarray) -> np.ndarray:
         return _finite(self._call(X), "The basis function gave NaN or infinity")
 
     def _names(self, names: list[str]) -> list[str]:
         own = [f"f{k}" for k in range(self.n_output_features_)]
-        return own if self.names is None else list(self.names)
+        return own if self.names is None else list(map(str, self.names))
 
 
 class Concat(Basis):
@@ -272,7 +280,7 @@ class Concat(Basis):
         parts = []
         for basis in self.bases_:
             try:
-                parts.append(basis._expand(read_only(X.take(basis.columns_, axis=1))))
+                parts.append(basis._checked(read_only(X.take(basis.columns_, axis=1))))
             except OutsideDomain as error:
                 error.column = None if error.column is None else basis.columns_[error.column]
                 raise
