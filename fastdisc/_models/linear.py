@@ -1,22 +1,19 @@
-"""What every linear model shares: scores, predictions, and fits that are all or nothing."""
+"""What every linear model shares: scores, predictions and probabilities."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from operator import iadd
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._kernels.algebra import times, winners
-from fastdisc._models.design import design, fitted_design
-from fastdisc._rows.inputs import column_names, not_finite_error
-from fastdisc._rows.memory import MemoryRows
-from fastdisc._rows.pool import Pool
-from fastdisc._rows.source import Block
+from fastdisc._models.model import Model, Scorer
 from fastdisc._rows.storage import Storage
 
 # Below this many values BLAS uses one thread, and setting up a pass costs more than the product.
@@ -24,17 +21,10 @@ _SMALL_INPUT = 8192
 _SIGNS = np.array([-1.0, 1.0])
 
 
-class _ScoresNotFinite(ArithmeticError):
-    pass
-
-
-class LinearModel(BaseEstimator):
+class LinearModel(Model):
     """`coef_` has a row for each output, or is a vector. An `intercept_` is optional."""
 
-    basis: Any = None
     coef_: np.ndarray
-    n_features_in_: int
-    n_jobs: int | None
 
     def _from_scores(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`finish` of the scores, computed a block at a time."""
@@ -56,21 +46,11 @@ class LinearModel(BaseEstimator):
             if math.isfinite(np.vdot(scores, scores)):
                 return finish(scores)
 
-        def on_block(block: Block) -> np.ndarray:
-            scores = product(block.X)
-            scores += intercept
-            if not np.isfinite(scores).all():
-                raise _ScoresNotFinite
-            return finish(scores)
+        def scorer_for(storage: Storage) -> Scorer:
+            product = self._product(storage)
+            return lambda X: iadd(product(X), intercept)
 
-        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            self._check_names(X)
-            storage = fitted_design(self, X, pool)
-            rows, product = MemoryRows(storage, pool), self._product(storage)
-            try:
-                return rows.map(on_block)
-            except _ScoresNotFinite:
-                raise not_finite_error(rows, column_names(X)) from None
+        return self._by_blocks(X, scorer_for, finish)
 
     def _product(self, storage: Storage) -> Callable[..., np.ndarray]:
         """What multiplies the storage's blocks by the weights."""
@@ -79,77 +59,14 @@ class LinearModel(BaseEstimator):
         self._check_width(storage.shape[1], len(weights))
         return lambda X: times(X, weights)
 
-    def _chunk(self, X: Any, pool: Pool, is_first: bool) -> tuple[Storage, dict[str, Any]]:
-        """Like `design`, for partial_fit: a later chunk must have the first one's columns."""
-        if is_first:
-            return design(self, X, pool, may_be_empty=True)
-        self._check_names(X)
-        storage = fitted_design(self, X, pool, may_be_empty=True)
-        self._check_width(storage.shape[1], self._expanded_width())
-        return storage, {}
-
-    def _expanded_width(self) -> int:
-        basis = vars(self).get("basis_")
-        return self.n_features_in_ if basis is None else basis.n_output_features_
-
-    def _check_width(self, n_columns: int, expected: int) -> None:
-        if n_columns != expected:
-            raise ValueError(
-                f"X has {n_columns} features, but {type(self).__name__} is expecting "
-                f"{expected} features as input."
-            )
-
-    def _check_names(self, X: Any) -> None:
-        known, given = getattr(self, "feature_names_in_", None), column_names(X)
-        if known is None and given is None:
-            return
-        if known is not None and given is not None and sorted(known) == sorted(given):
-            if not (moved := known != given).any():
-                return
-            raise ValueError(
-                "The feature names should match those that were passed during fit.\n"
-                "Feature names must be in the same order as they were in fit.\n"
-                f"Found {given[moved][:10].tolist()} in place of {known[moved][:10].tolist()}."
-            )
-        validate_data(self, X, reset=False, skip_check_array=True)
-
-    def _set_fitted(self, X: Any, is_continued: bool = False, **attributes: Any) -> None:
-        """Replaces every fitted attribute in one assignment, which Ctrl-C cannot split."""
-        if not is_continued and (names := column_names(X)) is not None:
-            attributes["feature_names_in_"] = names
-        lasting = (
-            ("basis_", "feature_names_in_", "metadata_", "n_features_in_") if is_continued else ()
-        )
-        kept = {
-            name: value
-            for name, value in vars(self).items()
-            if not name.endswith("_") or name in lasting
-        }
-        self.__dict__ = kept | attributes
-
-    def _saved_state(self) -> dict[str, Any]:
-        """What a model file must hold beside the fitted attributes."""
-        return {}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        """Takes `_saved_state` back. Raises ValueError unless the file's parts fit together."""
-        raise NotImplementedError
-
     def _check_restored(self, outputs_shape: tuple[int, ...], is_rest_sound: bool) -> None:
-        width, coef_shape = self.n_features_in_, (*outputs_shape, self._expanded_width())
         if not (
             is_rest_sound
-            and self.coef_.shape == coef_shape
+            and self.coef_.shape == (*outputs_shape, self._expanded_width())
             and self.coef_.dtype.kind == "f"
-            and isinstance(getattr(self, "metadata_", {}), dict)
-            and len(getattr(self, "feature_names_in_", range(width))) == width
+            and self._is_description_sound()
         ):
             raise ValueError("its classes, columns and weights do not match")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):
