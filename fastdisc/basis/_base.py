@@ -87,11 +87,11 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
             probe = chosen.read(slice(0, n_probed))
             width = draft._width(probe, None if names is None else names[columns])
         _check_size(self, _ROWS_OF_WORK, width, _CHOOSE_FEWER)
-        vars(draft).pop("feature_names_in_", None)
+        draft.__dict__.pop("feature_names_in_", None)
         if names is not None:
             draft.feature_names_in_ = names
         draft.columns_, draft.n_features_in_, draft.n_output_features_ = columns, n_inputs, width
-        self.__dict__ = vars(draft)
+        self.__dict__ = draft.__dict__
         return self
 
     def _expansion(self, n_inputs: int) -> Expansion:
