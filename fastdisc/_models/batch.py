@@ -63,12 +63,15 @@ def warn_of_ending(
         return
     gap = f"an estimated {solution.relative_gap:.0e} (relative) or more above the minimum"
     advice, stronger = f"Add a penalty with {remedies[0]}.", remedies[1]
+    quicker = stronger if settings.step is None else "use step=None for a line search"
     message = {
         **{ending: f"{cause} {advice}" for ending, cause in separations.items()},
         Ending.OUT_OF_STEPS: f"The fit used all max_iter={settings.max_iter} steps before it could "
-        f"confirm tol={settings.tol:g}, and is {gap}. Raise max_iter, or {stronger}.",
+        f"confirm tol={settings.tol:g}, and is {gap}. Raise max_iter, or {quicker}.",
         Ending.STALLED: f"Rounding stopped the fit before it could confirm tol={settings.tol:g}, "
         f"{gap}. Raise tol, {stronger}, or look for extreme values in X.",
+        Ending.OVERSHOT: f"step={settings.step} is too long: it raised the objective, and the fit "
+        "did not converge. Lower step, or use step=None for a line search.",
     }[solution.ending]
     category = UserWarning if solution.ending is Ending.PARTLY_SEPARATED else ConvergenceWarning
     warnings.warn(message, category, stacklevel=stacklevel)

@@ -17,7 +17,8 @@ from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
 from fastdisc._rows.pool import Pool
 from fastdisc._training.batch import Ending, Settings, minimise
-from fastdisc._training.descent import SOLVERS
+from fastdisc._training.descent import GRADIENT_SOLVERS, SOLVERS
+from fastdisc.optimize._nonlinear_cg import BETAS, POLAK_RIBIERE
 
 _ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
 _SEPARATIONS = {
@@ -40,8 +41,14 @@ class LogisticRegression(LinearClassifier):
         The inverse of the L2 penalty's strength; ``np.inf`` means no penalty.
     l1_ratio : float, default=0.0
         Must be 0.
-    solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg"}, default="auto"
-        All reach the same model. "liblinear", "sag" and "saga" are aliases of "auto".
+    solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg", "cg", "gd"}, default="auto"
+        All reach the same model. "cg" is nonlinear conjugate gradient and "gd" gradient descent.
+        "liblinear", "sag" and "saga" are aliases of "auto".
+    beta : {"polak-ribiere", "fletcher-reeves"}, default="polak-ribiere"
+        For "cg": the formula for the last direction's share in the next.
+    step : float or None, default=None
+        For "gd": from zero, each update subtracts `step` times the objective's gradient, which is
+        a sum over the rows. None preconditions the gradient and searches along the line.
     tol : float, default=1e-8
         Bounds the estimated distance of the objective from its minimum, relative to the objective.
     max_iter : int, default=1000
@@ -76,12 +83,18 @@ class LogisticRegression(LinearClassifier):
         The "objective", "passes" and "seconds" after each step.
     """
 
+    # For estimators that were pickled before these arguments existed.
+    beta: str = POLAK_RIBIERE
+    step: float | None = None
+
     def __init__(
         self,
         *,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         solver: str = "auto",
+        beta: str = POLAK_RIBIERE,
+        step: float | None = None,
         tol: float = 1e-8,
         max_iter: int = 1000,
         fit_intercept: bool = True,
@@ -98,6 +111,8 @@ class LogisticRegression(LinearClassifier):
         self.C = C
         self.l1_ratio = l1_ratio
         self.solver = solver
+        self.beta = beta
+        self.step = step
         self.tol = tol
         self.max_iter = max_iter
         self.fit_intercept = fit_intercept
@@ -158,8 +173,16 @@ class LogisticRegression(LinearClassifier):
         return 0.0 if self.penalty is None else 1 / C
 
     def _settings(self) -> Settings:
-        solver = arguments.check_choice("solver", self.solver, SOLVERS + _ALIASES_OF_AUTO)
-        return batch_settings(self, solver if solver in SOLVERS else "auto")
+        choices = SOLVERS + GRADIENT_SOLVERS + _ALIASES_OF_AUTO
+        solver = arguments.check_choice("solver", self.solver, choices)
+        beta = arguments.check_choice("beta", self.beta, BETAS)
+        step = None if self.step is None else arguments.check_positive("step", self.step)
+        if beta != POLAK_RIBIERE and solver != "cg":
+            raise ValueError(f"beta is for solver='cg'; with solver={solver!r}, leave it out.")
+        if step is not None and solver != "gd":
+            raise ValueError(f"step is for solver='gd'; with solver={solver!r}, leave it out.")
+        settings = batch_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
+        return settings._replace(beta=beta, step=step)
 
     def _warm_start(
         self,

@@ -11,9 +11,11 @@ import numpy as np
 
 from fastdisc._objectives.linear import Objective
 from fastdisc._training.costs import MOST_PARAMETERS
-from fastdisc._training.descent import Descent
+from fastdisc._training.descent import GRADIENT_SOLVERS, ConjugateDescent, Descent, FixedDescent
 from fastdisc._training.preconditioners import Hessian, Preconditioner
 from fastdisc._training.start import RowStart, Start
+from fastdisc.optimize._line_search import Point
+from fastdisc.optimize._nonlinear_cg import POLAK_RIBIERE
 
 #: `tol` is relative to the objective, or to this share of the constant model's if that is larger.
 OBJECTIVE_FLOOR = 1e-10
@@ -31,6 +33,10 @@ class Settings(NamedTuple):
     tol: float
     max_iter: int
     rng: np.random.Generator
+    #: For the solver "cg".
+    beta: str = POLAK_RIBIERE
+    #: For the solver "gd"; None searches along the line.
+    step: float | None = None
 
 
 class Ending(Enum):
@@ -40,6 +46,8 @@ class Ending(Enum):
     SEPARATED = auto()
     OUT_OF_STEPS = auto()
     STALLED = auto()
+    #: Not converged, with a fixed step that raised the objective.
+    OVERSHOT = auto()
 
 
 class Solution(NamedTuple):
@@ -58,13 +66,9 @@ def minimise(
     start_type: type[Start] = RowStart,
 ) -> Solution:
     """Minimises from `given`, or from a sample's solution. Reports each step's objective."""
-    solver, tol, max_iter, rng = settings
-    if solver == "newton-cholesky":
-        _check_hessian_fits(objective)
-    start = start_type(objective, given, rng)
-    inherited = None if solver == "newton-cholesky" else start.preconditioner
-    descent = Descent(objective, start.point, solver, start.ladder(), inherited, _PACE)
-    floor = OBJECTIVE_FLOOR * start.constant_value
+    tol, max_iter = settings.tol, settings.max_iter
+    descent, constant_value = _begin(objective, given, settings, start_type)
+    floor = OBJECTIVE_FLOOR * constant_value
     watch = _SeparationWatch()
     for n_steps in range(max_iter + 1):
         value = descent.point.value
@@ -86,7 +90,35 @@ def minimise(
         break
     if ending is Ending.CONVERGED and watch.saw_separation(descent.point.x):
         ending = Ending.PARTLY_SEPARATED
+    is_short = ending in (Ending.OUT_OF_STEPS, Ending.STALLED)
+    if is_short and isinstance(descent, FixedDescent) and descent.has_overshot:
+        ending = Ending.OVERSHOT
     return Solution(descent.point.x, value, ending, descent.estimate / size)
+
+
+def _begin(
+    objective: Objective, given: np.ndarray | None, settings: Settings, start_type: type[Start]
+) -> tuple[Descent, float]:
+    """The solver at its first point, and the objective of the best constant model."""
+    solver = settings.solver
+    if solver == "newton-cholesky":
+        _check_hessian_fits(objective)
+    if settings.step is not None and given is None:
+        given = np.zeros(objective.shape)
+    start = start_type(objective, given, settings.rng)
+    point, ladder = start.point, start.ladder()
+    inherited = None if solver == "newton-cholesky" else start.preconditioner
+    descent: Descent
+    if settings.step is not None and given is not None:
+        if point.x is not given:  # the textbook takes no better start
+            point = Point(given, *objective.value_and_gradient(given))
+        descent = FixedDescent(objective, point, settings.step, ladder, _PACE)
+    elif solver in GRADIENT_SOLVERS:
+        beta = settings.beta if solver == "cg" else None
+        descent = ConjugateDescent(objective, point, beta, ladder, inherited, _PACE)
+    else:
+        descent = Descent(objective, point, solver, ladder, inherited, _PACE)
+    return descent, start.constant_value
 
 
 def _check_hessian_fits(objective: Objective) -> None:

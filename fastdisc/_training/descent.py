@@ -1,4 +1,4 @@
-"""The steps of the batch solver: L-BFGS or Newton-CG, on a preconditioner rebuilt when slow."""
+"""The steps of the batch solver, on a preconditioner that is rebuilt when they are slow."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ from fastdisc._training.ladder import Ladder
 from fastdisc._training.preconditioners import Diagonal, Hessian, Preconditioner
 from fastdisc.optimize._lbfgs import Lbfgs
 from fastdisc.optimize._line_search import Point, search_line
+from fastdisc.optimize._nonlinear_cg import Conjugate, fixed_step
 from fastdisc.optimize._truncated_cg import truncated_cg
 
 SOLVERS = ("auto", "lbfgs", "newton-cholesky", "newton-cg")
+#: Nonlinear conjugate gradient, and gradient descent.
+GRADIENT_SOLVERS = ("cg", "gd")
 
 _MEMORY, _MEMORY_BYTES = 10, 1 << 30
 # A line search ends once the slope has fallen to this share. A Newton direction costs much more
@@ -142,10 +145,14 @@ class Descent:
 
     def _adopt(self, preconditioner: Preconditioner) -> None:
         self.preconditioner = self._ladder.vetted(self.point.x, preconditioner)
-        memory = min(max(_MEMORY_BYTES // (3 * self.point.x.nbytes), 2), _MEMORY)
-        self._lbfgs = Lbfgs(memory, rescale=not isinstance(preconditioner, Hessian))
+        self._forget(trusts_scale=isinstance(preconditioner, Hessian))
         self._is_new, self._is_slow, self._distrust = True, False, 1.0
         self._aim()
+
+    def _forget(self, trusts_scale: bool) -> None:
+        """Drops what the steps so far have learnt, which was relative to the old preconditioner."""
+        memory = min(max(_MEMORY_BYTES // (3 * self.point.x.nbytes), 2), _MEMORY)
+        self._lbfgs = Lbfgs(memory, rescale=not trusts_scale)
 
     def _aim(self) -> None:
         x, value, gradient = self.point
@@ -175,12 +182,69 @@ class Descent:
         self.direction = direction
         self.estimate = abs(float(np.vdot(self.point.gradient, direction))) / 2
 
-    def _search(self) -> Point | None:
-        def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
-            self._ladder.count_pass()
-            return self._objective.value_and_gradient(x)
+    def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        self._ladder.count_pass()
+        return self._objective.value_and_gradient(x)
 
+    def _search(self) -> Point | None:
         is_newton = self._uses_cg or (self._is_new and isinstance(self.preconditioner, Hessian))
         self._is_new = False
         flatness = _NEWTON_FLATNESS if is_newton else _FLATNESS
-        return search_line(evaluate, self.point, self.direction, flatness)
+        return search_line(self._evaluate, self.point, self.direction, flatness)
+
+
+class ConjugateDescent(Descent):
+    """Nonlinear CG in the preconditioner's coordinates; with `beta=None`, steepest descent there.
+
+    `direction` is the preconditioned gradient's, which is what the stopping tests judge.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        point: Point,
+        beta: str | None,
+        ladder: Ladder,
+        preconditioner: Preconditioner | None,
+        pace: float,
+    ) -> None:
+        self._beta = beta
+        super().__init__(objective, point, "cg" if beta else "gd", ladder, preconditioner, pace)
+
+    def _forget(self, trusts_scale: bool) -> None:
+        self._conjugate = Conjugate(self._beta, trusts_scale)
+
+    def _aim(self) -> None:
+        self._solved = self.preconditioner.solve(self.point.gradient)
+        self._set_direction(-self._solved)
+
+    def _search(self) -> Point | None:
+        return self._conjugate.step(self._evaluate, self.point, self._solved)
+
+
+class FixedDescent(ConjugateDescent):
+    """Subtracts `length` times the gradient. The preconditioner serves only to say when to stop."""
+
+    #: Whether a step has gone uphill, by more than rounding, or overflowed.
+    has_overshot = False
+
+    def __init__(
+        self, objective: Objective, point: Point, length: float, ladder: Ladder, pace: float
+    ) -> None:
+        self._length, self._n_steps = length, 0
+        super().__init__(objective, point, None, ladder, None, pace)
+
+    def step(self) -> bool:
+        point = fixed_step(self._evaluate, self.point, self._length)
+        self.has_overshot |= point is None or point.value > (1 + 1e-9) * self.point.value
+        if point is None:
+            return False
+        self.point = point
+        self._n_steps += 1
+        # Slow steps are no fault of the preconditioner, so it is renewed at ever longer intervals.
+        is_due = self._n_steps >= _PATIENCE and self._n_steps.bit_count() == 1
+        if (self._is_slow or is_due) and (better := self._replacement()) is not None:
+            self._adopt(better)
+        else:
+            self._aim()
+        return True

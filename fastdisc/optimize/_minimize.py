@@ -92,6 +92,8 @@ class _Watched:
     def __init__(self, function: ValueAndGradient) -> None:
         self._function = function
         self.lowest: Point | None = None
+        #: The first gradient's length. In this unit no gradient's square overflows.
+        self.unit = 0.0
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if not np.isfinite(x).all():
@@ -111,11 +113,12 @@ class _Watched:
         point = Point(x, float(value.item()), np.array(gradient, dtype=float, order="C"))
         if point.is_finite and (self.lowest is None or point.value <= self.lowest.value):
             self.lowest = point
+        self.unit = self.unit or length_of(point.gradient)
         return point.value, point.gradient
 
 
 def _stepper(
-    function: ValueAndGradient, method: str, beta: str, step: float | None
+    function: _Watched, method: str, beta: str, step: float | None
 ) -> Callable[[Point], Point | None]:
     for name, value, choices in (("method", method, _METHODS), ("beta", beta, BETAS)):
         if not (isinstance(value, str) and value in choices):
@@ -133,21 +136,21 @@ def _stepper(
     if method == "lbfgs":
         return _QuasiNewton(function).step
     conjugate = Conjugate(beta if method == "cg" else None, trusts_scale=False)
-    return lambda point: conjugate.step(function, point, point.gradient)
+    return lambda point: conjugate.step(function, point, point.gradient / function.unit)
 
 
 class _QuasiNewton:
-    def __init__(self, function: ValueAndGradient) -> None:
+    def __init__(self, function: _Watched) -> None:
         self._function = function
         self._lbfgs: Lbfgs | None = None
 
     def step(self, point: Point) -> Point | None:
-        x, _, gradient = point
+        x, gradient, solved = point.x, point.gradient, point.gradient / self._function.unit
         if self._lbfgs is not None:
-            direction = self._lbfgs.direction(x, gradient, gradient)
+            direction = self._lbfgs.direction(x, gradient, solved)
             if found := search_line(self._function, point, direction, _LBFGS_FLATNESS):
                 return found
         # With nothing learnt, or nothing of use, the gradient says little of the step's length.
         self._lbfgs = Lbfgs(_LBFGS_MEMORY, rescale=True)
-        direction = self._lbfgs.direction(x, gradient, gradient) / length_of(gradient)
+        direction = self._lbfgs.direction(x, gradient, solved) / length_of(solved)
         return search_line(self._function, point, direction, _LBFGS_FLATNESS)

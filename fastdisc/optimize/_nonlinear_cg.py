@@ -43,7 +43,8 @@ class Conjugate:
         slope = float(np.vdot(point.gradient, direction))
         found = None
         if slope < 0:
-            guess = 1.0 if self._trusts_scale else last.change / slope if last else size**-0.5
+            # A step is expected to gain about as much as the last did.
+            guess = 1.0 if self._trusts_scale or last is None else last.change / slope
             found = search_line_closely(function, point, guess * direction, self._trusts_scale)
         if found is None:
             return None if last is None else self.step(function, point, solved)  # a restart
