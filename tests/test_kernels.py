@@ -1,6 +1,7 @@
 """Each compiled loop beside its pure-Python twin."""
 
 import math
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -11,11 +12,13 @@ from fastdisc._kernels.elementary import exp_nonpositive, log1p_unit
 from fastdisc._objectives import terms
 from fastdisc._objectives.grams import exact_grams
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.losses import Logistic, Softmax
+from fastdisc._objectives.losses import Logistic, SigmoidSquaredError, Softmax, SquaredError
 from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._training.preconditioners import Hessian
+from fastdisc._training.row_space import RowSpaceHessian
+from fastdisc.reference._least_squares import least_squares_gradient, least_squares_objective
 from fastdisc.reference._logistic import _Problem
 
 C = 0.7
@@ -97,6 +100,51 @@ class TestCurvature:
         direction = objective.project(np.cos(x))
         image = np.reshape(twin.hessian_times(flat(x), flat(direction)), x.T.shape).T.copy()
         np.testing.assert_allclose(Hessian(objective, grams).solve(image), direction, atol=1e-5)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("classes", [2, 3, 11])
+class TestSquaredErrors:
+    @staticmethod
+    def with_link(objective, twin, link):
+        """The objective with that loss, and the reference's value and gradient as a function."""
+
+        def plain(x):
+            problem = twin.X, twin.y, x[:-1].T.tolist(), x[-1].tolist(), 1 / C, twin.sample_weight
+            coef, intercept = least_squares_gradient(*problem, link=link)
+            return least_squares_objective(*problem, link=link), np.c_[coef, intercept].T.copy()
+
+        kind = SquaredError if link == "identity" else SigmoidSquaredError
+        return replace(objective, loss=kind(objective.loss.n_classes)), plain
+
+    @pytest.mark.parametrize("link", ["identity", "sigmoid"])
+    @pytest.mark.parametrize(("n", "d", "size"), [(1, 1, 0.5), (65, 17, 0.5), (131, 3, 300)])
+    def test_loss_and_gradient(self, pair, storage, classes, link, n, d, size):
+        objective, twin, x = pair(storage, n, d, classes, size)
+        objective, plain = self.with_link(objective, twin, link)
+        (value, gradient), expected = objective.value_and_gradient(x), plain(x)
+        assert value == pytest.approx(expected[0], rel=1e-13)
+        np.testing.assert_allclose(gradient, expected[1], rtol=1e-11, atol=1e-11)
+
+    @pytest.mark.parametrize("link", ["identity", "sigmoid"])
+    def test_hessian_product(self, pair, storage, classes, link):
+        objective, twin, x = pair(storage, 70, 6, classes)
+        objective, plain = self.with_link(objective, twin, link)
+        step = 1e-5 * np.cos(x)
+        expected = (plain(x + step)[1] - plain(x - step)[1]) / 2e-5
+        np.testing.assert_allclose(objective.hessian_at(x)(np.cos(x)), expected, atol=1e-7)
+
+    def test_every_hessian_inverts_the_twins(self, pair, storage, classes):
+        objective, twin, x = pair(storage, 30, 12, classes)
+        objective, plain = self.with_link(objective, twin, "identity")
+        hessians = [
+            Hessian(objective, exact_grams(objective, x, None)),
+            Hessian(objective, exact_grams(objective, x, None, np.full(12, 2.5))),
+            Hessian(objective, terms.draw(objective, x, 1e12, 0, True).grams(np.float64, False)),
+            *([RowSpaceHessian(objective, x)] if objective.rows.is_sparse else []),
+        ]
+        for hessian in hessians:
+            np.testing.assert_allclose(hessian.solve(plain(x)[1] - plain(0 * x)[1]), x, atol=1e-5)
 
 
 def test_sampled_terms_are_unbiased(pair):

@@ -170,6 +170,47 @@ def test_more_columns_than_rows_meet_every_target(shape):
     np.testing.assert_allclose(model.decision_function(X), indicators(y), atol=1e-4)
 
 
+@pytest.mark.parametrize("alpha", [0, 1e-3, 1])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_wide_counts_are_solved_in_the_space_of_rows(alpha, fit_intercept, classes, monkeypatch):
+    """With a timestamp, a constant, and repeated rows whose labels disagree."""
+    monkeypatch.setattr(DirectStart, "suits", lambda objective: False)
+    rng = np.random.default_rng(0)
+    X = rng.poisson(rng.lognormal(size=(150, 1)) * 5 / np.arange(1, 401)).astype(float)
+    X[:, 5], X[:, 6] = 1.7e9 + 1e6 * rng.normal(size=150), 0.1
+    X[-10:] = X[:10]
+    X, y = sp.csr_array(X), rng.integers(classes, size=150)
+    assert assert_optimal(X, y, alpha=alpha, fit_intercept=fit_intercept).n_passes_ < 60
+
+
+def test_news20_without_a_penalty_meets_the_mean_target_of_equal_rows(data_folder):
+    X, y = load(data_folder, "news20")
+    model = fd.LeastSquaresClassifier().fit(X, y)
+    keys = X @ np.random.default_rng(0).normal(size=X.shape[1])
+    means = pd.DataFrame(indicators(y)).groupby(keys).transform("mean")
+    assert model.converged_
+    assert objective(model, X, y) == pytest.approx(((means - indicators(y)) ** 2).values.sum() / 2)
+
+
+@pytest.mark.filterwarnings("ignore:Some rows are perfectly separable")
+@pytest.mark.parametrize("alpha", [0, 1])
+@pytest.mark.parametrize("seed", range(20, 30))
+def test_mixed_flaws(link, alpha, seed):
+    rng = np.random.default_rng(seed)
+    flaws = [flaw for flaw in tables.FLAWS if rng.random() < 0.4]
+    X, y = tables.flawed(flaws, 1500, 8, rng.choice([2, 3]), seed)
+    assert np.abs(assert_optimal(X, y, link=link, alpha=alpha).coef_).max() < 1e9
+
+
+def test_the_bare_sigmoid_settles_on_covtype(data_folder):
+    """Many of its rare flags separate a few rows."""
+    with pytest.warns(UserWarning, match="Some rows are perfectly separable"):
+        model = fd.LeastSquaresClassifier(link="sigmoid").fit(*load(data_folder, "covtype_sample"))
+    assert model.converged_
+    assert np.abs(model.coef_).max() < 1e9
+
+
 @pytest.mark.parametrize("link", LINKS)
 def test_many_classes_and_columns(link):
     X, y = tables.ordinary(3000, 60, 6)

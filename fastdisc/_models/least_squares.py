@@ -17,9 +17,11 @@ from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
 from fastdisc._rows.pool import Pool
 from fastdisc._training.batch import Ending, minimise
 from fastdisc._training.direct import DirectStart
+from fastdisc._training.row_space import RowSpaceStart
 from fastdisc._training.start import RowStart
 
 _LINKS = {"identity": SquaredError, "sigmoid": SigmoidSquaredError}
+_STARTS = (DirectStart, RowSpaceStart)
 _SEPARATIONS = {
     Ending.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
     "best; those returned separate the training rows.",
@@ -115,7 +117,7 @@ class LeastSquaresClassifier(LinearClassifier):
             loss = loss_type(len(data.classes))
             objective = LinearObjective(data.rows, loss, alpha, fit_intercept)
             given = self._warm_start(objective, data)
-            start_type = DirectStart if DirectStart.suits(objective) else RowStart
+            start_type = next((kind for kind in _STARTS if kind.suits(objective)), RowStart)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
                 solution = minimise(objective, given, settings, progress.record, start_type)
                 if not progress.history:

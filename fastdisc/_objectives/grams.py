@@ -86,7 +86,9 @@ def exact_grams(
         excess = weight * (offset**2 - (CONSTANT_SPREAD * centre) ** 2) - 0.99 * squares[:-1]
         if is_last_try or excess.max() <= 0:
             break
-        centre = centre + offset
+        # A column of zeros must get exactly 0, or the residue would pass for its spread.
+        moved = centre + offset
+        centre = np.where(np.abs(moved) > CONSTANT_SPREAD * np.abs(centre), moved, 0.0)
     roots: dict[int, np.ndarray] = {}
     for pair, piece in pieces:
         roots[pair] = square_root(np.vstack([roots[pair], piece])) if pair in roots else piece

@@ -17,6 +17,9 @@ _WIDEST_GAP = 300
 _LEAST_OWN_FACTOR = 1e-6
 # Somewhat below where the kernels round a probability to 0, so all that has a gradient stays.
 _NEGLIGIBLE_FACTOR = 1e-24
+# A bounded loss lets the line search accept any leap of a few saturated rows, so they keep this
+# much curvature, over their squared margin.
+_LEAST_SIGMOID_CURVATURE = 1e-8
 
 
 class Outputs(ABC):
@@ -263,8 +266,8 @@ class SigmoidSquaredError(OneVsRest):
         error, rest = _both_sigmoids(margins)
         # On a very wrong row that would fade faster than the gradient, and the step be endless.
         curvature = error * error * rest * np.maximum(rest, 0.01)
-        curvature[curvature < _NEGLIGIBLE_FACTOR] = 0
-        return curvature
+        floor = _LEAST_SIGMOID_CURVATURE / (1 + margins * margins)
+        return np.where(curvature > _NEGLIGIBLE_FACTOR, np.maximum(curvature, floor), 0.0)
 
     def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.log(own) - np.log(rest), own / (own + rest) * rest / 2
