@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*.,pyx pxd pxi h))
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench pictures clean
 
 demo: $(VENV)/.built
 	$(BIN)/fastdisc demo
@@ -20,6 +20,9 @@ lint: $(VENV)/.with-lint
 # The two variables would hold the peers to an older BLAS kernel.
 bench: $(VENV)/.with-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks $(ARGS)
+
+pictures: $(VENV)/.with-plot
+	$(BIN)/python docs/draw_pictures.py
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info fastdisc/_kernels/*.so

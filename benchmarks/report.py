@@ -75,8 +75,9 @@ ONLINE_KERNELS = (
     "auto-sgd",
     "sparse-sgd",
 )
+CLASSICAL_KERNELS = ("cg", "lda", "qda", "least-squares", "sigmoid", "polynomial")
 #: The estimators whose memory and growth are measured, by the suffix of their cases.
-SCALED = ("", "-perceptron", "-sgd")
+SCALED = ("", "-perceptron", "-sgd", "-lda", "-qda", "-least-squares")
 _LAYOUTS = ("float64", "float32", "Fortran order")
 TARGETS = {
     "logistic": [_speedup(15), _within("X @ w", 8)],
@@ -95,6 +96,11 @@ TARGETS = {
     "ranking": [_within("X @ w", 20)],
     "ranking-small": [_speedup(1000)],
     "one-list": [_within("np.argsort(y)", 60)],
+    "cg": [_speedup(2)],
+    "lda": [_speedup(6)],
+    "qda": [_speedup(4)],
+    "one-vs-one": [_speedup(10), _memory(OURS, 25)],
+    "degree-2": [_speedup(8), _memory(OURS, 25)],
     "pair-loop": [Target("{:.1e} pairs a second", lambda rows: LOOP_PAIRS / rows[OURS].seconds)],
     "crossing": [Target("the sweep is the faster from {:.0f} rows of five grades", _crossing)],
     **{f"memory{suffix}": list(map(_memory, _LAYOUTS)) for suffix in SCALED},
@@ -105,7 +111,7 @@ TARGETS = {
     ],
     **{
         f"reference-{kernel}": [_speedup(100)]
-        for kernel in (*KERNELS, *ONLINE_KERNELS, "pairs", "sorted")
+        for kernel in (*KERNELS, *ONLINE_KERNELS, "pairs", "sorted", *CLASSICAL_KERNELS)
     },
 }
 

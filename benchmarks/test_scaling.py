@@ -23,6 +23,9 @@ _ESTIMATORS = {
     "": fd.LogisticRegression(),
     "-perceptron": fd.Perceptron(max_iter=5, tol=None),
     "-sgd": fd.SGDClassifier("log_loss", max_iter=5, tol=None),
+    "-lda": fd.LinearDiscriminantAnalysis(),
+    "-qda": fd.QuadraticDiscriminantAnalysis(),
+    "-least-squares": fd.LeastSquaresClassifier(),
 }
 _FIRST_FIT = """
 import numpy as np

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any
 from fastdisc._models import HOMES as _ESTIMATOR_HOMES
 
 if TYPE_CHECKING:
-    from fastdisc import basis, io, metrics, reference
+    from fastdisc import basis, geometry, io, metrics, optimize, plot, reference
+    from fastdisc._models.least_squares import LeastSquaresClassifier
+    from fastdisc._models.linear_discriminant import LinearDiscriminantAnalysis
     from fastdisc._models.logistic import LogisticRegression
+    from fastdisc._models.multiclass import OneVsOneClassifier, OneVsRestClassifier
     from fastdisc._models.perceptron import Perceptron
+    from fastdisc._models.quadratic_discriminant import QuadraticDiscriminantAnalysis
     from fastdisc._models.ranker import PairwiseRanker
     from fastdisc._models.sgd import SGDClassifier
     from fastdisc._verify import verify
@@ -16,21 +20,29 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "LeastSquaresClassifier",
+    "LinearDiscriminantAnalysis",
     "LogisticRegression",
+    "OneVsOneClassifier",
+    "OneVsRestClassifier",
     "PairwiseRanker",
     "Perceptron",
+    "QuadraticDiscriminantAnalysis",
     "SGDClassifier",
     "basis",
+    "geometry",
     "io",
     "load",
     "metrics",
+    "optimize",
+    "plot",
     "reference",
     "save",
     "verify",
 ]
 
 # Numba and scikit-learn take a second to import, so each name loads on first use.
-_SUBMODULES = {"basis", "io", "metrics", "reference"}
+_SUBMODULES = {"basis", "geometry", "io", "metrics", "optimize", "plot", "reference"}
 _HOMES = {
     **{name: f"_models.{module}" for name, module in _ESTIMATOR_HOMES.items()},
     "load": "io._model_file",

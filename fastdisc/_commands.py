@@ -15,25 +15,25 @@ import numpy as np
 
 import fastdisc as fd
 from fastdisc._command_data import read, read_for
+from fastdisc._command_models import Choice, Parameters, build, set_verbose
 from fastdisc._demo import demo
 from fastdisc.io._atomic import check_writable, replacing
 
 __all__ = ["demo", "evaluate", "predict", "train", "verify"]
 
-Parameters = list[tuple[str, Any]]
 _ROWS_PER_WRITE = 1 << 14
 
 
 def train(
-    data: str, output: str, model: str, parameters: Parameters, index_base: int | None
+    data: str, output: str, model: Choice, parameters: Parameters, index_base: int | None
 ) -> int:
-    estimator = _estimator(model, [("verbose", sys.stderr.isatty()), *parameters])
+    estimator = build(model, parameters, verbose=sys.stderr.isatty())
     _check_output(output, data)
     X, y, queries, zero_based = read(data, index_base, _ranks(estimator))
     started = time.perf_counter()
     estimator.fit(X, y, **queries)
     seconds = time.perf_counter() - started
-    fd.save(estimator.set_params(verbose=0), output, {"zero_based": zero_based})
+    fd.save(set_verbose(estimator, 0), output, {"zero_based": zero_based})
     _print_table(
         rows=X.shape[0],
         columns=X.shape[1],
@@ -52,7 +52,7 @@ def predict(
     if proba and not hasattr(model, "predict_proba"):
         raise ValueError(
             f"The {type(model).__name__} in {model_file} gives no probabilities. Leave --proba "
-            "out, or train with --model logistic or --model sgd -p loss=log_loss."
+            "out, or train with --model logistic, lda or qda, or --model sgd -p loss=log_loss."
         )
     X, _, _ = read_for(model, data, index_base, wants_qid=False)
     if _ranks(model):
@@ -99,9 +99,7 @@ def _ranking_figures(
 
 
 def _classification_figures(model: Any, data: str, X: Any, y: np.ndarray) -> dict[str, object]:
-    columns = {label: column for column, label in enumerate(model.classes_.tolist())}
-    labels, inverse = np.unique(y, return_inverse=True)
-    truth = np.array([columns.get(label, -1) for label in labels.tolist()])[inverse]
+    truth = _places(y, model.classes_)
     known, has_probabilities = truth >= 0, hasattr(model, "predict_log_proba")
     if not known.all():
         problem = (
@@ -115,22 +113,32 @@ def _classification_figures(model: Any, data: str, X: Any, y: np.ndarray) -> dic
     if has_probabilities:
         logs = model.predict_log_proba(X)
         predicted = logs.argmax(axis=1)
-        losses = {"log_loss": f"{-logs[known, truth[known]].mean():.4f}"}
+        others: dict[str, object] = {"log_loss": f"{-logs[known, truth[known]].mean():.4f}"}
     else:
-        predicted, losses = model.classes_.searchsorted(model.predict(X)), {}
-    errors = np.count_nonzero(predicted != truth)
-    return {"errors": errors, "accuracy": f"{1 - errors / len(y):.4f}", **losses}
+        predicted, others = _places(model.predict(X), model.classes_), {}
+        if getattr(model, "reject_label", None) is not None:
+            others["rejected"] = np.count_nonzero(predicted < 0)
+    errors = np.count_nonzero((predicted != truth) | ~known)
+    return {"errors": errors, "accuracy": f"{1 - errors / len(y):.4f}", **others}
+
+
+def _places(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each label's position among the classes, or -1."""
+    places = np.full(len(labels), -1)
+    for place, label in enumerate(classes.tolist()):
+        places[labels == label] = place
+    return places
 
 
 def verify(
     data: str,
-    model: str,
+    model: Choice,
     parameters: Parameters,
     full: bool,
     max_seconds: float,
     index_base: int | None,
 ) -> int:
-    estimator = _estimator(model, parameters)
+    estimator = build(model, parameters)
     X, y, queries, _ = read(data, index_base, _ranks(estimator))
     report = fd.verify(estimator, X, y, full=full, max_seconds=max_seconds, **queries)
     print(report)
@@ -141,15 +149,6 @@ def _ranks(model: Any) -> bool:
     return isinstance(model, fd.PairwiseRanker)
 
 
-def _estimator(name: str, parameters: Parameters) -> Any:
-    estimator = getattr(fd, name)()
-    known = estimator.get_params()
-    for parameter, _ in parameters:
-        if parameter not in known:
-            raise ValueError(f"{name} has no parameter {parameter!r}; it has {', '.join(known)}.")
-    return estimator.set_params(**dict(parameters))
-
-
 def _fit_figures(model: Any) -> Iterator[tuple[str, object]]:
     """Those that this kind of model has."""
     last = (getattr(model, "history_", None) or [{}])[-1]
@@ -158,6 +157,8 @@ def _fit_figures(model: Any) -> Iterator[tuple[str, object]]:
     if getattr(model, "n_queries_", 0):
         yield "queries", model.n_queries_
         yield "skipped", model.n_skipped_queries_
+    if hasattr(model, "estimators_"):
+        yield "models", len(model.estimators_)
     if hasattr(model, "n_pairs_"):
         yield "pairs", model.n_pairs_
     if hasattr(model, "objective_"):

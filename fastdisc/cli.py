@@ -15,11 +15,15 @@ from fastdisc import __version__
 __all__ = ["main"]
 
 _MODELS = {
+    "lda": "LinearDiscriminantAnalysis",
+    "least-squares": "LeastSquaresClassifier",
     "logistic": "LogisticRegression",
     "perceptron": "Perceptron",
+    "qda": "QuadraticDiscriminantAnalysis",
     "ranker": "PairwiseRanker",
     "sgd": "SGDClassifier",
 }
+_WRAPPERS = {"one-vs-one": "OneVsOneClassifier", "one-vs-rest": "OneVsRestClassifier"}
 _WORDS = {"none": None, "true": True, "false": False, "inf": float("inf"), "np.inf": float("inf")}
 
 
@@ -56,6 +60,11 @@ def _parser() -> argparse.ArgumentParser:
                 help="the estimator (default: logistic)",
             )
             added.add_argument(
+                "--multiclass",
+                choices=_WRAPPERS,
+                help="fit the estimator to each pair of classes, or to each class and the rest",
+            )
+            added.add_argument(
                 "-p",
                 "--param",
                 dest="parameters",
@@ -64,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
                 action="extend",
                 nargs="+",
                 default=[],
-                help="arguments of the estimator, such as C=10",
+                help="arguments of the estimator, such as C=10 or 'basis=Polynomial(2)'",
             )
         added.add_argument(
             "--index-base",
@@ -103,7 +112,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     options = vars(_parser().parse_args(argv))
     if "model" in options:
-        options["model"] = _MODELS[options["model"]]
+        options["model"] = _MODELS[options["model"]], _WRAPPERS.get(options.pop("multiclass"))
     try:
         from fastdisc import _commands  # slow to import, and --help does not need it
 

@@ -1,7 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
+from commands import Result, X, write
+
+from fastdisc.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +14,27 @@ def data_folder():
     if not os.environ.get("FASTDISC_DATA"):
         pytest.skip("FASTDISC_DATA does not name a folder of public data sets")
     return Path(os.environ["FASTDISC_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs commands in a folder that holds the file `data`, and `model` trained on it."""
+
+    def run(command, *more):
+        try:
+            status = main([*command.split(), *map(str, more)])
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    write("data", X)
+    assert run("train data -o model").status == 0
+    return run

@@ -2,56 +2,15 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from commands import X, Y, write
 
 import fastdisc as fd
 from fastdisc import _demo
-from fastdisc.cli import main
-
-RNG = np.random.default_rng(0)
-X = RNG.normal(size=(80, 3))
-Y = np.array([-1, 2, 5])[(2 * X + RNG.gumbel(size=X.shape)).argmax(axis=1)]
-
-
-class Result(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def table(self):
-        return dict(line.split() for line in self.out.splitlines())
-
-    @property
-    def numbers(self):
-        return np.loadtxt(self.out.splitlines())
-
-
-def write(name, X, y=Y, base=1):
-    rows = (" ".join(f"{j}:{value}" for j, value in enumerate(row, base)) for row in X.tolist())
-    Path(name).write_text("".join(f"{label} {row}\n" for label, row in zip(y, rows, strict=True)))
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs commands in a folder that holds the file `data`, and `model` trained on it."""
-
-    def run(command, *more):
-        try:
-            status = main([*command.split(), *map(str, more)])
-        except SystemExit as stop:
-            status = stop.code
-        return Result(status, *capsys.readouterr())
-
-    monkeypatch.chdir(tmp_path)
-    write("data", X)
-    assert run("train data -o model").status == 0
-    return run
 
 
 def test_train_predict_and_evaluate_agree_with_the_library(run):

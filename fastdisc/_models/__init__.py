@@ -2,8 +2,13 @@
 
 #: Each public estimator's module.
 HOMES = {
+    "LeastSquaresClassifier": "least_squares",
+    "LinearDiscriminantAnalysis": "linear_discriminant",
     "LogisticRegression": "logistic",
+    "OneVsOneClassifier": "multiclass",
+    "OneVsRestClassifier": "multiclass",
     "PairwiseRanker": "ranker",
     "Perceptron": "perceptron",
+    "QuadraticDiscriminantAnalysis": "quadratic_discriminant",
     "SGDClassifier": "sgd",
 }

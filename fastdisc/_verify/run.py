@@ -7,6 +7,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,21 +15,22 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._models.arguments import check_count, check_number
-from fastdisc._models.logistic import LogisticRegression
-from fastdisc._models.online import OnlineClassifier
-from fastdisc._models.ranker import PairwiseRanker
 from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.pool import Pool
-from fastdisc._verify.logistic import LogisticTwin
-from fastdisc._verify.online import OnlineTwin
 from fastdisc._verify.plain import take_rows
-from fastdisc._verify.ranker import RankerTwin
 from fastdisc._verify.report import Report
 
-_TWINS: dict[type, Any] = {
-    LogisticRegression: LogisticTwin,
-    OnlineClassifier: OnlineTwin,
-    PairwiseRanker: RankerTwin,
+#: Each estimator's twin, by module and class.
+_TWINS = {
+    "LeastSquaresClassifier": ("least_squares", "LeastSquaresTwin"),
+    "LinearDiscriminantAnalysis": ("gaussian", "GaussianTwin"),
+    "LogisticRegression": ("logistic", "LogisticTwin"),
+    "OneVsOneClassifier": ("multiclass", "MulticlassTwin"),
+    "OneVsRestClassifier": ("multiclass", "MulticlassTwin"),
+    "PairwiseRanker": ("ranker", "RankerTwin"),
+    "Perceptron": ("online", "OnlineTwin"),
+    "QuadraticDiscriminantAnalysis": ("gaussian", "GaussianTwin"),
+    "SGDClassifier": ("online", "OnlineTwin"),
 }
 _FIRST_SAMPLE_ROWS = 32
 _MOST_GROWTH = 8
@@ -36,6 +38,14 @@ _MOST_GROWTH = 8
 
 class _OutOfTime(Exception):
     pass
+
+
+def twin_of(estimator: Any) -> Any:
+    for kind in type(estimator).__mro__:
+        if kind.__module__.startswith("fastdisc.") and kind.__name__ in _TWINS:
+            module, name = _TWINS[kind.__name__]
+            return getattr(import_module(f"fastdisc._verify.{module}"), name)
+    raise TypeError(f"verify takes fastdisc's own estimators, not {type(estimator).__name__}.")
 
 
 def verify(
@@ -55,9 +65,7 @@ def verify(
     finished. With `full=True` the fitted model itself is checked on all the rows that it was
     trained on, however long that takes. `fit_params` are those of `fit`, such as `qid`.
     """
-    twin = next((twin for kind, twin in _TWINS.items() if isinstance(estimator, kind)), None)
-    if twin is None:
-        raise TypeError(f"verify takes fastdisc's own estimators, not {type(estimator).__name__}.")
+    twin = twin_of(estimator)
     check_number("max_seconds", max_seconds, 0, math.inf, "0 or more")
     if unknown := sorted(set(fit_params) - set(inspect.signature(estimator.fit).parameters)):
         raise TypeError(f"Neither verify nor the estimator's fit takes {', '.join(unknown)}.")
@@ -69,9 +77,8 @@ def verify(
     labels, name = np.asarray(y).ravel(), type(estimator).__name__
 
     if full:
-        model = (
-            estimator if hasattr(estimator, "coef_") else clone(estimator).fit(X, y, **fit_params)
-        )
+        is_fitted = hasattr(estimator, "n_features_in_")
+        model = estimator if is_fitted else clone(estimator).fit(X, y, **fit_params)
         checks = twin(model, X, labels, **fit_params)
         fast_seconds = _warm_seconds(checks.predict)
         errors, seconds = checks.at_own_weights(max_seconds)
@@ -80,7 +87,10 @@ def verify(
 
     if max_rows is not None and check_count("max_rows", max_rows) < least:
         raise ValueError(f"max_rows must be at least {least}, {why_least}, got {max_rows}.")
-    template = clone(estimator).set_params(verbose=0, warm_start=False, **parameters)
+    quiet = {
+        key: False for key in estimator.get_params() if key.endswith(("verbose", "warm_start"))
+    }
+    template = clone(estimator).set_params(**quiet, **parameters)
 
     def compare(size: int, check_time: Callable[[], None]) -> Report:
         rows = np.sort(order[:size])
