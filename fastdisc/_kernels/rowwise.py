@@ -175,7 +175,7 @@ def _multiply_row(
         a = b = zero_for(table)
         for stride in range(first, last):
             j, x = stride_at(X, row, stride)
-            prefetch_stride(X, ahead, stride)
+            prefetch_column(X, ahead, stride, table)
             a, b = b, a + x * load(table, j, k)  # two sums in turn halve the wait
         scores[k] = total(a + b)
 
