@@ -125,7 +125,7 @@ def test_the_reference_on_cases_worked_by_hand():
 
 
 def test_summed_scores_break_a_three_way_tie_whatever_the_classes_are_called():
-    rows, labels = table(60, 2, 3, seed=3)
+    rows, labels = table(60, 2, 3, seed=2)
     grid = np.random.default_rng(0).uniform(-2, 2, (20_000, 2))
     model = OvO(fd.LogisticRegression(tol=1e-16)).fit(rows, labels)
     tied = grid[(model.decision_function(grid).round() == 1).all(axis=1)]

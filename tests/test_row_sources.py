@@ -149,3 +149,13 @@ def test_relabelling_by_blocks_gives_the_rows_of_a_selection(container):
             assert rows.thin(np.array([0.2, 1]), rng).class_totals(2)[1] == pytest.approx(
                 totals, 0.06
             )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scattered_rows_are_gathered_within_bounds(dtype):
+    rng = np.random.default_rng(0)
+    X, rows = rng.random((3000, 37), dtype), rng.integers(3000, size=2000)
+    assert DenseStorage(X).read(rows).tolist() == [X[row].tolist() for row in rows]
+    for outside in (3000, -3001):
+        with pytest.raises(IndexError):
+            DenseStorage(X).read(np.append(rows, outside))

@@ -37,7 +37,7 @@ class RelabelledRows(RowSource):
             stored = np.diff(X.indptr)[kept].sum() if isinstance(X, Csr) else len(kept) * X.shape[1]
             sums[0].append((block.start, len(kept), int(stored)))
 
-        (blocks,) = self._source.reduce(lambda: ([],), add)
+        blocks: list[tuple[int, int, int]] = self._source.reduce(lambda: ([],), add)[0]
         starts, lengths, stored = zip(*sorted(blocks), strict=True)
         self.n_rows, self.n_stored = sum(lengths), sum(stored)
         self._starts = dict(zip(starts, accumulate(lengths, initial=0), strict=False))
@@ -100,7 +100,7 @@ class RelabelledRows(RowSource):
         def add(sums: tuple[list[tuple[int, np.ndarray]]], block: Block) -> None:
             sums[0].append((block.start, np.array(function(block))))
 
-        outputs = dict(self.reduce(lambda: ([],), add)[0])
+        outputs: dict[int, np.ndarray] = dict(self.reduce(lambda: ([],), add)[0])
         return np.concatenate([outputs[start] for start in sorted(outputs)])
 
     def thin(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:

@@ -12,9 +12,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastdisc._kernels.algebra import has_rising_indices
+from fastdisc._kernels.gather import gather
 from fastdisc._kernels.products import Csr, Matrix
 
 Rows = slice | np.ndarray
+# Fewer values than this are not worth compiling a kernel for.
+_LEAST_GATHERED = 1 << 16
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -92,8 +95,12 @@ class DenseStorage(Storage):
     def read(self, rows: Rows) -> np.ndarray:
         if isinstance(rows, slice) or not self._X.flags.c_contiguous:
             block = self._X[rows]
-        else:
+        elif len(rows) * self.shape[1] < _LEAST_GATHERED or self.in_place() is None:
             block = self._X.take(rows, axis=0)
+        else:
+            block = np.empty((len(rows), self.shape[1]), self.dtype)
+            if not gather(self._X, read_only(np.ascontiguousarray(rows, np.intp)), block):
+                raise IndexError(f"A position lies outside the {self.shape[0]} rows.")
         if block.dtype != self.dtype or not (block.flags.c_contiguous and block.flags.aligned):
             block = np.array(block, dtype=self.dtype, order="C")
         block.setflags(write=False)
