@@ -197,6 +197,16 @@ def test_an_unfit_matrix_is_named_and_the_best_point_returned(form, name):
     assert error(A, b, result.x) <= min(error(A, b, x) for x in rivals) * (1 + 1e-9)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_singularity_is_found_behind_a_wide_spectrum(seed):
+    A, b = with_eigenvalues(np.r_[0, np.logspace(-3, 0, 299)], seed)
+    assert cg(A, b).reason is Reason.SINGULAR
+
+
+def test_unknowns_in_very_different_units_are_not_singular():
+    assert cg(np.diag([1, 1e-20]), [1, 1]).converged
+
+
 def test_a_singular_system_with_a_solution_is_solved():
     _, A, b = UNFIT["singular"]
     assert error(A, A @ b, cg(A, A @ b).x) <= 1e-8

@@ -1,4 +1,4 @@
-"""The product of a symmetric matrix and a vector, reading only the lower triangle."""
+"""The products in conjugate gradient: a band of rows of a square matrix, times a vector."""
 
 from __future__ import annotations
 
@@ -39,3 +39,24 @@ def add_symmetric_band(A: np.ndarray, start: int, stop: int, x: np.ndarray, y: n
             total += A[i, j] * x[j]
             y[j] += A[i, j] * x[i]
         y[i] += total
+
+
+def _sparse_band(
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    y: np.ndarray,
+) -> None:
+    """Sets y[start:stop]. The indices are unsigned, and known to lie inside x."""
+    for i in range(start, stop):
+        total = 0.0
+        for entry in range(indptr[i], indptr[i + 1]):
+            total += data[entry] * x[indices[entry]]
+        y[i] = total
+
+
+# Such rows hold a handful of entries, too few to repay vectorised sums or prefetching.
+sparse_band = kernel(_sparse_band, fastmath={"contract"})

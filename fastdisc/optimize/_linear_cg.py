@@ -87,8 +87,10 @@ def _preconditioner(M: Any, A: Operator, pool: Pool) -> Operator | None:
         return None if M is None else as_operator("M", M, A.size, pool)
     if M != "jacobi":
         raise ValueError(f"M must be 'jacobi', a matrix, an operator or None, got {M!r}.")
+    if A.diagonal is None:
+        raise ValueError("M='jacobi' needs A's diagonal, which an operator does not tell.")
     # A diagonal that is not positive is A's fault, which the steps will find and name.
-    diagonal = np.abs(A.diagonal())
+    diagonal = np.abs(A.diagonal)
     diagonal[diagonal == 0] = diagonal.max(initial=0) or 1
     return Function("M", lambda residual: residual / diagonal, A.size)
 
@@ -101,7 +103,7 @@ class _Solver:
     ) -> None:
         self._A, self._M, self._b = A, M, b
         self._target, self._maxiter, self._log = target, maxiter, log
-        self._least_curvature, self._most_curvature = math.inf, 0.0
+        self._most_curvature = 0.0
 
     def solve(self, x: np.ndarray) -> Result:
         residual = self._residual(x)
@@ -136,7 +138,7 @@ class _Solver:
         # With a residual of about 1, no square underflows. A power of two changes no digit.
         scale = math.ldexp(0.5, math.frexp(least)[1])
         goal = max(self._target, _EPSILON * least)
-        best, objective = x, self._objective(x, residual)
+        x, best, objective = x.copy(), x.copy(), self._objective(x, residual)
         precondition = None if self._M is None else self._M.times
         n_kept = min(self._A.spare_vectors, self._maxiter)
         steps = Recurrence(self._A.symmetric_times, precondition, residual / scale, n_kept)
@@ -147,22 +149,27 @@ class _Solver:
             if (trouble := self._trouble(steps)) is not None:
                 return best, trouble
             objective -= steps.length * steps.size / 2 * scale * scale
-            x = steps.advance(x.copy(), scale)
+            x = steps.advance(x, scale)
             running = scale * math.sqrt(steps.residual @ steps.residual)
             self._log.record(x, objective, running)
             if running <= goal:
                 return x, None
             if running < least:
-                best, least = x, running
+                best[:], least = x, running
         return x, Reason.MAX_ITER
 
     def _trouble(self, steps: Recurrence) -> Reason | None:
         curvature = steps.curvature / steps.squared_direction
         if not math.isfinite(curvature):
             return Reason.NOT_FINITE
-        self._least_curvature = min(self._least_curvature, curvature)
         self._most_curvature = max(self._most_curvature, curvature)
-        if curvature > _EPSILON * self._most_curvature:
+        flat = _ROUNDINGS * _EPSILON
+        if curvature > flat * self._most_curvature:
+            return None
+        # Unknowns in very different units also give flat directions, but not beside the diagonal.
+        diagonal = self._A.diagonal
+        is_positive = diagonal is not None and diagonal.min() > 0
+        if is_positive and steps.curvature > flat * (steps.direction**2 @ diagonal):
             return None
         rounding = _ROUNDINGS * self._A.epsilon
         if curvature < -rounding * self._most_curvature:
@@ -184,5 +191,4 @@ class _Solver:
             return Reason.NOT_SYMMETRIC
         if reason is not None or share < _LEAST_PROGRESS:
             return reason
-        is_flat = self._least_curvature < _ROUNDINGS * _EPSILON * self._most_curvature
-        return Reason.SINGULAR if is_flat else Reason.STALLED
+        return Reason.STALLED

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -12,8 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastdisc._kernels.algebra import add_transposed_times, times
-from fastdisc._kernels.products import Csr
-from fastdisc._kernels.symmetric import GROUP, add_symmetric_band
+from fastdisc._kernels.symmetric import GROUP, add_symmetric_band, sparse_band
 from fastdisc._rows.pool import Pool
 from fastdisc.optimize._arguments import check_real, length_of
 
@@ -42,8 +42,9 @@ class Operator(ABC):
         """Like `times`, but free to assume symmetry."""
         return self.times(x)
 
-    def diagonal(self) -> np.ndarray:
-        raise ValueError("M='jacobi' needs A's diagonal, which an operator does not tell.")
+    @cached_property
+    def diagonal(self) -> np.ndarray | None:
+        return None
 
     def check_finite(self) -> None:  # noqa: B027  (an operator has no entries to look at)
         """Raises if an entry is NaN or infinity."""
@@ -93,7 +94,7 @@ class Function(Operator):
 
 def _read_only_floats(values: np.ndarray) -> np.ndarray:
     dtype = np.float32 if values.dtype == np.float32 else np.float64
-    return _read_only(np.require(values, dtype, "CA"))
+    return _read_only(np.require(values, dtype, ["C", "A"]))
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -149,6 +150,7 @@ class _Dense(Operator):
             return np.sum(self._pool.map(of_columns, self._slabs), axis=0)
         return np.concatenate(self._pool.map(of_rows, self._slabs))
 
+    @cached_property
     def diagonal(self) -> np.ndarray:
         return self._rows.diagonal().astype(float)
 
@@ -173,20 +175,20 @@ class _Sparse(Operator):
         data = _read_only_floats(matrix.data)
         self.epsilon = float(np.finfo(data.dtype).eps)
         indices, indptr = (
-            _read_only(np.require(index, requirements="CA").view(f"u{index.itemsize}"))
+            _read_only(np.require(index, None, ["C", "A"]).view(f"u{index.itemsize}"))
             for index in (matrix.indices, matrix.indptr)
         )
         shares = _shares(matrix.nnz, _SPARSE_TASK)[:-1]
         starts = indptr.searchsorted((shares * matrix.nnz).astype(indptr.dtype)).tolist()
-        self._slabs = [
-            Csr(data, indices, indptr[start : stop + 1])
-            for start, stop in pairwise([*starts, self.size])
-        ]
+        self._arrays = data, indices, indptr
+        self._bands = list(pairwise([*starts, self.size]))
 
     def times(self, x: np.ndarray) -> np.ndarray:
-        parts = self._pool.map(lambda slab: times(slab, x[:, None])[:, 0], self._slabs)
-        return np.concatenate(parts)
+        image = np.empty(self.size)
+        self._pool.map(lambda band: sparse_band(*self._arrays, *band, x, image), self._bands)
+        return image
 
+    @cached_property
     def diagonal(self) -> np.ndarray:
         return self._matrix.diagonal().astype(float)
 

@@ -58,7 +58,8 @@ class Recurrence:
         self.size, old_size = float(self.residual @ solved), self.size
         self._keep(solved)
         beta = float(np.divide(self.size, old_size))
-        self.direction = daxpy(self.direction, solved.copy(), a=beta)
+        self.direction *= beta
+        self.direction += solved
         self.squared_direction = self.size + beta * beta * self.squared_direction
         return x
 
