@@ -128,6 +128,7 @@ class MemoryRows(RowSource):
     def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Block], None]) -> Sums:
         first = zeros()
         if len(self._blocks) == 1:
+            self.pool.check_abandoned()
             self.tally.rows += self.n_rows
             add(first, self._only_block)
             return first
@@ -163,6 +164,7 @@ class MemoryRows(RowSource):
     def _shuffled(self, seed: int) -> Iterator[Block]:
         order, whole = shuffled(self.n_rows, seed).view(np.intp), self._storage.in_place()
         for rows in self._blocks:
+            self.pool.check_abandoned()
             chosen, length = order[rows], rows.stop - rows.start
             y = self._zeros[:length] if self._y is None else self._y.take(chosen)
             weight = self._ones[:length] if self._weight is None else self._weight.take(chosen)
