@@ -38,7 +38,7 @@ class Hyperplane:
         if length == 0:
             raise ValueError("There is no surface: the weights that would define it are all 0.")
         self.distance_from_origin = offset / length
-        self._distances = LinearModel()
+        self._distances: Any = LinearModel()
         self._distances.n_jobs = None
         vars(self._distances).update(
             {name: attributes[name] for name in attributes.keys() & _ABOUT_ROWS},

@@ -5,13 +5,38 @@ list for each class, or a single list for two classes, and `intercept` a number 
 A ranker's `coef` is one flat list.
 """
 
+from fastdisc.reference._basis import (
+    gaussian_basis,
+    log_basis,
+    polynomial_basis,
+    sine_basis,
+    threshold_basis,
+)
+from fastdisc.reference._gaussian import (
+    GaussianModel,
+    fit_lda,
+    fit_qda,
+    gaussian_posteriors,
+    gaussian_scores,
+)
+from fastdisc.reference._least_squares import (
+    fit_least_squares,
+    least_squares_gradient,
+    least_squares_objective,
+)
 from fastdisc.reference._logistic import (
     fit_logistic,
     logistic_gradient,
     logistic_objective,
     logistic_probabilities,
 )
+from fastdisc.reference._multiclass import (
+    one_vs_one_decision,
+    one_vs_rest_decision,
+    two_class_problems,
+)
 from fastdisc.reference._online import fit_perceptron, linear_scores
+from fastdisc.reference._optimize import cg, descend_logistic, minimize
 from fastdisc.reference._ranking import (
     each_ranking_pair,
     fit_ranker,
@@ -26,20 +51,39 @@ from fastdisc.reference._sgd import fit_sgd
 from fastdisc.reference._svmlight import parse_svmlight
 
 __all__ = [
+    "GaussianModel",
+    "cg",
+    "descend_logistic",
     "each_ranking_pair",
+    "fit_lda",
+    "fit_least_squares",
     "fit_logistic",
     "fit_perceptron",
+    "fit_qda",
     "fit_ranker",
     "fit_ranking_rule",
     "fit_sgd",
+    "gaussian_basis",
+    "gaussian_posteriors",
+    "gaussian_scores",
+    "least_squares_gradient",
+    "least_squares_objective",
     "linear_scores",
+    "log_basis",
     "logistic_gradient",
     "logistic_objective",
     "logistic_probabilities",
+    "minimize",
+    "one_vs_one_decision",
+    "one_vs_rest_decision",
     "pairwise_accuracy",
     "parse_svmlight",
+    "polynomial_basis",
     "ranking_hessian_product",
     "ranking_objective_and_gradient",
     "ranking_pairs",
     "ranking_scores",
+    "sine_basis",
+    "threshold_basis",
+    "two_class_problems",
 ]
