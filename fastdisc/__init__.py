@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from fastdisc._models.quadratic_discriminant import QuadraticDiscriminantAnalysis
     from fastdisc._models.ranker import PairwiseRanker
     from fastdisc._models.sgd import SGDClassifier
+    from fastdisc._rows.stream import Batch, Stream
     from fastdisc._verify import verify
     from fastdisc.io._model_file import load, save
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batch",
     "LeastSquaresClassifier",
     "LinearDiscriminantAnalysis",
     "LogisticRegression",
@@ -29,6 +31,7 @@ __all__ = [
     "Perceptron",
     "QuadraticDiscriminantAnalysis",
     "SGDClassifier",
+    "Stream",
     "basis",
     "geometry",
     "io",
@@ -45,6 +48,8 @@ __all__ = [
 _SUBMODULES = {"basis", "geometry", "io", "metrics", "optimize", "plot", "reference"}
 _HOMES = {
     **{name: f"_models.{module}" for name, module in _ESTIMATOR_HOMES.items()},
+    "Batch": "_rows.stream",
+    "Stream": "_rows.stream",
     "load": "io._model_file",
     "save": "io._model_file",
     "verify": "_verify",

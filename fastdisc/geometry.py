@@ -38,10 +38,10 @@ class Hyperplane:
         if length == 0:
             raise ValueError("There is no surface: the weights that would define it are all 0.")
         self.distance_from_origin = offset / length
-        self._distances: Any = LinearModel()
-        self._distances.n_jobs = None
-        vars(self._distances).update(
-            {name: attributes[name] for name in attributes.keys() & _ABOUT_ROWS},
+        self._distances = LinearModel()
+        self._distances._set_fitted(
+            None,
+            **{"n_jobs": None} | {key: attributes[key] for key in attributes.keys() & _ABOUT_ROWS},
             coef_=normal[None] / length,
             intercept_=self.distance_from_origin,
         )

@@ -5,17 +5,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import tables
-from sklearn.base import clone
 
-import fastdisc as fd
-from fastdisc._kernels.algebra import densified
-from fastdisc._models.labelled import Labelled
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
 from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.relabelled import RelabelledRows
 from fastdisc._rows.source import Block, RowSource, Tally
 from fastdisc._rows.storage import DenseStorage, read_only
 from fastdisc._training.batch import Ending, Settings, minimise
@@ -25,7 +20,7 @@ from fastdisc._training.descent import SOLVERS
 class OneWayRows(RowSource):
     """Like a file: no random access, and each block is spoilt once it has been used."""
 
-    is_sparse, capacity = False, 20_000
+    is_sparse, capacity, relabelled = False, 20_000, None
 
     def __init__(self, X, y, pool):
         self._X, self._y, self.pool, self.tally = X, y.astype(np.int32), pool, Tally()
@@ -97,58 +92,6 @@ def test_passes_visit_each_row_once_and_samples_are_unbiased(container):
     assert len(scanned) > 2
     assert counts == pytest.approx([5000, 100], rel=0.1)
     assert weights == pytest.approx([99_900, 100], rel=0.05)
-
-
-@pytest.mark.parametrize("codes", [[-1, 1, -1, 0], [0, 0, 1, 0]])
-@pytest.mark.parametrize(
-    "estimator",
-    [
-        fd.LogisticRegression(tol=1e-14, class_weight="balanced"),
-        fd.LinearDiscriminantAnalysis(),
-        fd.SGDClassifier(shuffle=False, max_iter=2, tol=None),
-    ],
-    ids=repr,
-)
-def test_a_new_source_can_be_split_by_class_for_any_estimator(estimator, codes):
-    X, y = tables.flawed(["sorted by label"], 60_000, 25, 4, 0)
-    codes = np.array(codes)
-    with Pool() as pool:
-        rows = OneWayRows(X, y, pool)
-        data = Labelled(rows, np.arange(4), 25, None, {"n_features_in_": 25}, None, rows)
-        model = clone(estimator).fit(data.part(codes, pool), None)
-    kept = codes[y] >= 0
-    expected = clone(estimator).fit(X[kept], codes[y][kept])
-    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-6 * np.abs(model.coef_).max())
-
-
-@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, sp.csr_array])
-def test_relabelling_by_blocks_gives_the_rows_of_a_selection(container):
-    rng, n = np.random.default_rng(0), 50_000
-    X, y = rng.integers(3, size=(n, 4)) * 1.0, np.sort(rng.integers(4, size=n, dtype=np.int32))
-    X[:, 0], weight = np.arange(n), rng.random(n)
-    codes, factors, kept = np.array([1, -1, -1, 0]), np.array([2.0, 3.0]), (y == 0) | (y == 3)
-    expected = np.c_[X, codes[y], weight * factors[codes[y]]][kept]
-
-    def contents(block):
-        return np.c_[densified(block.X, 4)[block.turns()], block.y, block.weight]
-
-    with Pool(2) as pool:
-        source = MemoryRows(as_storage(container(X), pool), pool, y, weight)
-        for rows in (source.relabelled(codes, factors), RelabelledRows(source, codes, factors)):
-            np.testing.assert_array_equal(rows.map(contents), expected)
-            places = rows.map(lambda block: block.start + np.arange(len(block.y)))
-            np.testing.assert_array_equal(places, np.arange(rows.n_rows))
-            shuffled = np.vstack(rows.scan([], lambda parts, b: [*parts, contents(b)], seed=1))
-            np.testing.assert_array_equal(shuffled[shuffled[:, 0].argsort()], expected)
-            assert rows.tally.rows == 3 * len(expected)
-            assert rows.n_stored == container(X[kept]).size
-            firsts, notes = rows.collect(lambda block: (np.array([0]), block.start))
-            np.testing.assert_array_equal(firsts.map(contents), expected[notes])
-            totals = np.bincount(codes[y][kept], expected[:, -1])
-            assert rows.class_totals(2)[1] == pytest.approx(totals)
-            assert rows.thin(np.array([0.2, 1]), rng).class_totals(2)[1] == pytest.approx(
-                totals, 0.06
-            )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from fastdisc._rows.inputs import as_storage, column_names
@@ -17,6 +18,12 @@ def design(
 ) -> tuple[Storage, dict[str, Any]]:
     """The rows for a new fit, and the fitted attributes that describe them."""
     storage, basis = as_storage(X, pool, may_be_empty), getattr(estimator, "basis", None)
+    return through_basis(basis, storage, None if basis is None else column_names(X))
+
+
+def through_basis(
+    basis: Any, storage: Storage, names: np.ndarray | None
+) -> tuple[Storage, dict[str, Any]]:
     attributes: dict[str, Any] = {"n_features_in_": storage.shape[1]}
     if basis is None:
         return storage, attributes
@@ -25,7 +32,7 @@ def design(
             f"basis must be None or from fastdisc.basis, got {basis!r}. Wrap a function in "
             "fastdisc.basis.Function, and put other transformers in a Pipeline."
         )
-    attributes["basis_"] = fitted = clone(basis)._fit_storage(storage, column_names(X))
+    attributes["basis_"] = fitted = clone(basis)._fit_storage(storage, names)
     return fitted._over(storage), attributes
 
 

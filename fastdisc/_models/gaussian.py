@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from fastdisc._models import arguments
 from fastdisc._models.batch import explaining
+from fastdisc._models.batched import Classifier, by_batches
 from fastdisc._models.labelled import labelled
 from fastdisc._models.linear import log_probabilities, probabilities
 from fastdisc._models.model import Model
@@ -31,7 +31,7 @@ _SOLVERS = ("auto", "svd", "lsqr", "eigen")
 _COPIES_OF_EACH, _COPIES_TO_INVERT = 5, 8
 
 
-class GaussianClassifier(ClassifierMixin, Model):
+class GaussianClassifier(Classifier, Model):
     _is_pooled: ClassVar[bool]
     _moments: ClassMoments
     _from_scores: Callable[..., np.ndarray]
@@ -45,7 +45,7 @@ class GaussianClassifier(ClassifierMixin, Model):
     tol: float
     covariance_estimator: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(self, X, y, sample_weight, pool)
@@ -68,10 +68,12 @@ class GaussianClassifier(ClassifierMixin, Model):
         self._set_fitted(X, is_continued=earlier is not None, **attributes)
         return self
 
+    @by_batches
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's posterior probability, in the order of `classes_`."""
         return self._from_scores(X, probabilities)
 
+    @by_batches
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
         return self._from_scores(X, log_probabilities)

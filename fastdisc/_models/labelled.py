@@ -11,12 +11,14 @@ import numpy as np
 from fastdisc._models.arguments import check_weights_fit
 from fastdisc._models.batch import explaining
 from fastdisc._models.design import design
+from fastdisc._models.survey import is_long_memmap, memmap_stream, open_pieces, survey
 from fastdisc._models.targets import encode_targets, weigh_classes
 from fastdisc._rows.inputs import column_names
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
 from fastdisc._rows.storage import widened
+from fastdisc._rows.stream import is_batched
 
 
 @dataclass(frozen=True)
@@ -67,15 +69,26 @@ class Part:
 
 
 def labelled(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, pool: Pool, may_narrow: bool = False
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    pool: Pool,
+    may_narrow: bool = False,
+    by_position: bool = False,
 ) -> Labelled:
     """Follows the estimator's `basis` and `class_weight`.
 
     `may_narrow` is for the batch solver: it drops empty columns, and refuses too many.
+    `by_position` keeps a long memmap from being read as a stream, so that any row can be reached.
     """
     class_weight = getattr(estimator, "class_weight", None)
     if isinstance(X, Part):
         data = _weighed(X.data, class_weight)
+    elif not by_position and is_long_memmap(X, y):
+        data = label_rows(
+            estimator, memmap_stream(X, y, sample_weight), None, None, class_weight, pool
+        )
     else:
         data = label_rows(estimator, X, y, sample_weight, class_weight, pool)
     if not may_narrow:
@@ -90,6 +103,10 @@ def label_rows(
     estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any, pool: Pool
 ) -> Labelled:
     """Follows the estimator's `basis` alone."""
+    if is_batched(X):
+        pieces = open_pieces(X, y, sample_weight, pool, bool(estimator.verbose))
+        pieced, found = survey(pieces, estimator.basis, class_weight, pool)
+        return Labelled(pieced, found["classes_"], pieced.n_columns, None, found, X, pieced)
     storage, attributes = design(estimator, X, pool)
     classes, codes, weight = encode_targets(y, sample_weight, class_weight, storage.shape[0])
     rows = MemoryRows(storage, pool, codes, weight)

@@ -105,7 +105,7 @@ class LeastSquaresClassifier(LinearClassifier):
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")
         loss_type = _LINKS[arguments.check_choice("link", self.link, _LINKS)]

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._kernels.algebra import times, winners
+from fastdisc._models.batched import Classifier, by_batches
 from fastdisc._models.model import Model, Scorer
 from fastdisc._rows.storage import Storage
 
@@ -69,15 +69,17 @@ class LinearModel(Model):
             raise ValueError("its classes, columns and weights do not match")
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(Classifier, LinearModel):
     classes_: np.ndarray
     intercept_: np.ndarray
 
+    @by_batches
     def decision_function(self, X: Any) -> np.ndarray:
         """`phi(X) @ coef_.T + intercept_`; with two classes, one score a row, for `classes_[1]`."""
         scores = self._from_scores(X, np.ascontiguousarray)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @by_batches
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
         codes = self._from_scores(X, winners)

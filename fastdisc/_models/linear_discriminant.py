@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._kernels.algebra import times
 from fastdisc._models import arguments
+from fastdisc._models.batched import by_batches
 from fastdisc._models.gaussian import GaussianClassifier, is_table, log_priors
 from fastdisc._models.linear import LinearClassifier
 from fastdisc._models.model import Scorer
@@ -89,6 +90,7 @@ class LinearDiscriminantAnalysis(
         self.tol = tol
         self.covariance_estimator = covariance_estimator
 
+    @by_batches
     def transform(self, X: Any) -> np.ndarray:
         """The rows on the axes that best separate the classes, with variance 1 within classes."""
         check_is_fitted(self, "scalings_")

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastdisc._models import arguments
 from fastdisc._models.batch import batch_attributes, batch_settings, warn_of_ending
+from fastdisc._models.batched import by_batches
 from fastdisc._models.labelled import labelled
 from fastdisc._models.linear import LinearClassifier, log_probabilities, probabilities
 from fastdisc._models.progress import Progress
@@ -126,7 +127,7 @@ class LogisticRegression(LinearClassifier):
         self.dual = dual
         self.intercept_scaling = intercept_scaling
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         l2, settings = self._l2(), self._settings()
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
@@ -149,10 +150,12 @@ class LogisticRegression(LinearClassifier):
         warn_of_ending(solution, settings, _SEPARATIONS)
         return self
 
+    @by_batches
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, in the order of `classes_`."""
         return self._from_scores(X, probabilities)
 
+    @by_batches
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
         return self._from_scores(X, log_probabilities)

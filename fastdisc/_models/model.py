@@ -16,6 +16,7 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block
 from fastdisc._rows.storage import Storage
+from fastdisc._rows.stream import NamedArray, is_dask
 
 Scorer = Callable[[Matrix], np.ndarray]
 
@@ -28,6 +29,14 @@ class Model(BaseEstimator):
     basis: Any = None
     n_features_in_: int
     n_jobs: int | None
+    _runs_on_dask = True
+
+    def _check_source(self, X: Any) -> None:
+        if not self._runs_on_dask and is_dask(X):
+            raise ValueError(
+                f"{type(self).__name__} cannot run on Dask. To bring the blocks to this process "
+                "one at a time, yield them from an fd.Stream."
+            )
 
     def _by_blocks(
         self,
@@ -83,6 +92,11 @@ class Model(BaseEstimator):
                 "The feature names should match those that were passed during fit.\n"
                 "Feature names must be in the same order as they were in fit.\n"
                 f"Found {given[moved][:10].tolist()} in place of {known[moved][:10].tolist()}."
+            )
+        if known is not None and given is not None and isinstance(X, NamedArray):
+            raise ValueError(
+                f"The columns differ from those of the fit: {sorted({*known} - {*given})[:10]} are "
+                f"missing, and {sorted({*given} - {*known})[:10]} are new."
             )
         validate_data(self, X, reset=False, skip_check_array=True)
 

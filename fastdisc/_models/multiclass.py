@@ -12,14 +12,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import log_expit, softmax
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, is_classifier
-from sklearn.utils import check_consistent_length, column_or_1d, get_tags, indexable
+from sklearn.base import MetaEstimatorMixin, is_classifier
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._kernels.algebra import count_rows, rows_of
 from fastdisc._kernels.products import Matrix
 from fastdisc._models import arguments
+from fastdisc._models.batched import Classifier, by_batches
 from fastdisc._models.decision_rules import ONE_VS_ONE, ONE_VS_REST, DecisionRule
 from fastdisc._models.labelled import label_rows
 from fastdisc._models.linear import LinearModel, probabilities
@@ -28,6 +29,7 @@ from fastdisc._models.targets import encode_targets
 from fastdisc._models.two_class_fits import Problem, fit_in_place, fit_on_copies, signed_scores
 from fastdisc._rows.inputs import machine_memory
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.stream import is_batched
 
 # Pairs are many, so a block's scores can be far larger than the block.
 _MOST_SCORES = 1 << 19
@@ -35,7 +37,7 @@ _MOST_SCORES = 1 << 19
 _BYTES_PER_MODEL, _BYTES_PER_WEIGHT = 4096, 32
 
 
-class _Multiclass(MetaEstimatorMixin, ClassifierMixin, LinearModel, ABC):
+class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
     _RULES: ClassVar[dict[str, DecisionRule]]
     estimator: Any
     rule: str
@@ -54,7 +56,7 @@ class _Multiclass(MetaEstimatorMixin, ClassifierMixin, LinearModel, ABC):
     @abstractmethod
     def _problems(n_classes: int) -> list[Problem]: ...
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits every model. If a fit fails or is interrupted, the estimator is left as it was."""
         self._check_estimator()
         fit = self._fit_own if _is_own(self.estimator) else self._fit_foreign
@@ -68,6 +70,7 @@ class _Multiclass(MetaEstimatorMixin, ClassifierMixin, LinearModel, ABC):
         return self
 
     def _fit_own(self, X: Any, y: Any, sample_weight: Any) -> tuple[list[Any], dict[str, Any]]:
+        self.estimator._check_source(X)
         n_jobs = self.estimator.n_jobs if self.n_jobs is None else self.n_jobs
         with Pool(n_jobs) as pool, np.errstate(all="ignore"):
             data = label_rows(self.estimator, X, y, sample_weight, self.class_weight, pool)
@@ -76,6 +79,11 @@ class _Multiclass(MetaEstimatorMixin, ClassifierMixin, LinearModel, ABC):
                 return fit_in_place(self.estimator, data, problems, on_fit), data.attributes
 
     def _fit_foreign(self, X: Any, y: Any, sample_weight: Any) -> tuple[list[Any], dict[str, Any]]:
+        if is_batched(X):
+            raise ValueError(
+                f"{type(self.estimator).__name__} is not one of fastdisc's classifiers, so it "
+                "cannot be fitted from a stream or on Dask."
+            )
         (X,) = indexable(X)
         n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
         if not n_rows:
@@ -137,10 +145,12 @@ class _Multiclass(MetaEstimatorMixin, ClassifierMixin, LinearModel, ABC):
             raise ValueError(f"reject_label must be one label outside the classes, got {label!r}.")
         return rule
 
+    @by_batches
     def two_class_scores(self, X: Any) -> np.ndarray:
         """A column of scores for each of `estimators_`."""
         return self._from_scores(X, np.ascontiguousarray)
 
+    @by_batches
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's merit under the rule; with two classes, one score, for `classes_[1]`."""
         check_is_fitted(self)
@@ -149,22 +159,13 @@ class _Multiclass(MetaEstimatorMixin, ClassifierMixin, LinearModel, ABC):
             return self.two_class_scores(X)[:, 0]
         return self._from_scores(X, lambda scores: merits(scores, n_classes))
 
+    @by_batches
     def predict(self, X: Any) -> np.ndarray:
         """The class that the rule chooses, or `reject_label`."""
         check_is_fitted(self)
         rule, labels = self._rule(self.classes_), self.classes_
         codes = self._from_scores(X, lambda scores: rule.choose(scores, len(labels)))
         return (_appended(labels, self.reject_label) if rule.rejects else labels)[codes]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. A rejected row counts as wrong."""
-        check_is_fitted(self)
-        if not self._rule(self.classes_).rejects:
-            return float(super().score(X, y, sample_weight))
-        # scikit-learn's metrics refuse NaN, and a mixture of text and numbers.
-        predicted, y = self.predict(X), column_or_1d(y)
-        check_consistent_length(predicted, y, sample_weight)
-        return float(np.average(predicted == y, weights=sample_weight))
 
     def _has_own_product(self) -> bool:
         check_is_fitted(self)
@@ -185,7 +186,7 @@ class _Multiclass(MetaEstimatorMixin, ClassifierMixin, LinearModel, ABC):
             return finish(scores)
 
         def on_block(product: Scorer, X: Matrix) -> np.ndarray:
-            parts = (slice(start, start + step) for start in range(0, count_rows(X), step))
+            parts = (slice(start, start + step) for start in range(0, count_rows(X) or 1, step))
             return np.concatenate([on_rows(product, rows_of(X, rows)) for rows in parts])
 
         # Every model has the same columns and basis, so the one whose n_jobs applies reads X.
@@ -334,6 +335,7 @@ class OneVsRestClassifier(_Multiclass):
         return [Problem(None, code) for code in range(1 if n_classes == 2 else 0, n_classes)]
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    @by_batches
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each model's probability for its own class, scaled so that a row sums to 1."""
         if self._has_own_product():

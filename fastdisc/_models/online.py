@@ -21,14 +21,20 @@ from fastdisc._models.progress import Progress
 from fastdisc._models.targets import chunk_classes, encode_known
 from fastdisc._rows.inputs import as_storage, bad_cell_error, column_names
 from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pieced import WINDOW_BYTES
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
 from fastdisc._rows.storage import Storage
-from fastdisc._training.epochs import Schedule, Stop, ValidationNotFinite, held_out, run_epochs
+from fastdisc._training.epochs import Schedule, Stop, ValidationNotFinite, hold_out, run_epochs
 from fastdisc._training.learner import EVERY_COLUMN, Diverged, Learner, Rule
 
 # The last fit's table, the new one, the best so far, and two while regrouping or folding.
 _COPIES_OF_TABLE = 5
+_SORTED_STREAM = (
+    f"The stream is sorted by label. Shuffling mixes only {WINDOW_BYTES >> 20} MB of rows at a "
+    "time, so on a longer stream the model favours the last class. Mix the rows in the files, or "
+    "use LogisticRegression, for which the order does not matter."
+)
 
 
 class OnlineClassifier(LinearClassifier, ABC):
@@ -42,6 +48,7 @@ class OnlineClassifier(LinearClassifier, ABC):
     verbose: int
     warm_start: bool
     _learner: Learner
+    _runs_on_dask = False
 
     @abstractmethod
     def _rule(self) -> Rule: ...
@@ -65,7 +72,7 @@ class OnlineClassifier(LinearClassifier, ABC):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         coef_init: Any = None,
         intercept_init: Any = None,
         sample_weight: Any = None,
@@ -77,20 +84,20 @@ class OnlineClassifier(LinearClassifier, ABC):
 
         `X_val` and `y_val` turn early stopping on, in place of rows held out of X.
         """
+        self._check_source(X)
         rule, schedule = self._rule(), self._schedule()
         seed = int(arguments.make_generator(self.random_state).integers(2**62))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            data = labelled(self, X, y, sample_weight, pool)
-            rows, classes, basis = (
-                _suited(data.rows, rule),
-                data.classes,
-                data.attributes.get("basis_"),
-            )
+            data = labelled(self, X, y, sample_weight, pool, by_position=True)
+            rows, classes = _suited(data.rows, rule), data.classes
+            basis = data.attributes.get("basis_")
+            if schedule.shuffle and rows.is_hard_to_shuffle:
+                warnings.warn(_SORTED_STREAM, stacklevel=2)
             learner = self._start(classes, data.width, rule, coef_init, intercept_init)
             learner.seed = seed
             validation = _own_validation(X, X_val, y_val, classes, rows, basis)
             if validation is None and self.early_stopping:
-                rows, validation = _split(rows, self.validation_fraction, seed)
+                rows, validation = _split(rows, self.validation_fraction, seed, len(classes))
             with (
                 self._explaining(data.whole, X, validation),
                 Progress(rows, type(self).__name__, bool(self.verbose)) as progress,
@@ -266,24 +273,24 @@ def _set_weights(learner: Learner, coef: Any, intercept: Any, suffix: str) -> No
     learner.set_weights(parts[0].T, parts[1])
 
 
-def _split(rows: RowSource, fraction: float, seed: int) -> tuple[MemoryRows, MemoryRows]:
-    if not isinstance(rows, MemoryRows):
-        raise ValueError("Only rows in memory can be held out. Pass X_val and y_val.")
-    codes, weight = rows.targets()
-    is_held = held_out(codes, fraction, seed)
-    if not is_held.any():
+def _split(
+    rows: RowSource, fraction: float, seed: int, n_classes: int
+) -> tuple[RowSource, RowSource]:
+    """The rows to learn from, and those held out."""
+    kept, held = hold_out(rows, fraction, seed)
+    if not held.n_rows:
         raise ValueError("Early stopping needs a class of two rows or more, or X_val and y_val.")
-    if weight is not None and not (weight[is_held].any() and weight[~is_held].any()):
+    if not all(part.class_totals(n_classes)[1].any() for part in (kept, held)):
         raise ValueError(
             "Early stopping left no weight in the held-out rows, or none in the rest. Drop the "
             "rows of weight zero, or pass X_val and y_val."
         )
-    return rows.select(np.flatnonzero(~is_held)), rows.select(np.flatnonzero(is_held))
+    return kept, held
 
 
 def _own_validation(
     X: Any, X_val: Any, y_val: Any, classes: np.ndarray, rows: RowSource, basis: Any
-) -> MemoryRows | None:
+) -> RowSource | None:
     if X_val is None and y_val is None:
         return None
     if X_val is None or y_val is None:

@@ -14,6 +14,7 @@ from fastdisc._kernels.algebra import count_rows, densified, rows_of, winners
 from fastdisc._kernels.gaussian import squared_distances
 from fastdisc._kernels.products import Matrix
 from fastdisc._models import arguments
+from fastdisc._models.batched import by_batches
 from fastdisc._models.gaussian import GaussianClassifier, is_table, log_priors
 from fastdisc._models.model import Scorer
 from fastdisc._objectives.class_moments import ClassMoments
@@ -85,11 +86,13 @@ class QuadraticDiscriminantAnalysis(GaussianClassifier):
         self.tol = tol
         self.covariance_estimator = covariance_estimator
 
+    @by_batches
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's score; with two classes, the log-odds of `classes_[1]`."""
         scores = self._from_scores(X, np.ascontiguousarray)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @by_batches
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
         codes = self._from_scores(X, winners)
@@ -147,7 +150,7 @@ def _scores(means: np.ndarray, factors: np.ndarray, peaks: np.ndarray, X: Matrix
     n_classes, width = means.shape
     step = 32 * math.ceil(min(_MOST_PRODUCTS / factors.size, _MOST_VALUES / width) / 32)
     parts = []
-    for start in range(0, count_rows(X), step):
+    for start in range(0, count_rows(X) or 1, step):
         rows = densified(rows_of(X, slice(start, start + step)), width)
         parts.append(np.empty((n_classes, len(rows))))
         squared_distances(rows, means, factors, parts[-1])

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._models.targets import as_weights
+from fastdisc._objectives.preferences import Queries
+from fastdisc._rows.memory import MemoryRows
 
 
 class Grouping(NamedTuple):
@@ -109,6 +111,15 @@ def pair_factors(grouping: Grouping, sample_weight: Any, query_weight: Any) -> n
             f"the {len(ids)} queries in the order of their ids, or one for each of {n_rows} rows."
         )
     return np.sqrt(by_query).repeat(sizes) * (1 if weight is None else weight)
+
+
+def as_queries(
+    rows: MemoryRows, y: Any, qid: Any, sample_weight: Any, query_weight: Any, algorithm: str
+) -> Queries:
+    targets, grouping = as_numbers(y, "y", rows.n_rows), group(qid, rows.n_rows)
+    weight = pair_factors(grouping, sample_weight, query_weight)
+    rows = rows if grouping.order is None else rows.select(grouping.order)
+    return Queries(rows, grouping.arranged(targets), grouping.edges, weight, algorithm)
 
 
 def as_pairs(pairs: Any, n_rows: int) -> np.ndarray:

@@ -6,7 +6,8 @@ import math
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -14,19 +15,24 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._kernels.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
 from fastdisc._models import arguments
 from fastdisc._models.batch import batch_attributes, batch_settings, explaining, warn_of_ending
+from fastdisc._models.batched import by_batches, scored_rows
 from fastdisc._models.concordance import concordance
 from fastdisc._models.design import design
 from fastdisc._models.linear import LinearModel
 from fastdisc._models.progress import Progress
-from fastdisc._models.queries import as_numbers, as_pairs, group, pair_factors
+from fastdisc._models.queries import as_pairs, as_queries
+from fastdisc._models.streamed_queries import StreamedQueries
+from fastdisc._models.survey import check_alone
 from fastdisc._models.targets import as_weights
 from fastdisc._objectives.lists import ALGORITHMS
 from fastdisc._objectives.pairs import PairLoss
-from fastdisc._objectives.preferences import Listed, Preferences, Queries
+from fastdisc._objectives.preferences import Listed, Preferences
 from fastdisc._objectives.ranking import RankingObjective
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.source import RowSource
 from fastdisc._rows.storage import widened
+from fastdisc._rows.stream import Stream
 from fastdisc._training.batch import Ending
 from fastdisc._training.descent import SOLVERS
 from fastdisc._training.pair_rule import follow_rule
@@ -38,6 +44,14 @@ MISSING_QID = (
     "The ranker was fitted with qid, so scoring needs qid too. A search or cross-validation passes "
     "it only after sklearn.set_config(enable_metadata_routing=True)."
 )
+
+
+class _Data(NamedTuple):
+    preferences: Preferences
+    #: With every column, where those of `preferences` are only `columns`.
+    whole: RowSource
+    columns: np.ndarray | None
+    attributes: dict[str, Any]
 
 
 class PairwiseRanker(LinearModel):
@@ -95,6 +109,7 @@ class PairwiseRanker(LinearModel):
     __metadata_request__fit = {"qid": True}  # noqa: RUF012
     __metadata_request__score = {"qid": True}  # noqa: RUF012
     n_queries_: int
+    _runs_on_dask = False
 
     def __init__(
         self,
@@ -130,7 +145,7 @@ class PairwiseRanker(LinearModel):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         qid: Any = None,
         sample_weight: Any = None,
@@ -142,51 +157,68 @@ class PairwiseRanker(LinearModel):
         ids, an array in the order of the sorted ids, or an array with an entry for each row.
         """
 
-        def queries(rows: MemoryRows) -> tuple[Preferences, int, int]:
-            targets, grouping = as_numbers(y, "y", rows.n_rows), group(qid, rows.n_rows)
-            weight = pair_factors(grouping, sample_weight, query_weight)
-            rows = rows if grouping.order is None else rows.select(grouping.order)
-            algorithm = "pairs" if self.loss == "logistic" else self.algorithm
-            made = Queries(rows, grouping.arranged(targets), grouping.edges, weight, algorithm)
-            return (made, 0, 0) if qid is None else (made, len(grouping.ids), made.n_idle)
+        algorithm = "pairs" if self.loss == "logistic" else self.algorithm
 
-        return self._fit(X, queries)
+        def queries(rows: MemoryRows) -> Preferences:
+            made = as_queries(rows, y, qid, sample_weight, query_weight, algorithm)
+            if qid is None:
+                made.n_queries = made.n_idle = 0
+            return made
+
+        def streamed(pool: Pool) -> _Data:
+            check_alone(y=y, qid=qid, sample_weight=sample_weight)
+            made = StreamedQueries(X, self, query_weight, algorithm, pool)
+            arguments.check_weights_fit(made.rows.n_columns, 1)
+            return _Data(made, made.rows, None, made.attributes)
+
+        self._check_source(X)
+        return self._fit(X, streamed if isinstance(X, Stream) else partial(self._read, X, queries))
 
     def fit_pairs(self, X: Any, pairs: Any, *, pair_weight: Any = None) -> Self:
         """Prefers the row `pairs[i, 0]` of X to the row `pairs[i, 1]`."""
 
-        def listed(rows: MemoryRows) -> tuple[Preferences, int, int]:
+        def listed(rows: MemoryRows) -> Preferences:
             if self.algorithm == "sorted":
                 raise ValueError("Listed pairs cannot be swept. Leave algorithm out.")
             ends = as_pairs(pairs, rows.n_rows)
             weight = as_weights(1 if pair_weight is None else pair_weight, len(ends), "pair_weight")
-            return Listed(rows, ends, weight), 0, 0
+            return Listed(rows, ends, weight)
 
-        return self._fit(X, listed)
+        return self._fit(X, partial(self._read, X, listed))
 
+    @by_batches
     def predict(self, X: Any) -> np.ndarray:
         """A score for each row; a higher one ranks first."""
         return self._from_scores(X, np.ascontiguousarray)[:, 0]
 
     decision_function = predict
 
-    def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, *, qid: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs in the right order; a tie counts half."""
-        scores = self.predict(X)
+        if isinstance(X, Stream):
+            check_alone(y=y, qid=qid, sample_weight=sample_weight)
+            scores, y, qid, sample_weight = scored_rows(self, X)
+        else:
+            self._check_source(X)
+            scores = self.predict(X)
         if qid is None and self.n_queries_:
             raise ValueError(MISSING_QID)
         return concordance(y, scores, qid, sample_weight, self.n_jobs)
 
-    def _fit(self, X: Any, prefer: Callable[[MemoryRows], tuple[Preferences, int, int]]) -> Self:
+    def _read(self, X: Any, prefer: Callable[[MemoryRows], Preferences], pool: Pool) -> _Data:
+        storage, attributes = design(self, X, pool)
+        arguments.check_weights_fit(storage.shape[1], 1)
+        narrow, columns = storage.narrowed(1)
+        whole = MemoryRows(storage, pool)
+        return _Data(prefer(MemoryRows(narrow, pool)), whole, columns, attributes)
+
+    def _fit(self, X: Any, read: Callable[[Pool], _Data]) -> Self:
         loss, l2 = self._loss_and_penalty()
         settings = batch_settings(self, "auto" if self.solver in RULES else self.solver)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            storage, of_columns = design(self, X, pool)
-            n_rows, width = storage.shape
-            arguments.check_weights_fit(width, 1)
-            narrow, columns = storage.narrowed(1)
-            preferences, n_queries, n_skipped = prefer(MemoryRows(narrow, pool))
+            preferences, whole, columns, of_columns = read(pool)
+            n_rows, width = whole.n_rows, whole.n_columns
             if not preferences.count:
                 raise ValueError(
                     f"There is no pair to learn from in these {n_rows} sample(s): a pair is two "
@@ -194,11 +226,15 @@ class PairwiseRanker(LinearModel):
                 )
             start = self._warm_start(width, columns)
             with (
-                explaining(MemoryRows(storage, pool), X, columns),
+                explaining(whole, X, columns),
                 Progress(preferences.rows, type(self).__name__, verbose) as progress,
             ):
                 if self.solver in RULES:
-                    x = np.zeros((narrow.shape[1] + 1, 1)) if start is None else start
+                    x = (
+                        start
+                        if start is not None
+                        else np.zeros((preferences.rows.n_columns + 1, 1))
+                    )
                     rule = self.solver == "gd", self.step or 1.0, loss.margin, settings.max_iter
                     converged = follow_rule(preferences, x, *rule, progress.record)
                     attributes = batch_attributes(None, progress) | {"converged_": converged}
@@ -212,8 +248,8 @@ class PairwiseRanker(LinearModel):
             **of_columns,
             n_iter_=len(progress.history),
             n_pairs_=preferences.count,
-            n_queries_=n_queries,
-            n_skipped_queries_=n_skipped,
+            n_queries_=preferences.n_queries,
+            n_skipped_queries_=preferences.n_idle,
             **attributes,
         )
         if self.solver not in RULES:

@@ -15,6 +15,7 @@ from fastdisc._kernels.adaptive_sgd import adaptive_kernel
 from fastdisc._kernels.online_layout import NO_AVERAGE, RECENT_AVERAGE
 from fastdisc._kernels.scheduled_sgd import scheduled_kernel
 from fastdisc._models import arguments
+from fastdisc._models.batched import by_batches
 from fastdisc._models.linear import log_probabilities, probabilities
 from fastdisc._models.online import OnlineClassifier
 from fastdisc._training.epochs import Stop
@@ -147,11 +148,13 @@ class SGDClassifier(OnlineClassifier):
         self.penalty = penalty
 
     @available_if(_has_probabilities)
+    @by_batches
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, in the order of `classes_`; for the log loss alone."""
         return self._from_scores(X, probabilities)
 
     @available_if(_has_probabilities)
+    @by_batches
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
         return self._from_scores(X, log_probabilities)

@@ -103,6 +103,11 @@ def _as_labels(y: Any, n_rows: int) -> np.ndarray:
     return labels
 
 
+def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each label's place among them."""
+    return _encode(_as_labels(labels, len(labels))) if len(labels) else (labels, np.zeros(0, int))
+
+
 def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Like np.unique with its inverse, whose sort would take longer than a pass over X."""
     if labels.dtype.kind == "O":

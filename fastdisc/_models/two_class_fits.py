@@ -15,6 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from fastdisc._models.labelled import Labelled
 from fastdisc._models.targets import Targets
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.stream import NoRows
 
 # Fits side by side share nothing, so they scale better than the threads of one fit, as long as
 # each lane has this many to even out their lengths.
@@ -94,6 +95,8 @@ def _naming(problem: Problem, classes: np.ndarray) -> Iterator[None]:
 
 def signed_scores(model: Any, X: Any) -> np.ndarray:
     """Positive where the model chooses 1, and negative where it chooses 0."""
+    if isinstance(X, NoRows):
+        return np.empty(0)
     if hasattr(model, "decision_function"):
         return np.ravel(model.decision_function(X))
     if hasattr(model, "predict_proba"):

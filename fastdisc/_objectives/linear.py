@@ -109,13 +109,13 @@ class LinearObjective(Objective):
         return min(max(3300 // row_length // 8 * 8, 8), 128)
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        kernel = loss_and_gradient_kernel(self.loss.pointwise)
+        pointwise = self.loss.pointwise
         coef, intercept = vector_if_single(x[:-1]), x[-1]
         tile_size = self._tile_rows * self.loss.n_outputs
 
         def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
             value, gradient = sums
-            value += kernel(
+            value += loss_and_gradient_kernel(pointwise)(
                 *block[:3],
                 coef,
                 intercept,
@@ -129,7 +129,7 @@ class LinearObjective(Objective):
 
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         room = max(x.size, _KEPT_SHARE * self.rows.n_stored)
-        keeps_factors = self.rows.n_rows * self.loss.n_classes <= room
+        keeps_factors = self.rows.n_rows * self.loss.n_classes <= min(room, self.rows.capacity)
         kept: dict[int, np.ndarray] = {}
 
         def add(direction: np.ndarray, sums: tuple[np.ndarray], block: Block) -> None:

@@ -27,6 +27,8 @@ class Preferences(ABC):
     total_weight: float
     cost: float
     column_cost: float
+    #: The queries, and those of them without a pair.
+    n_queries = n_idle = 0
 
     def _sum_up(self, parts: Sequence[Pairs]) -> None:
         for name in ("count", "total_weight", "cost", "column_cost"):
@@ -101,6 +103,7 @@ class Queries(_InMemory):
             parts = rows.pool.map(lambda span: lists(span, Pool(1)), list(pairwise(cuts)))
             self._parts = dict(zip(cuts, parts, strict=False))
         self._sum_up(parts)
+        self.n_queries = len(edges) - 1
         self.n_idle = sum(part.n_idle for part in parts)
 
     def sample(self, share: float, rng: np.random.Generator) -> Preferences:

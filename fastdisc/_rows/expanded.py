@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from fastdisc._kernels.algebra import densified
 from fastdisc._kernels.products import Csr, Matrix
 from fastdisc._rows.inputs import cell_error
-from fastdisc._rows.memory import MemoryRows
-from fastdisc._rows.source import Block, RowSource, State, Sums
 from fastdisc._rows.storage import Rows, Storage, read_only
 
 _MOST_VALUES = 1 << 18
@@ -96,110 +92,3 @@ class ExpandedStorage(Storage):
     def _read(self, rows: range | np.ndarray) -> np.ndarray:
         X = self._storage.read(slice(rows.start, rows.stop) if isinstance(rows, range) else rows)
         return self._expansion(X, rows)
-
-
-class ExpandedRows(RowSource):
-    """Any source's rows. Its blocks are cut so that their expansions stay small."""
-
-    is_sparse = False
-
-    def __init__(self, source: RowSource, expansion: Expansion) -> None:
-        self._source, self._expansion = source, expansion
-        self.pool, self.tally, self.n_rows = source.pool, source.tally, source.n_rows
-        self.n_columns, self.n_stored = expansion.width, source.n_rows * expansion.width
-        self.capacity = source.capacity  # samples are kept unexpanded
-        self._step = max(_MOST_VALUES // max(expansion.width, len(expansion.columns)), 1)
-
-    def _pieces(self, block: Block) -> Iterator[Block]:
-        turns = block.turns().astype(np.intp)
-        for first in range(0, len(turns), self._step):
-            self.pool.check_abandoned()
-            own, start = slice(first, first + self._step), block.start + first
-            X = self._expansion(_rows_at(block.X, turns[own]), range(start, start + self._step))
-            yield Block(X, block.y[own], block.weight[own], start)
-
-    def class_totals(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._source.class_totals(n_classes)
-
-    def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Block], None]) -> Sums:
-        def add_pieces(sums: Sums, block: Block) -> None:
-            for piece in self._pieces(block):
-                add(sums, piece)
-
-        return self._source.reduce(zeros, add_pieces)
-
-    def scan(
-        self, state: State, step: Callable[[State, Block], State], seed: int | None = None
-    ) -> State:
-        def step_pieces(state: State, block: Block) -> State:
-            for piece in self._pieces(block):
-                state = step(state, piece)
-            return state
-
-        if seed is None:
-            return self._source.scan(state, step_pieces)
-        with self._renumbering():
-            return self._source.scan(state, step_pieces, seed)
-
-    def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
-        return self._source.map(
-            lambda block: np.concatenate([function(piece) for piece in self._pieces(block)])
-        )
-
-    def thin(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
-        sample = self._expanded(self._source.thin(chances, rng))
-        with self._renumbering():
-            sample.reduce(tuple, lambda sums, block: None)
-        return sample
-
-    def collect(
-        self, choose: Callable[[Block], tuple[np.ndarray, Any]]
-    ) -> tuple[MemoryRows, list[Any]]:
-        def choose_in_pieces(block: Block) -> tuple[np.ndarray, list[Any]]:
-            rows, notes = [np.empty(0, np.intp)], []
-            for piece in self._pieces(block):
-                chosen, note = choose(piece)
-                rows.append(chosen + (piece.start - block.start))
-                notes.append(note)
-            return np.concatenate(rows), notes
-
-        sample, notes = self._source.collect(choose_in_pieces)
-        return self._expanded(sample), [note for of_block in notes for note in of_block]
-
-    def _expanded(self, sample: MemoryRows) -> MemoryRows:
-        none = [(np.empty(0, np.int32), np.empty(0))]
-        parts = sample.scan(none, lambda parts, block: [*parts, (block.y, block.weight)])
-        y, weight = map(np.concatenate, zip(*parts, strict=True))
-        storage = ExpandedStorage(_SampleStorage(sample), self._expansion)
-        return MemoryRows(storage, self.pool, y, weight, tally=self.tally)
-
-    @contextmanager
-    def _renumbering(self) -> Iterator[None]:
-        """Sampled and shuffled rows have lost their numbers, so a scan finds a bad one again."""
-        try:
-            yield
-        except ValueError as error:
-            try:
-                self.scan(None, lambda state, block: None)
-            except ValueError as in_order:
-                raise in_order from None
-            raise error
-
-
-class _SampleStorage(Storage):
-    def __init__(self, sample: MemoryRows) -> None:
-        self._sample, self.is_sparse = sample, sample.is_sparse
-        self.shape, self.nbytes = (sample.n_rows, sample.n_columns), 8 * sample.n_stored
-
-    def read(self, rows: Rows) -> Matrix:
-        return self._sample.read(rows)
-
-
-def _rows_at(X: Matrix, rows: np.ndarray) -> Matrix:
-    if not isinstance(X, Csr):
-        return X.take(rows, axis=0)
-    starts = X.indptr[rows].astype(np.int64)
-    lengths = X.indptr[rows + 1].astype(np.int64) - starts
-    indptr = np.append(0, lengths.cumsum())
-    entries = np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
-    return Csr(*map(read_only, (X.data[entries], X.indices[entries], indptr.view(np.uint64))))

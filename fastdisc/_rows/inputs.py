@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastdisc._kernels.products import Csr
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Storage
+from fastdisc._rows.stream import ONE_SHOT, NoRows, Stream, is_batched
 
 _REAL_KINDS = "biuf"
 _INDICES_PER_TASK = 1 << 21
@@ -35,7 +37,7 @@ def column_names(X: Any) -> np.ndarray | None:
 
 def as_storage(X: Any, pool: Pool, may_be_empty: bool = False) -> Storage:
     """Checks the structure of X. Its values are checked by the first pass that reads them."""
-    storage = _wrap(X, pool)
+    storage, may_be_empty = _wrap(X, pool), may_be_empty or isinstance(X, NoRows)
     for size, name in zip(storage.shape, ("sample", "feature"), strict=True):
         if size == 0 and not (may_be_empty and name == "sample"):
             raise ValueError(
@@ -48,6 +50,13 @@ def as_storage(X: Any, pool: Pool, may_be_empty: bool = False) -> Storage:
 def _wrap(X: Any, pool: Pool) -> Storage:
     if isinstance(X, Storage):
         return X
+    if is_batched(X):
+        kind = "a stream" if isinstance(X, Stream) else "a Dask collection"
+        raise ValueError(
+            f"This call needs X in memory, but got {kind}. Pass some of its batches instead."
+        )
+    if isinstance(X, Iterator):
+        raise TypeError(ONE_SHOT)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in _REAL_KINDS:
@@ -150,18 +159,20 @@ def bad_cell_error(
 ) -> ValueError | None:
     """The error that names the first NaN or infinity, if there is one."""
 
-    def look(found: tuple | None, block: Block) -> tuple | None:
+    def look(found: tuple[list[tuple[float, int, int]]], block: Block) -> None:
         values = block.X.data if isinstance(block.X, Csr) else block.X.ravel()
-        if found or np.isfinite(values).all():
-            return found
+        if found[0] or math.isfinite(values @ values) or np.isfinite(values).all():
+            return
         entry = int(np.isfinite(values).argmin())
         if isinstance(block.X, Csr):
             row = int(block.X.indptr.searchsorted(entry, side="right")) - 1
-            return block.start + row, int(block.X.indices[entry]), values[entry]
-        return block.start + entry // rows.n_columns, entry % rows.n_columns, values[entry]
+            column = int(block.X.indices[entry])
+        else:
+            row, column = divmod(entry, block.X.shape[1])
+        found[0].append((values[entry], block.start + row, column))
 
-    found = rows.scan(None, look)
-    return None if found is None else cell_error(found[2], found[0], found[1], names, owner)
+    cells: list[tuple[float, int, int]] = rows.reduce(lambda: ([],), look)[0]
+    return cell_error(*cells[0], names, owner) if cells else None
 
 
 def cell_error(

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from functools import cached_property
 from itertools import pairwise
-from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ import numpy as np
 from fastdisc._kernels.products import Matrix
 from fastdisc._kernels.shuffle import shuffled
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.source import Block, RowSource, State, Sums, Tally
+from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
 from fastdisc._rows.storage import DenseStorage, Rows, Storage, read_only
 
 # A block's size is counted in stored values, plus this many for each row's own arithmetic.
@@ -140,8 +139,7 @@ class MemoryRows(RowSource):
             return sums
 
         for sums in self._pass(run, self._lanes(first))[1:]:
-            for total, part in zip(first, sums, strict=True):
-                iadd(total, part)
+            merged(first, sums)
         return first
 
     def _lanes(self, sums: Iterable[Any]) -> list[range]:
@@ -178,9 +176,10 @@ class MemoryRows(RowSource):
                 yield Block(whole, y, weight, rows.start, _unsigned(positions))
 
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
-        head = function(self._block(self._blocks[0]))
+        first = self._blocks[0] if self._blocks else slice(0, 0)
+        head = function(self._block(first))
         outputs = np.empty((self.n_rows, *head.shape[1:]), head.dtype)
-        outputs[self._blocks[0]] = head
+        outputs[first] = head
 
         def run(rows: slice) -> None:
             outputs[rows] = function(self._block(rows))
@@ -208,6 +207,8 @@ class MemoryRows(RowSource):
             chosen, note = choose(self._block(rows))
             return chosen + rows.start, note
 
+        if not self._blocks:
+            return self, []
         positions, notes = zip(*self._pass(run, self._blocks), strict=True)
         rows = np.concatenate(positions)
         return self if len(rows) == self.n_rows else self.select(rows), list(notes)
@@ -230,6 +231,10 @@ class MemoryRows(RowSource):
         if storage is self._storage:
             return self
         return MemoryRows(storage, self.pool, self._y, self._weight, self._selection, self.tally)
+
+    def positions(self) -> np.ndarray:
+        """Each row's place in the storage."""
+        return np.arange(self.n_rows) if self._selection is None else self._selection
 
     def targets(self) -> tuple[np.ndarray, np.ndarray | None]:
         """Every row's class number and weight, without a pass."""

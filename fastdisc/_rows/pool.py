@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache, cached_property
 from numbers import Integral
@@ -76,6 +77,7 @@ class Pool:
         self._n_jobs, self._within = n_jobs, within
         self._executor: ThreadPoolExecutor | None = None
         self._abandoned = False
+        self._kept_open: ExitStack | None = None
 
     def __enter__(self) -> Self:
         _open_pools.enter()
@@ -88,6 +90,22 @@ class Pool:
                 self._executor = None
         finally:
             _open_pools.leave()
+            if self._kept_open is not None:
+                self._kept_open.close()
+
+    def keep_open(self, resource: AbstractContextManager[T]) -> T:
+        """Enters a context that ends with this pool's."""
+        self._kept_open = self._kept_open or ExitStack()
+        return self._kept_open.enter_context(resource)
+
+    @contextmanager
+    def abandoned(self) -> Iterator[None]:
+        """Meanwhile, running tasks stop at their next check."""
+        self._abandoned = True
+        try:
+            yield
+        finally:
+            self._abandoned = False
 
     @cached_property
     def n_threads(self) -> int:

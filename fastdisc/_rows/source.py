@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from operator import iadd
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -42,6 +43,12 @@ class Block(NamedTuple):
         return self.positions
 
 
+def merged(sums: Sums, later: Sums) -> Sums:
+    for total, part in zip(sums, later, strict=True):
+        iadd(total, part)
+    return sums
+
+
 @dataclass
 class Tally:
     """Rows read so far, shared between a source and its samples."""
@@ -62,6 +69,10 @@ class RowSource(ABC):
     capacity: int
     #: Whether several threads may each make their own pass at once.
     allows_passes_side_by_side = False
+    #: What a pass costs before any arithmetic, in the solver's nominal nanoseconds.
+    reading_cost = 0.0
+    #: Whether the labels come in longer runs than a seeded `scan` can mix.
+    is_hard_to_shuffle = False
 
     def on(self, pool: Pool) -> Self:
         """The same rows, read by another pool's threads."""
@@ -69,14 +80,12 @@ class RowSource(ABC):
         moved.pool = pool
         return moved
 
+    @abstractmethod
     def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> RowSource:
         """The rows with class k numbered `codes[k]`, or left out if that is negative.
 
         `factors` multiply the weights of each new class. The result has its own tally.
         """
-        from fastdisc._rows.relabelled import RelabelledRows
-
-        return RelabelledRows(self, codes, factors)
 
     def narrowed(self, n_outputs: int) -> tuple[RowSource, np.ndarray | None]:
         """Without empty columns, and the others' positions; (self, None) if that saves little."""
@@ -94,7 +103,8 @@ class RowSource(ABC):
     def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Block], None]) -> Sums:
         """Calls `add(sums, block)` on every block, possibly on several `zeros()` side by side.
 
-        These are tuples of arrays or lists, merged with += in an order fixed by the rows alone.
+        These are tuples of arrays, lists or the like, merged in place with += in an order fixed by
+        the rows alone. `add` may run in another process, so it must change nothing else.
         """
 
     @abstractmethod

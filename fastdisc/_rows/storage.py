@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -198,3 +199,18 @@ class CsrStorage(Storage):
         totals = np.zeros(len(rows) + 1, np.int64)
         np.cumsum(self._indptr[rows + 1] - self._indptr[rows], out=totals[1:])
         return totals
+
+
+def stacked(blocks: Sequence[Any], n_columns: int, copy: bool) -> Storage:
+    """What some storages have `read`, as one. A single block is copied only if `copy`."""
+
+    def join(arrays: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(arrays) if copy or len(arrays) > 1 else arrays[0]
+
+    if not isinstance(blocks[0], Csr):
+        return DenseStorage(join(list(blocks)))
+    lengths = np.concatenate([[0], *(np.diff(X.indptr).view(np.int64) for X in blocks)])
+    data, indices = join([X.data for X in blocks]), join([X.indices for X in blocks])
+    shape = len(lengths) - 1, n_columns
+    parts = SimpleNamespace(data=data, indices=indices, indptr=lengths.cumsum(), shape=shape)
+    return CsrStorage(parts)

@@ -10,8 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastdisc._kernels.algebra import times, winners
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pieced import PiecedRows
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.learner import Diverged, Learner, Rule
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Stop(Enum):
@@ -48,6 +52,20 @@ def held_out(codes: np.ndarray, fraction: float, seed: int) -> np.ndarray:
         count = min(math.ceil(fraction * len(rows)), len(rows) - 1)
         is_held[rng.choice(rows, max(count, 0), replace=False)] = True
     return is_held
+
+
+def hold_out(rows: RowSource, fraction: float, seed: int) -> tuple[RowSource, RowSource]:
+    """The rows kept and those held out. A stream's are chosen by their places, not by class."""
+    if isinstance(rows, MemoryRows):
+        is_held = held_out(rows.targets()[0], fraction, seed)
+        return rows.select(np.flatnonzero(~is_held)), rows.select(np.flatnonzero(is_held))
+    assert isinstance(rows, PiecedRows)
+
+    def holds(places: np.ndarray) -> np.ndarray:
+        """Multiples of the golden ratio spread evenly, and fall in with no period in the rows."""
+        return (places + seed % 2**20) * _GOLDEN_RATIO % 1 < fraction
+
+    return rows.where(lambda places: ~holds(places)), rows.where(holds)
 
 
 def run_epochs(

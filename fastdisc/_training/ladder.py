@@ -120,7 +120,9 @@ class Ladder(ABC, Generic[Target]):
             return Hessian
         for rung in _TERMS if self._objective.loss.n_pairs > 1 else [Hessian]:
             price = self._price(rung)
-            if price.fixed + price.per_term * price.n_parameters * _TERMS[rung][0] <= budget:
+            least = price.n_parameters * _TERMS[rung][0]
+            is_held = least <= self._objective.rows.capacity * self._objective.loss.n_outputs
+            if is_held and price.fixed + price.per_term * least <= budget:
                 return rung
         return None
 

@@ -28,7 +28,7 @@ class RankingLadder(Ladder[RankingObjective]):
         rows, pairs = self._objective.rows, self._objective.preferences
         width, per_value = rows.n_columns, 2.4 if rows.is_sparse else 0.8
         is_logistic = self._objective.loss.kind == LOGISTIC
-        one_pass = costs.CALL + per_value * rows.n_stored + 30 * width
+        one_pass = costs.CALL + rows.reading_cost + per_value * rows.n_stored + 30 * width
         one_pass += pairs.cost * (5 if is_logistic else 1)
         per_column = pairs.cost if is_logistic else pairs.column_cost
         per_column += rows.n_stored * (1.0 if rows.is_sparse else 0.025)

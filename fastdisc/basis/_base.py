@@ -94,18 +94,16 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         self.__dict__ = draft.__dict__
         return self
 
-    def _expansion(self, n_inputs: int) -> Expansion:
-        """What `ExpandedStorage` and `ExpandedRows` apply to rows of `n_inputs` columns."""
-        if n_inputs != self.n_features_in_:
+    def _over(self, storage: Storage) -> ExpandedStorage:
+        if (n_inputs := storage.shape[1]) != self.n_features_in_:
             raise ValueError(
                 f"X has {n_inputs} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
         names = getattr(self, "feature_names_in_", None)
-        return Expansion(n_inputs, self.columns_, names, self._checked, self.n_output_features_)
-
-    def _over(self, storage: Storage) -> ExpandedStorage:
-        return ExpandedStorage(storage, self._expansion(storage.shape[1]))
+        width = self.n_output_features_
+        expansion = Expansion(n_inputs, self.columns_, names, self._checked, width)
+        return ExpandedStorage(storage, expansion)
 
     def _checked(self, X: np.ndarray) -> np.ndarray:
         expanded = self._expand(X)

@@ -1,0 +1,128 @@
+"""Rows that are read in batches, as often as a fit needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+MakeBatches = Callable[[], Iterable[Any]]
+ONE_SHOT = (
+    "A fit reads its rows several times, but a generator or iterator can be read only once. Give "
+    "fd.Stream a function that makes a new one at each call: fd.Stream(batches), not "
+    "fd.Stream(batches())."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some rows of a `Stream`. `origin`, such as a file's name, stands for them in errors."""
+
+    X: Any
+    y: Any = None
+    _: KW_ONLY
+    sample_weight: Any = None
+    qid: Any = None
+    origin: str | None = None
+
+
+class Stream:
+    """Rows too many for memory. `fit`, `predict` and `score` take a stream in place of X and y.
+
+    Parameters
+    ----------
+    make_batches : function
+        Called for each pass, in the calling thread. It must yield the same rows in the same
+        batches each time, as ``(X, y)`` or `Batch`; X alone will do for prediction.
+
+    Iterating over a stream makes one pass, and yields each `Batch`.
+    """
+
+    #: True promises that no array is written to once yielded, and that changes raise an error.
+    _is_guarded = False
+
+    def __init__(self, make_batches: MakeBatches) -> None:
+        if isinstance(make_batches, Iterator):
+            raise TypeError(ONE_SHOT)
+        if not callable(make_batches):
+            raise TypeError(
+                f"Stream takes a function that yields batches, got {type(make_batches).__name__}. "
+                "For a list, write fd.Stream(lambda: batches)."
+            )
+        self.make_batches = make_batches
+
+    def __iter__(self) -> Generator[Batch]:
+        return checked_batches(self.make_batches)
+
+    @contextmanager
+    def _for_many_passes(self) -> Iterator[MakeBatches]:
+        """`make_batches` for the length of one fit, which is how long any cache lives."""
+        yield self.make_batches
+
+
+def checked_batches(make_batches: MakeBatches) -> Generator[Batch]:
+    """One pass. Every batch has an origin, and the user's generator is closed at the end."""
+    items = make_batches()
+    if not isinstance(items, Iterable) or hasattr(items, "shape"):
+        raise TypeError(f"make_batches must yield batches, but returned {type(items).__name__}.")
+    with closing(items) if isinstance(items, Generator) else nullcontext():
+        for number, item in enumerate(items):
+            batch = _as_batch(item, f"batch {number}")
+            yield batch if batch.origin else replace(batch, origin=f"batch {number}")
+
+
+def _as_batch(item: Any, origin: str) -> Batch:
+    if isinstance(item, Batch):
+        return item
+    if hasattr(item, "shape"):
+        return Batch(item)
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return Batch(*item)
+    if isinstance(item, tuple | list) and len(item) == 3:
+        raise ValueError(
+            f"In {origin}: a triple is ambiguous, as its third part could be weights or qids. "
+            "Yield fd.Batch(X, y, sample_weight=...) or fd.Batch(X, y, qid=...)."
+        )
+    raise ValueError(f"In {origin}: expected (X, y) or fd.Batch, got {type(item).__name__}.")
+
+
+class NamedArray(np.ndarray):
+    """An array whose `columns` have names, as a frame's do. What is derived from it has none."""
+
+    columns: Any = ()
+
+    @classmethod
+    def of(cls, X: np.ndarray, names: Any) -> Self:
+        named = X.view(cls)
+        named.columns = () if names is None else list(names)
+        return named
+
+
+class NoRows(NamedArray):
+    """An empty batch. A model refuses other empty input, but predicts an empty array for this."""
+
+    @classmethod
+    def like(cls, width: int, names: Any) -> Self:
+        return cls.of(np.empty((0, width)), names)
+
+
+@contextmanager
+def naming(origin: str | None) -> Iterator[None]:
+    """Says in which batch a mistake was found."""
+    try:
+        yield
+    except ValueError as error:
+        if type(error) is not ValueError or str(error).startswith("In "):
+            raise
+        raise ValueError(f"In {origin}: {error}").with_traceback(error.__traceback__) from None
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__")
+
+
+def is_batched(X: Any) -> bool:
+    return isinstance(X, Stream) or is_dask(X)
