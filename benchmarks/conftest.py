@@ -9,7 +9,16 @@ import report
 from peak_memory import added_bytes
 
 _ROWS = pytest.StashKey[list]()
-_PACKAGES = ("fastdisc", "numpy", "numba", "scikit-learn", "glum", "snapml", "scikit-learn-intelex")
+_PACKAGES = (
+    "fastdisc",
+    "numpy",
+    "numba",
+    "scikit-learn",
+    "glum",
+    "snapml",
+    "scikit-learn-intelex",
+    "dask-glm",
+)
 _SECONDS_PER_ROW, _ROUNDS, _LONGEST_REPEATED = 3, (2, 100), 10
 
 
@@ -66,6 +75,14 @@ def measure(request, benchmark, shrink):
         return row
 
     return run
+
+
+@pytest.fixture
+def note(request):
+    """Puts figures that were measured elsewhere, as in another process, in the table."""
+    return lambda *facts, **named: request.config.stash[_ROWS].append(
+        report.Row(_case_of(request.node), *facts, **named)
+    )
 
 
 @pytest.fixture

@@ -19,6 +19,8 @@ class Row(NamedTuple):
     #: Whether this is a peer that reached the case's quality.
     is_rival: bool = False
     input_bytes: int = 0
+    #: Passes over a file, or rounds on a cluster.
+    passes: float | None = None
 
 
 class Target(NamedTuple):
@@ -52,6 +54,14 @@ def _memory(name, most=10):
 
 def _later(wording, name, baseline, most):
     return Target(wording, lambda rows: rows[name].seconds - rows[baseline].seconds, most=most)
+
+
+def _passes(unit, most):
+    return Target(f"{{:.1f}} {unit}", lambda rows: rows[OURS].passes, most=most)
+
+
+def _held(name):
+    return Target(f"{name} holds {{:.0f}} MB", lambda rows: rows[name].memory / 1e6, most=500)
 
 
 def _crossing(rows):
@@ -101,6 +111,12 @@ TARGETS = {
     "qda": [_speedup(4)],
     "one-vs-one": [_speedup(10), _memory(OURS, 25)],
     "degree-2": [_speedup(8), _memory(OURS, 25)],
+    "parquet": [_passes("passes", 8)],
+    **{
+        f"large-{kind}": [_held(OURS), _held("a tenth of the rows"), _passes("passes", 8)]
+        for kind in ("parquet", "memmap")
+    },
+    "dask": [_speedup(5), _passes("rounds", 10)],
     "pair-loop": [Target("{:.1e} pairs a second", lambda rows: LOOP_PAIRS / rows[OURS].seconds)],
     "crossing": [Target("the sweep is the faster from {:.0f} rows of five grades", _crossing)],
     **{f"memory{suffix}": list(map(_memory, _LAYOUTS)) for suffix in SCALED},

@@ -41,7 +41,7 @@ class Hyperplane:
         self._distances = LinearModel()
         self._distances._set_fitted(
             None,
-            **{"n_jobs": None} | {key: attributes[key] for key in attributes.keys() & _ABOUT_ROWS},
+            **{key: attributes[key] for key in attributes.keys() & _ABOUT_ROWS},
             coef_=normal[None] / length,
             intercept_=self.distance_from_origin,
         )
@@ -92,7 +92,8 @@ def hyperplane(model: Any, i: Any = None, j: Any = None) -> Hyperplane:
         surface = pair if first > second else -pair
     else:
         surface = weights[first] - (0 if second is None else weights[second])
-    return Hyperplane(surface[:-1], float(surface[-1]), vars(parts[0]) | vars(model))
+    attributes = {"n_jobs": None} | vars(parts[0]) | vars(model)
+    return Hyperplane(surface[:-1], float(surface[-1]), attributes)
 
 
 def _with_intercepts(model: Any) -> np.ndarray:

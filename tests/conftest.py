@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -38,3 +39,9 @@ def run(tmp_path, monkeypatch, capsys):
     write("data", X)
     assert run("train data -o model").status == 0
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _heed_ctrl_c():
+    """A run that a shell starts in the background inherits a SIGINT that is ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
