@@ -1,0 +1,5 @@
+"""Standard errors of a logistic model."""
+
+
+class Summarised:
+    pass
