@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, overload
 
@@ -19,6 +20,7 @@ from fastdisc.io._svmlight_rows import Options, Rows, parse_file
 from fastdisc.io._svmlight_text import FilePath, LineError
 
 Dataset = tuple[Any, ...]
+_INTERNAL = ("fastdisc.", "contextlib")
 
 
 @overload
@@ -77,13 +79,7 @@ def load_svmlight(
     ValueError
         If a file is malformed, naming the file, its first bad line and the cause.
     """
-    paths: list[Any]
-    if isinstance(path_or_paths, str | bytes | os.PathLike) or hasattr(path_or_paths, "read"):
-        single, paths = True, [path_or_paths]
-    elif isinstance(path_or_paths, Iterable):
-        single, paths = False, list(path_or_paths)
-    else:
-        raise TypeError(f"Expected a path or a list of paths, got {type(path_or_paths).__name__}.")
+    single, paths = _is_one(path_or_paths), listed(path_or_paths)
     datasets, _ = read_files(
         paths,
         n_features=n_features,
@@ -105,31 +101,62 @@ def read_files(
     n_jobs: int | None = None,
 ) -> tuple[list[Dataset], bool]:
     """Each file's (X, y) or (X, y, qid), and whether the indices were taken to start at 0."""
-    options = _checked_options(n_features, zero_based, query_id, dtype)
+    options = checked_options(n_features, zero_based, query_id, dtype)
+    paths, indices = listed(paths), SeenIndices()
+    with Pool(n_jobs) as pool:
+        files = [parse_file(path, options, pool) for path in paths]
+    for path, rows in zip(paths, files, strict=True):
+        indices.add(path, rows)
+    width, from_zero = indices.layout(options)
+    return [as_dataset(rows, width, from_zero, options.query_id) for rows in files], from_zero
+
+
+def _is_one(paths: Any) -> bool:
+    return isinstance(paths, str | bytes | os.PathLike) or hasattr(paths, "read")
+
+
+def listed(path_or_paths: Any) -> list[FilePath]:
+    if not _is_one(path_or_paths) and not isinstance(path_or_paths, Iterable):
+        raise TypeError(f"Expected a path or a list of paths, got {type(path_or_paths).__name__}.")
+    paths = [path_or_paths] if _is_one(path_or_paths) else list(path_or_paths)
     if len(paths) == 0:
         raise ValueError("The list of paths is empty.")
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"Expected a path, as a str or a Path, got {type(path).__name__}.")
-    with Pool(n_jobs) as pool:
-        files = [parse_file(path, options, pool) for path in paths]
-
-    from_zero = options.zero_based or any(rows.saw_zero for rows in files)
-    highest_index = max(rows.highest_index for rows in files)
-    width = options.n_features or max(highest_index + from_zero, 0)
-    for path, rows in zip(paths, files, strict=True):
-        if rows.highest_index + from_zero > width:
-            cause = describe_index(rows.highest_index, width)
-            raise LineError(path, rows.highest_index_line, cause)
-    if options.zero_based is None and not from_zero and 0 < highest_index < width:
-        _warn_caller(
-            f"Neither index 0 nor index n_features={width} occurs, so the indices could start at "
-            "0 or at 1. They were read as starting at 1; pass zero_based=False or True to say."
-        )
-    return [_dataset(rows, width, from_zero, options.query_id) for rows in files], from_zero
+    return paths
 
 
-def _checked_options(n_features: Any, zero_based: Any, query_id: Any, dtype: Any) -> Options:
+@dataclass
+class SeenIndices:
+    """What decides the width and the index base."""
+
+    saw_zero: bool = False
+    #: The highest index, with the file and line where it first occurs.
+    highest: tuple[int, FilePath, int] = (-1, "", 0)
+
+    def add(self, path: FilePath, rows: Rows) -> None:
+        self.saw_zero |= rows.saw_zero
+        if rows.highest_index > self.highest[0]:
+            self.highest = rows.highest_index, path, rows.highest_index_line
+
+    def layout(self, options: Options) -> tuple[int, bool]:
+        """The width, and whether the indices start at 0."""
+        from_zero = options.zero_based or self.saw_zero
+        highest_index, path, line = self.highest
+        width = options.n_features or max(highest_index + from_zero, 0)
+        if highest_index + from_zero > width:
+            raise LineError(path, line, describe_index(highest_index, width))
+        if options.zero_based is None and not from_zero and 0 < highest_index < width:
+            _warn_caller(
+                f"Neither index 0 nor index n_features={width} occurs, so the indices could start "
+                "at 0 or at 1. They were read as starting at 1; pass zero_based=False or True to "
+                "say."
+            )
+        return width, from_zero
+
+
+def checked_options(n_features: Any, zero_based: Any, query_id: Any, dtype: Any) -> Options:
     if n_features is not None and not (
         isinstance(n_features, Integral) and 0 < int(n_features) <= MAX_INDEX + 1
     ):
@@ -147,14 +174,14 @@ def _checked_options(n_features: Any, zero_based: Any, query_id: Any, dtype: Any
 
 
 def _warn_caller(message: str) -> None:
-    """Points the warning at the first frame outside this module."""
+    """Points the warning at the first frame outside this package."""
     level = 1
-    while sys._getframe(level).f_globals is globals():
+    while sys._getframe(level).f_globals.get("__name__", "").startswith(_INTERNAL):
         level += 1
     warnings.warn(message, UserWarning, stacklevel=level + 1)
 
 
-def _dataset(rows: Rows, width: int, zero_based: bool, query_id: bool) -> Dataset:
+def as_dataset(rows: Rows, width: int, zero_based: bool, query_id: bool) -> Dataset:
     if not zero_based:
         rows.indices -= 1
     X = sp.csr_matrix((rows.values, rows.indices, rows.indptr), shape=(len(rows.labels), width))

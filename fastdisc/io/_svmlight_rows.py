@@ -1,10 +1,12 @@
-"""Chunks of svmlight text to arrays: one chunk, or a whole file on several threads."""
+"""Chunks of svmlight text to arrays: one chunk, or a batch or a whole file on several threads."""
 
 from __future__ import annotations
 
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,8 @@ from fastdisc.io._svmlight_faults import MAX_INDEX, describe
 from fastdisc.io._svmlight_text import Chunk, ChunkReader, FilePath, LineError
 
 _TYPICAL_COMPRESSION = 5
+# About 8 MB of entries. A row's label, qid and offset weigh as much as two.
+BATCH_NUMBERS = 640_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Rows:
     saw_zero: bool = False
     highest_index: int = -1
     highest_index_line: int = 0
+    first_line: int = 1
 
 
 def parse_chunk(
@@ -94,42 +99,76 @@ class _Arena:
 
 
 def parse_file(path: FilePath, options: Options, pool: Pool) -> Rows:
+    with _opened(path) as text:
+        return _parse_next(text, options, pool, sys.maxsize)
+
+
+def parse_batches(path: FilePath, options: Options, n_jobs: int | None) -> Generator[Rows]:
+    """None is empty, and where they are cut does not depend on the threads."""
+    # Counted out, as a fit that waits for these rows should not keep a share of the cores.
+    n_threads = Pool(n_jobs).n_threads
+    with _opened(path) as text:
+        while not text.has_ended:
+            with Pool(n_threads) as pool:
+                rows = _parse_next(text, options, pool, BATCH_NUMBERS)
+            if len(rows.labels):
+                yield rows
+
+
+@dataclass
+class _Text:
+    reader: ChunkReader
+    file_bytes: int
+    expansion: int
+    has_ended: bool = False
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[_Text]:
+    with open(path, "rb") as file, _svmlight_text.through_codec(file, path, "rb") as text:
+        expansion = _TYPICAL_COMPRESSION if _svmlight_text.is_compressed(path) else 1
+        yield _Text(ChunkReader(text, path), os.fstat(file.fileno()).st_size, expansion)
+
+
+def _parse_next(text: _Text, options: Options, pool: Pool, enough_numbers: int) -> Rows:
     """Threads take turns to read a chunk and claim room for it, then parse side by side."""
     index_arena, value_arena = _Arena(np.int32), _Arena(options.dtype)
     parts: dict[int, Rows] = {}
     errors: list[LineError] = []
     turn = threading.Lock()
-    bytes_read = entries_read = 0
+    bytes_read = entries_read = rows_read = 0
+    file_bytes, size_is_exact = text.file_bytes, text.file_bytes > 0 and text.expansion == 1
 
     def work(_: int) -> None:
-        nonlocal bytes_read, entries_read
+        nonlocal bytes_read, entries_read, rows_read
         buffer = bytearray(_svmlight_text.CHUNK_BYTES)
         try:
             while not errors:
                 with turn:
                     pool.check_abandoned()
-                    chunk = reader.read(buffer)
-                    if chunk is None:
+                    if entries_read + 2 * rows_read >= enough_numbers:
+                        return
+                    if (chunk := text.reader.read(buffer)) is None:
+                        text.has_ended = True
                         return
                     bytes_read += len(chunk.text)
                     entries_read += chunk.n_entries
+                    rows_read += chunk.n_rows
                     bytes_left = file_bytes - bytes_read if size_is_exact else bytes_read
                     later = int(1.5 * entries_read * max(bytes_left, 0) / max(bytes_read, 1))
+                    later = min(later, enough_numbers)
                     indices = index_arena.take(chunk.n_entries, later)
                     values = value_arena.take(chunk.n_entries, later)
                 rows = parse_chunk(chunk, options, indices, values, pool.check_abandoned)
-                parts[chunk.first_line] = rows
+                rows.first_line = chunk.first_line
+                if chunk.n_rows:
+                    parts[chunk.first_line] = rows
         except LineError as error:
             errors.append(error)
 
-    with open(path, "rb") as file, _svmlight_text.through_codec(file, path, "rb") as text:
-        reader = ChunkReader(text, path)
-        # A pipe has no size, so only the calling thread waits on it, where Ctrl-C can reach.
-        file_bytes = os.fstat(file.fileno()).st_size
-        expansion = _TYPICAL_COMPRESSION if _svmlight_text.is_compressed(path) else 1
-        size_is_exact = file_bytes > 0 and expansion == 1
-        n_chunks = file_bytes * expansion // _svmlight_text.CHUNK_BYTES + 1
-        pool.map(work, range(min(n_chunks, pool.n_threads)))
+    # A pipe has no size, so only the calling thread waits on it, where Ctrl-C can reach.
+    n_chunks = file_bytes * text.expansion // _svmlight_text.CHUNK_BYTES + 1
+    pool.map(work, range(min(n_chunks, pool.n_threads)))
     if errors:
         # Every chunk before a failed one was claimed, and so finished: this is the first bad line.
         raise min(errors, key=lambda error: error.line)
@@ -152,4 +191,5 @@ def _join(parts: list[Rows], index_arena: _Arena, value_arena: _Arena) -> Rows:
         any(part.saw_zero for part in parts),
         widest.highest_index,
         widest.highest_index_line,
+        parts[0].first_line,
     )
