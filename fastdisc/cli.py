@@ -24,6 +24,7 @@ _MODELS = {
     "sgd": "SGDClassifier",
 }
 _WRAPPERS = {"one-vs-one": "OneVsOneClassifier", "one-vs-rest": "OneVsRestClassifier"}
+_COLUMNS = {"target": "the labels", "qid": "a ranker's queries", "weight": "the rows' weights"}
 _WORDS = {"none": None, "true": True, "false": False, "inf": float("inf"), "np.inf": float("inf")}
 
 
@@ -51,7 +52,11 @@ def _parser() -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose)
         if reads_model:
             added.add_argument("model_file", metavar="MODEL", help="a file written by train")
-        added.add_argument("data", metavar="DATA", help="an svmlight file: plain, .gz, .bz2 or .xz")
+        added.add_argument(
+            "data",
+            metavar="DATA",
+            help="an svmlight file (plain, .gz, .bz2 or .xz), or a Parquet file or folder",
+        )
         if not reads_model:
             added.add_argument(
                 "--model",
@@ -81,11 +86,22 @@ def _parser() -> argparse.ArgumentParser:
             choices=(0, 1),
             help="the first column's index (default: the model's, or else 0 only if it occurs)",
         )
+        for option, content in _COLUMNS.items():
+            added.add_argument(f"--{option}", metavar="COLUMN", help=f"in Parquet, {content}")
+        added.add_argument(
+            "--features",
+            metavar="A,B,...",
+            type=lambda text: text.split(","),
+            help="in Parquet, the columns to use (default: the model's, or else all the others)",
+        )
         return added
 
     commands.add_parser("demo", help="train, time and verify on bundled and generated data")
     train = command("train", "fit a model and save it", reads_model=False)
     train.add_argument("-o", "--output", metavar="MODEL", required=True, help="where to save it")
+    train.add_argument(
+        "--stream", action="store_true", help="read DATA in batches at each pass, not into memory"
+    )
     predict = command("predict", "write a prediction for each row", reads_model=True)
     predict.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
     predict.add_argument(
@@ -115,7 +131,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         options["model"] = _MODELS[options["model"]], _WRAPPERS.get(options.pop("multiclass"))
     try:
         from fastdisc import _commands  # slow to import, and --help does not need it
+        from fastdisc._command_data import Data
 
+        if "data" in options:
+            keys = "data", "index_base", *_COLUMNS, "features"
+            options["data"] = Data(*map(options.pop, keys))
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
@@ -124,7 +144,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (OSError, ValueError, MemoryError) as error:
+    except (OSError, ValueError, MemoryError, ImportError) as error:
         _say("error", str(error) or "out of memory")
         return 1
     except KeyboardInterrupt:
