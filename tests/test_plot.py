@@ -32,7 +32,7 @@ def test_rejected_areas_are_hatched():
     model = fd.OneVsRestClassifier(fd.LogisticRegression(), rule="unique", reject_label=-1)
     ax = fd.plot.decision_regions(model.fit(X, Y), X)
     assert legend(ax)[-1] == "rejected"
-    assert ax.collections[-1].get_hatch()
+    assert all(ax.collections[-1].hatches)
     assert not covers(ax.collections[-1], (0, 0))
 
 
