@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -13,6 +14,8 @@ import pyarrow as pa
 from fastdisc._rows.stream import Batch, NamedArray
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+# NumPy transposes faster than pyarrow, but needs some calls for each column.
+_MANY_COLUMNS = 300
 
 
 @dataclass(frozen=True)
@@ -120,11 +123,14 @@ class Converter:
         self._columns = columns
         self._lengths: dict[str, int] = {}
         self._names: list[str] = []
+        own = pa.from_numpy_dtype(columns.dtype)
+        is_uniform = all(columns.types[name] == own for name in columns.features)
+        self._is_tensor = is_uniform and len(columns.features) >= _MANY_COLUMNS
 
     def batch(self, record: Any, rows: Any, origin: str) -> Batch:
         """`rows` holds each row's number in its file."""
         columns = self._columns
-        parts = [self._feature(record.column(name), name, rows) for name in columns.features]
+        X = self._matrix(record.select(columns.features), rows)
         if not self._names:
             for name in columns.features:
                 length = self._lengths.get(name)
@@ -132,8 +138,18 @@ class Converter:
         by_row = {
             role: _by_row(record.column(name), name, rows) for role, name in columns.roles.items()
         }
-        X = NamedArray.of(_side_by_side(parts, len(self._names), columns.dtype), self._names)
-        return Batch(X, origin=origin, **by_row)
+        return Batch(NamedArray.of(X, self._names), origin=origin, **by_row)
+
+    def _matrix(self, record: Any, rows: Any) -> np.ndarray:
+        if self._is_tensor:
+            # This refuses nulls, which the other way then locates.
+            with suppress(pa.ArrowTypeError):
+                return np.asarray(record.to_tensor(row_major=True))
+        named = zip(record.columns, self._columns.features, strict=True)
+        parts = [self._feature(column, name, rows) for column, name in named]
+        X = np.empty((len(rows), sum(part.shape[1] for part in parts)), self._columns.dtype)
+        np.concatenate(parts, axis=1, out=X)
+        return X
 
     def _feature(self, column: Any, name: str, rows: Any) -> np.ndarray:
         _refuse_nulls(column, name, rows)
@@ -171,9 +187,3 @@ def _values(column: Any) -> np.ndarray:
 def _by_row(column: Any, name: str, rows: Any) -> np.ndarray:
     _refuse_nulls(column, name, rows)
     return _values(column).copy()
-
-
-def _side_by_side(parts: list[np.ndarray], width: int, dtype: np.dtype) -> np.ndarray:
-    X = np.empty((len(parts[0]), width), dtype)
-    np.concatenate(parts, axis=1, out=X)
-    return X

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 
 from fastdisc._rows.stream import Batch, Stream
 from fastdisc.io._parquet_columns import Columns, Converter
+from fastdisc.io._parquet_decode import Decoder
 from fastdisc.io._parquet_files import File, find_files
 
-_BATCH_BYTES, _MOST_BATCH_ROWS = 1 << 23, 1 << 16
 _ROW = "__fastdisc_row__"
 
 
@@ -50,12 +50,14 @@ class ParquetStream(Stream):
         return list(dict.fromkeys(names))
 
     def _batches(self) -> Generator[Batch]:
+        _release_unused()
         converter = Converter(self._columns)
         for file in self._files:
             with file.opened() as parquet, closing(self._records(parquet, file)) as records:
                 for record, rows in records:
                     file.check_unchanged()
                     yield converter.batch(record, rows, f"{file.name}, from row {rows[0]}")
+        _release_unused()
 
     def _records(self, parquet: Any, file: File) -> Generator[tuple[Any, Any]]:
         """Record batches that are not empty, with their rows' numbers in the file."""
@@ -66,19 +68,28 @@ class ParquetStream(Stream):
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         starts = np.cumsum([0, *sizes])
         groups = [group for group in _candidates(file, schema, self._filter, sizes) if sizes[group]]
+        decoder = Decoder(parquet, stored, self._columns.dtype.itemsize)
         for run in _runs(groups):
             start = int(starts[run[0]])
-            for record in _decode(parquet, run, stored, self._columns.dtype.itemsize):
-                rows = np.arange(start, start := start + record.num_rows)
-                for name in keys:
-                    record = record.append_column(name, pa.repeat(file.keys[name], len(rows)))
-                if self._filter is None:
-                    yield record, rows
-                    continue
-                table = pa.table(record.append_column(_ROW, pa.array(rows))).filter(self._filter)
-                if table.num_rows:
-                    (kept,) = table.combine_chunks().to_batches()
-                    yield kept, kept.column(_ROW).to_numpy()
+            with closing(decoder.records(run)) as records:
+                for record in records:
+                    rows = np.arange(start, start := start + record.num_rows)
+                    for name in keys:
+                        record = record.append_column(name, pa.repeat(file.keys[name], len(rows)))
+                    yield from self._kept(record, rows)
+
+    def _kept(self, record: Any, rows: np.ndarray) -> list[tuple[Any, Any]]:
+        if self._filter is None:
+            return [(record, rows)]
+        table = pa.table(record.append_column(_ROW, pa.array(rows))).filter(self._filter)
+        records = table.combine_chunks().to_batches()
+        return [(kept, kept.column(_ROW).to_numpy()) for kept in records if kept.num_rows]
+
+
+def _release_unused() -> None:
+    """Arrow and NumPy have separate allocators, and neither can use what the other has freed."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
 
 
 def _schema(parquet: Any, file: File) -> Any:
@@ -90,17 +101,9 @@ def _schema(parquet: Any, file: File) -> Any:
 
 
 def _runs(groups: list[int]) -> list[list[int]]:
-    """Adjacent row groups are read as one, so that small groups still make full batches."""
+    """Cuts the row groups wherever one is skipped."""
     runs = np.split(groups, np.flatnonzero(np.diff(groups) > 1) + 1)
     return [run.tolist() for run in runs if len(run)]
-
-
-def _decode(parquet: Any, groups: list[int], names: list[str], itemsize: int) -> Iterator[Any]:
-    first = parquet.metadata.row_group(groups[0])
-    leaves = parquet._get_column_indices(names)
-    width = sum(first.column(leaf).num_values for leaf in leaves) / first.num_rows
-    n_rows = int(np.clip(_BATCH_BYTES / (itemsize * max(width, 1)), 1, _MOST_BATCH_ROWS))
-    yield from parquet.iter_batches(n_rows, groups, names, use_threads=False)
 
 
 def _as_expression(filter: Any) -> Any:
