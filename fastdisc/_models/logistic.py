@@ -14,11 +14,13 @@ from fastdisc._models.batched import by_batches
 from fastdisc._models.labelled import labelled
 from fastdisc._models.linear import LinearClassifier, log_probabilities, probabilities
 from fastdisc._models.progress import Progress
+from fastdisc._models.summary import Summarised
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
 from fastdisc._rows.pool import Pool
 from fastdisc._training.batch import Ending, Settings, minimise
 from fastdisc._training.descent import GRADIENT_SOLVERS, SOLVERS
+from fastdisc._training.proximal import minimise_l1
 from fastdisc.optimize._nonlinear_cg import BETAS, POLAK_RIBIERE
 
 _ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
@@ -30,21 +32,40 @@ _SEPARATIONS = {
 }
 
 
-class LogisticRegression(LinearClassifier):
+def l1_share(penalty: Any, l1_ratio: Any) -> float:
+    """The L1 share of the penalty that the two arguments ask for together."""
+    if penalty is not None:
+        arguments.check_choice("penalty", penalty, ("l2", "l1", "elasticnet"))
+    ratio = 0.0
+    if l1_ratio is not None:
+        ratio = arguments.check_number("l1_ratio", l1_ratio, 0, 1, "from 0 to 1")
+    elif penalty == "elasticnet":
+        raise ValueError("penalty='elasticnet' needs an l1_ratio from 0 to 1, got None.")
+    # 0 is the default, and so contradicts nothing.
+    if (penalty is None and ratio) or (penalty == "l1" and 0 < ratio < 1):
+        raise ValueError(
+            f"penalty={penalty!r} contradicts l1_ratio={l1_ratio!r}. Leave penalty out: "
+            "l1_ratio and C say it all."
+        )
+    return 1.0 if penalty == "l1" else ratio
+
+
+class LogisticRegression(Summarised, LinearClassifier):
     """Logistic regression for two classes, and softmax regression for more.
 
-    Minimises the weighted sum of the rows' cross-entropies plus ``|coef_|^2 / (2 C)``. The
-    intercept is not penalised. Columns need no scaling or centring.
+    Minimises the weighted sum of the rows' cross-entropies plus the penalty
+    ``(l1_ratio |coef_|_1 + (1 - l1_ratio) |coef_|^2 / 2) / C``. The intercept is not penalised.
+    Columns need no scaling or centring.
 
     Parameters
     ----------
     C : float, default=1.0
-        The inverse of the L2 penalty's strength; ``np.inf`` means no penalty.
+        The inverse of the penalty's strength; ``np.inf`` means no penalty.
     l1_ratio : float, default=0.0
-        Must be 0.
+        From 0 (the L2 penalty) to 1 (L1). Above 0, some coefficients become exactly 0.
     solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg", "cg", "gd"}, default="auto"
         All reach the same model. "cg" is nonlinear conjugate gradient and "gd" gradient descent.
-        "liblinear", "sag" and "saga" are aliases of "auto".
+        "liblinear", "sag" and "saga" are aliases of "auto", the one solver for ``l1_ratio > 0``.
     beta : {"polak-ribiere", "fletcher-reeves"}, default="polak-ribiere"
         For "cg": the formula for the last direction's share in the next.
     step : float or None, default=None
@@ -68,8 +89,9 @@ class LogisticRegression(LinearClassifier):
     random_state : int, RandomState, Generator or None, default=None
         Seeds the samples that steer the solver. None is a fixed seed.
     penalty, dual, intercept_scaling
-        For code written for scikit-learn. ``penalty=None`` means ``C=np.inf``; values that ask
-        for another model are refused.
+        For code written for scikit-learn. ``penalty=None`` means ``C=np.inf``, "l1" means
+        ``l1_ratio=1``, and "elasticnet" and the default "l2" follow `l1_ratio`. Values that
+        contradict each other or ask for another model are refused.
 
     Attributes
     ----------
@@ -129,16 +151,20 @@ class LogisticRegression(LinearClassifier):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
-        l2, settings = self._l2(), self._settings()
+        l1, l2 = self._penalties()
+        settings = self._settings(l1)
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(self, X, y, sample_weight, pool, may_narrow=True)
             loss = Logistic() if len(data.classes) == 2 else Softmax(len(data.classes))
             objective = LinearObjective(data.rows, loss, l2, fit_intercept)
-            start = self._warm_start(objective, data.classes, data.width, data.columns)
+            start = self._warm_start(objective, data.classes, data.width, data.columns, l1)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
-                solution = minimise(objective, start, settings, progress.record)
+                if l1:
+                    solution = minimise_l1(objective, l1, start, settings, progress.record)
+                else:
+                    solution = minimise(objective, start, settings, progress.record)
         self._set_fitted(
             X,
             **data.attributes,
@@ -160,22 +186,19 @@ class LogisticRegression(LinearClassifier):
         """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
         return self._from_scores(X, log_probabilities)
 
-    def _l2(self) -> float:
+    def _penalties(self) -> tuple[float, float]:
+        """The strengths of the L1 and L2 parts."""
         C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
-        if self.penalty not in ("l2", None) or self.l1_ratio not in (0, None):
-            raise ValueError(
-                f"Only the L2 penalty is available, got penalty={self.penalty!r} and "
-                f"l1_ratio={self.l1_ratio!r}. Leave both out and set C; C=np.inf means no penalty."
-            )
+        ratio = l1_share(self.penalty, self.l1_ratio)
         if self.penalty is None and C not in (1, math.inf):
             raise ValueError(f"penalty=None contradicts C={C}. For no penalty, use C=np.inf.")
         if self.dual:
             raise ValueError("dual=True is not available. Leave it out: the model is the same.")
         if self.intercept_scaling != 1:
             raise ValueError("Leave intercept_scaling out: the intercept is never penalised.")
-        return 0.0 if self.penalty is None else 1 / C
+        return (0.0, 0.0) if self.penalty is None else (ratio / C, (1 - ratio) / C)
 
-    def _settings(self) -> Settings:
+    def _settings(self, l1: float = 0.0) -> Settings:
         choices = SOLVERS + GRADIENT_SOLVERS + _ALIASES_OF_AUTO
         solver = arguments.check_choice("solver", self.solver, choices)
         beta = arguments.check_choice("beta", self.beta, BETAS)
@@ -184,6 +207,8 @@ class LogisticRegression(LinearClassifier):
             raise ValueError(f"beta is for solver='cg'; with solver={solver!r}, leave it out.")
         if step is not None and solver != "gd":
             raise ValueError(f"step is for solver='gd'; with solver={solver!r}, leave it out.")
+        if l1 and solver not in ("auto", *_ALIASES_OF_AUTO):
+            raise ValueError(f"solver={solver!r} cannot fit an L1 penalty. Use solver='auto'.")
         settings = batch_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
         return settings._replace(beta=beta, step=step)
 
@@ -193,6 +218,7 @@ class LogisticRegression(LinearClassifier):
         classes: np.ndarray,
         width: int,
         columns: np.ndarray | None,
+        l1: float,
     ) -> np.ndarray | None:
         if not (arguments.check_flag("warm_start", self.warm_start) and hasattr(self, "coef_")):
             return None
@@ -202,4 +228,6 @@ class LogisticRegression(LinearClassifier):
             return None
         start[:-1] = coef if columns is None else coef[columns]
         start[-1] = getattr(self, "intercept_", 0)
-        return objective.project(start)
+        # The L1 penalty is not least where a column's weights sum to 0 over the classes.
+        objective.project(start[-1:] if l1 else start)
+        return start

@@ -1,0 +1,150 @@
+"""Coordinate descent on a quadratic plus an L1 penalty, from its matrix or from sparse columns.
+
+Sparse columns come as the `Csr` of the transposed data. Weight e belongs to the column `column[e]`
+and the output `output[e]`. With one output, a row's Hessian is its `curvature`. With several,
+`curvature` holds weight * p, and the Hessian is weight * (diag(p) - p p').
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._kernels.jit import kernel, row_helper
+from fastdisc._kernels.products import Csr
+
+
+class Columns(NamedTuple):
+    values: Csr
+    column: np.ndarray
+    output: np.ndarray
+    #: These two are outputs by rows.
+    curvature: np.ndarray
+    probability: np.ndarray
+
+
+@row_helper
+def _shrunk(weight: float, slope: float, curvature: float, l1: float) -> float:
+    """The best value of one weight."""
+    pull = curvature * weight - slope
+    if pull > l1:
+        return weight - (slope + l1) / curvature
+    if pull < -l1:
+        return weight - (slope - l1) / curvature
+    return 0.0
+
+
+@kernel
+def sweep_matrix(matrix: np.ndarray, l1: float, weights: np.ndarray, slopes: np.ndarray) -> float:
+    """Updates each weight, and the quadratic's `slopes`. Returns the sum of curvature * move^2."""
+    moved = 0.0
+    for e in range(len(weights)):
+        new = _shrunk(weights[e], slopes[e], matrix[e, e], l1)
+        move, weights[e] = new - weights[e], new
+        if move != 0.0:
+            moved += matrix[e, e] * move * move
+            for other in range(len(weights)):
+                slopes[other] += move * matrix[e, other]
+    return moved
+
+
+@row_helper
+def _push(columns: Columns, e: int, move: float, scores: np.ndarray) -> None:
+    """Adds a move to `scores`, whose last row is each data row's mean score under p."""
+    data, rows, indptr = columns.values
+    j, k = columns.column[e], columns.output[e]
+    own, mean, probability = scores[k], scores[-1], columns.probability[k]
+    if len(scores) == 2:
+        for entry in range(indptr[j], indptr[j + 1]):
+            own[rows[entry]] += move * data[entry]
+    else:
+        for entry in range(indptr[j], indptr[j + 1]):
+            i, change = rows[entry], move * data[entry]
+            own[i] += change
+            mean[i] += change * probability[i]
+
+
+@row_helper
+def _pull(columns: Columns, e: int, scores: np.ndarray) -> float:
+    """Entry e of the Hessian times the moves behind `scores`."""
+    data, rows, indptr = columns.values
+    j, k = columns.column[e], columns.output[e]
+    own, mean, curvature = scores[k], scores[-1], columns.curvature[k]
+    total = 0.0
+    if len(scores) == 2:
+        for entry in range(indptr[j], indptr[j + 1]):
+            total += data[entry] * curvature[rows[entry]] * own[rows[entry]]
+    else:
+        for entry in range(indptr[j], indptr[j + 1]):
+            i = rows[entry]
+            total += data[entry] * curvature[i] * (own[i] - mean[i])
+    return total
+
+
+@kernel
+def push_moves(columns: Columns, moves: np.ndarray, scores: np.ndarray) -> None:
+    for e in range(len(moves)):
+        if moves[e] != 0.0:
+            _push(columns, e, moves[e], scores)
+
+
+@kernel
+def pull_slopes(columns: Columns, chosen: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
+    for place in range(len(chosen)):
+        out[place] = _pull(columns, chosen[place], scores)
+
+
+@kernel
+def column_curvatures(
+    columns: Columns, own: np.ndarray, by_row: np.ndarray, diagonal: np.ndarray, cross: np.ndarray
+) -> None:
+    """Fills the Hessian's diagonal, and its entries between weights and intercepts.
+
+    `own` is the diagonal of each row's Hessian, outputs by rows; `by_row` is p, rows by outputs.
+    """
+    data, rows, indptr = columns.values
+    for e in range(len(diagonal)):
+        j, k = columns.column[e], columns.output[e]
+        first = second = 0.0
+        for entry in range(indptr[j], indptr[j + 1]):
+            term = data[entry] * own[k, rows[entry]]
+            first += term
+            second += term * data[entry]
+        if len(own) > 1:
+            for entry in range(indptr[j], indptr[j + 1]):
+                term = data[entry] * columns.curvature[k, rows[entry]]
+                for other in range(len(own)):
+                    cross[e, other] -= term * by_row[rows[entry], other]
+        diagonal[e], cross[e, k] = second, first
+
+
+@kernel
+def sweep_columns(
+    columns: Columns,
+    order: np.ndarray,
+    l1: float,
+    gradient: np.ndarray,
+    diagonal: np.ndarray,
+    ridge: np.ndarray,
+    cross: np.ndarray,
+    response: np.ndarray,
+    origin: np.ndarray,
+    weights: np.ndarray,
+    scores: np.ndarray,
+    intercepts: np.ndarray,
+) -> float:
+    """As `sweep_matrix`, for a quadratic about `origin` whose intercepts follow every move."""
+    moved = 0.0
+    for e in order:
+        slope = gradient[e] + ridge[e] * (weights[e] - origin[e]) + _pull(columns, e, scores)
+        for k in range(len(intercepts)):
+            slope += cross[e, k] * intercepts[k]
+        new = _shrunk(weights[e], slope, diagonal[e], l1)
+        move, weights[e] = new - weights[e], new
+        if move != 0.0:
+            moved += diagonal[e] * move * move
+            _push(columns, e, move, scores)
+            for k in range(len(intercepts)):
+                intercepts[k] += move * response[e, k]
+    return moved

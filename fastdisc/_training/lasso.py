@@ -1,0 +1,81 @@
+"""Minimises a `Quadratic` plus an L1 penalty.
+
+Coordinate descent finds which weights are 0 and the signs of the others. With those fixed the
+problem is a linear system, whose solution does not suffer from correlated columns as sweeps do.
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._training.quadratics import Quadratic
+
+_MOST_ROUNDS = 20
+# Linear systems in one round, if they are solved directly and if not.
+_MOST_SYSTEMS = {True: 30, False: 3}
+# The share of the first sweep's progress at which to stop: for a step, and for a verdict.
+_ROUGH, _FINE = 3e-3, 1e-6
+_EXACT = 1e-12
+
+
+class Proposal(NamedTuple):
+    weights: np.ndarray
+    #: How far the model falls.
+    gain: float
+    #: False if the work ran out first, so that `gain` may understate what is possible.
+    is_solved: bool
+
+
+def solve_lasso(model: Quadratic, l1: float, target: float) -> Proposal:
+    """Takes more care if the gain is below `target`, since the fit may then stop."""
+    weights, first, gain = model.origin.copy(), 0.0, model.free_gain
+    share = _EXACT if model.is_direct else _ROUGH
+    for _ in range(_MOST_ROUNDS):
+        for moved in islice(model.sweeps(weights, l1), model.n_sweeps):
+            first = first or moved
+            if moved <= share * first:
+                break
+        slopes, before = model.slopes(weights), gain
+        gain = model.free_gain - _change(model.origin, model.gradient, weights, slopes, l1)
+        if gain <= target:
+            share = min(share, _FINE)
+        if moved <= share * first or gain - before <= share * gain:
+            return Proposal(weights, gain, True)
+        for _ in range(_MOST_SYSTEMS[model.is_direct]):
+            if not _step_with_fixed_signs(model, l1, weights, slopes):
+                break
+    gain = model.free_gain - _change(model.origin, model.gradient, weights, slopes, l1)
+    return Proposal(weights, gain, gain - before <= 0.01 * target)
+
+
+def _change(
+    old: np.ndarray, old_slopes: np.ndarray, new: np.ndarray, new_slopes: np.ndarray, l1: float
+) -> float:
+    return float(((new - old) * (old_slopes + new_slopes) / 2 + l1 * (abs(new) - abs(old))).sum())
+
+
+def _step_with_fixed_signs(
+    model: Quadratic, l1: float, weights: np.ndarray, slopes: np.ndarray
+) -> bool:
+    """Updates both arrays. Weights that would change sign stop at 0; returns whether any did."""
+    free = np.flatnonzero(weights)
+    if not len(free):
+        return False
+    own = weights[free]
+    direction = model.solve(free, -slopes[free] - l1 * np.sign(own))
+    reach = np.where(direction * own < 0, -own / direction, np.inf)
+    stops = np.sort(reach[reach < 1])
+    # Ever fewer weights are stopped. Up to the first of them, the model is sure to fall.
+    counts = [len(stops) >> halvings for halvings in range(1, len(stops).bit_length())]
+    lengths = [1.0, *(stops[count - 1] for count in counts or [1] * len(stops))]
+    for length in lengths:
+        new = weights.copy()
+        new[free] = np.where(reach <= length, 0.0, own + length * direction)
+        new_slopes = slopes + model.times(new - weights, np.arange(len(new)))
+        if _change(weights, slopes, new, new_slopes, l1) < 0:
+            weights[:], slopes[:] = new, new_slopes
+            return len(stops) > 0
+    return False
