@@ -12,7 +12,13 @@ from fastdisc._kernels.elementary import exp_nonpositive, log1p_unit
 from fastdisc._objectives import terms
 from fastdisc._objectives.grams import exact_grams
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.losses import Logistic, SigmoidSquaredError, Softmax, SquaredError
+from fastdisc._objectives.losses import (
+    Logistic,
+    SigmoidSquaredError,
+    Softmax,
+    SquaredError,
+    SquaredHinge,
+)
 from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
@@ -20,6 +26,7 @@ from fastdisc._training.preconditioners import Hessian
 from fastdisc._training.row_space import RowSpaceHessian
 from fastdisc.reference._least_squares import least_squares_gradient, least_squares_objective
 from fastdisc.reference._logistic import _Problem
+from fastdisc.reference._svc import svc_gradient, svc_objective
 
 C = 0.7
 
@@ -109,6 +116,13 @@ class TestSquaredErrors:
     def with_link(objective, twin, link):
         """The objective with that loss, and the reference's value and gradient as a function."""
 
+        def hinge(x):
+            problem = twin.X, twin.y, x[:-1].T.tolist(), x[-1].tolist(), C, twin.sample_weight
+            return svc_objective(*problem), np.column_stack(svc_gradient(*problem)).T.copy()
+
+        if link == "hinge":
+            return replace(objective, loss=SquaredHinge(objective.loss.n_classes)), hinge
+
         def plain(x):
             problem = twin.X, twin.y, x[:-1].T.tolist(), x[-1].tolist(), 1 / C, twin.sample_weight
             coef, intercept = least_squares_gradient(*problem, link=link)
@@ -117,7 +131,7 @@ class TestSquaredErrors:
         kind = SquaredError if link == "identity" else SigmoidSquaredError
         return replace(objective, loss=kind(objective.loss.n_classes)), plain
 
-    @pytest.mark.parametrize("link", ["identity", "sigmoid"])
+    @pytest.mark.parametrize("link", ["identity", "sigmoid", "hinge"])
     @pytest.mark.parametrize(("n", "d", "size"), [(1, 1, 0.5), (65, 17, 0.5), (131, 3, 300)])
     def test_loss_and_gradient(self, pair, storage, classes, link, n, d, size):
         objective, twin, x = pair(storage, n, d, classes, size)
@@ -126,7 +140,7 @@ class TestSquaredErrors:
         assert value == pytest.approx(expected[0], rel=1e-13)
         np.testing.assert_allclose(gradient, expected[1], rtol=1e-11, atol=1e-11)
 
-    @pytest.mark.parametrize("link", ["identity", "sigmoid"])
+    @pytest.mark.parametrize("link", ["identity", "sigmoid", "hinge"])
     def test_hessian_product(self, pair, storage, classes, link):
         objective, twin, x = pair(storage, 70, 6, classes)
         objective, plain = self.with_link(objective, twin, link)

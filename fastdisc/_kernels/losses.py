@@ -111,3 +111,29 @@ def sigmoid_squared_error(
             total += weight[i] * square
             scores[place] = -sign * weight[i] * slope
     return total / 2
+
+
+@helper
+def squared_hinge(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray) -> float:
+    """The sum of max(0, 1 - t g)^2, where t is +1 for the output's class and -1 for the rest."""
+    total = 0.0
+    if n_outputs == 1:
+        for i in range(len(y)):
+            sign = 1.0 if y[i] else -1.0
+            slack = _slack(sign * scores[i])
+            total += weight[i] * slack * slack
+            scores[i] = -2.0 * sign * weight[i] * slack
+        return total
+    for k in range(n_outputs):
+        for i in range(len(y)):
+            place, sign = np.uintp(i * n_outputs + k), 1.0 if y[i] == k else -1.0
+            slack = _slack(sign * scores[place])
+            total += weight[i] * slack * slack
+            scores[place] = -2.0 * sign * weight[i] * slack
+    return total
+
+
+@inlined_helper
+def _slack(margin: float) -> float:
+    """max(0, 1 - margin), in a form that lets NaN through."""
+    return 0.0 if margin >= 1.0 else 1.0 - margin

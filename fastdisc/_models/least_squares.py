@@ -8,14 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from fastdisc._models import arguments
-from fastdisc._models.batch import batch_attributes, batch_settings, warn_of_ending
-from fastdisc._models.labelled import Labelled, labelled
-from fastdisc._models.linear import LinearClassifier
+from fastdisc._models.batch import batch_settings, warn_of_ending
+from fastdisc._models.batch_classifier import BatchClassifier
 from fastdisc._models.progress import Progress
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
-from fastdisc._rows.pool import Pool
-from fastdisc._training.batch import Ending, minimise
+from fastdisc._training.batch import Ending, Settings, Solution, minimise
 from fastdisc._training.direct import DirectStart
 from fastdisc._training.row_space import RowSpaceStart
 from fastdisc._training.start import RowStart
@@ -31,7 +29,7 @@ _SEPARATIONS = {
 _REMEDIES = ("alpha above 0, such as alpha=1", "raise alpha")
 
 
-class LeastSquaresClassifier(LinearClassifier):
+class LeastSquaresClassifier(BatchClassifier):
     """Regresses each class's indicator on the columns, and predicts the highest score.
 
     Minimises half the weighted sum of ``(r - h(score))^2`` over rows and outputs, plus
@@ -110,36 +108,21 @@ class LeastSquaresClassifier(LinearClassifier):
         alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")
         loss_type = _LINKS[arguments.check_choice("link", self.link, _LINKS)]
         settings = batch_settings(self, "auto")
-        fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
-        verbose = bool(arguments.check_count("verbose", self.verbose))
-        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            data = labelled(self, X, y, sample_weight, pool, may_narrow=True)
-            loss = loss_type(len(data.classes))
-            objective = LinearObjective(data.rows, loss, alpha, fit_intercept)
-            given = self._warm_start(objective, data)
-            start_type = next((kind for kind in _STARTS if kind.suits(objective)), RowStart)
-            with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
-                solution = minimise(objective, given, settings, progress.record, start_type)
-                if not progress.history:
-                    progress.record(solution.value)
-        if loss.attains_minimum and solution.ending is Ending.SEPARATED:
-            solution = solution._replace(ending=Ending.CONVERGED)  # every target is met
-        self._set_fitted(
-            X,
-            **data.attributes,
-            coef_=data.coef(solution.x[:-1]),
-            intercept_=solution.x[-1].copy(),
-            n_iter_=np.array([len(progress.history)], dtype=np.int32),
-            **batch_attributes(solution, progress),
-        )
+        solution = self._fit_loss(X, y, sample_weight, loss_type, alpha, settings)
         warn_of_ending(solution, settings, _SEPARATIONS, remedies=_REMEDIES)
         return self
 
-    def _warm_start(self, objective: LinearObjective, data: Labelled) -> np.ndarray | None:
-        if not (arguments.check_flag("warm_start", self.warm_start) and hasattr(self, "coef_")):
-            return None
-        coef = self.coef_.T
-        if not np.array_equal(self.classes_, data.classes) or len(coef) != data.width:
-            return None
-        kept = coef if data.columns is None else coef[data.columns]
-        return objective.project(np.ascontiguousarray(np.vstack([kept, self.intercept_])))
+    def _minimise(
+        self,
+        objective: LinearObjective,
+        given: np.ndarray | None,
+        settings: Settings,
+        progress: Progress,
+    ) -> Solution:
+        start_type = next((kind for kind in _STARTS if kind.suits(objective)), RowStart)
+        solution = minimise(objective, given, settings, progress.record, start_type)
+        if not progress.history:
+            progress.record(solution.value)
+        if objective.loss.attains_minimum and solution.ending is Ending.SEPARATED:
+            return solution._replace(ending=Ending.CONVERGED)  # every target is met
+        return solution

@@ -12,6 +12,7 @@ from fastdisc._kernels.algebra import count_rows, densified, rows_of
 from fastdisc._kernels.hessian import standardise
 from fastdisc._objectives.extremes import square_root
 from fastdisc._objectives.linear import LinearObjective, block_scores, check_squares
+from fastdisc._objectives.lost import UNBOUNDED, Lost
 from fastdisc._rows.source import Block
 
 #: A column that varies by less than this share of its mean varies by rounding alone.
@@ -28,6 +29,8 @@ class Drift(NamedTuple):
     ratio: float
     #: The largest product of a row's ratio with the step's change to a gap in its scores.
     move: float
+    #: For a loss with an edge, in place of both: the rows that are past it, or soon may be.
+    lost: Lost | None = None
 
 
 NO_DRIFT = Drift(1.0, 0.0)
@@ -114,7 +117,11 @@ def _sum_grams(
         for pair, (a, b) in enumerate(pairs):
             objective.rows.pool.check_abandoned()
             curvature = factors[:, a] * factors[:, b] * weight
-            rows = standardised(X, curvature, centre, scale, np.float64)
+            if objective.loss.has_edge and excess is None:
+                inside = curvature > 0
+                rows = standardised(X[inside], curvature[inside], centre, scale, np.float64)
+            else:
+                rows = standardised(X, curvature, centre, scale, np.float64)
             if excess is not None and (extreme := (excess > 1) & (curvature > 0)).any():
                 sums[1].append((pair, square_root(rows[extreme])))
                 # A trace stays, so that a column which only these rows use is not seen as empty.
@@ -137,6 +144,8 @@ def exact_drift(
     """The `Drift` of the exact Hessian at `built_at`."""
     if objective.loss.is_quadratic:
         return NO_DRIFT
+    if objective.loss.has_edge:
+        return _edge_drift(objective, built_at, x, step)
 
     def add(sums: tuple[list[float], list[float]], block: Block) -> None:
         before = objective.steering_factors(block, built_at)
@@ -154,3 +163,33 @@ def exact_drift(
 
     ratios, moves = objective.rows.reduce(lambda: ([1.0], [0.0]), add)
     return Drift(float(max(ratios)), float(max(moves)))
+
+
+def is_leaving(
+    objective: LinearObjective, block: Block, x: np.ndarray, step: np.ndarray
+) -> np.ndarray:
+    """For each row and output, whether it is past the edge at x or goes half way there in `step`.
+
+    Newton's step takes a row that alone holds a direction's curvature to the very edge, and
+    rounding decides on which side it lands. Hence the half.
+    """
+    now, later = (objective.steering_factors(block, at)[:, :-1] for at in (x, x + 2 * step))
+    return np.asarray(now * later == 0)
+
+
+def _edge_drift(
+    objective: LinearObjective, built_at: np.ndarray, x: np.ndarray, step: np.ndarray
+) -> Drift:
+    share = objective.rows.capacity / objective.rows.n_rows
+
+    def choose(block: Block) -> tuple[np.ndarray, np.ndarray | None]:
+        counted = objective.steering_factors(block, built_at)[:, :-1] * block.weight[:, None]
+        counted *= is_leaving(objective, block, x, step)
+        chosen = np.flatnonzero(counted.any(axis=1))
+        is_held = len(chosen) <= share * len(block.y) + 1
+        return (chosen, counted[chosen]) if is_held else (chosen[:1], None)
+
+    rows, notes = objective.rows.collect(choose)
+    if any(note is None for note in notes):
+        return Drift(UNBOUNDED, 0.0)
+    return Drift(1.0, 0.0, Lost(rows, np.concatenate(notes))) if rows.n_rows else NO_DRIFT

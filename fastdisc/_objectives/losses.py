@@ -39,6 +39,8 @@ class Outputs(ABC):
     is_quadratic = False
     #: Whether some finite weights are best even on separable classes without a penalty.
     attains_minimum = False
+    #: Whether a row's curvature is a constant that drops to 0 at some score.
+    has_edge = False
 
     @property
     def n_matrices(self) -> int:
@@ -271,6 +273,21 @@ class SigmoidSquaredError(OneVsRest):
 
     def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.log(own) - np.log(rest), own / (own + rest) * rest / 2
+
+
+class SquaredHinge(OneVsRest):
+    pointwise = staticmethod(losses.squared_hinge)
+    has_edge = attains_minimum = True
+
+    def __init__(self, n_classes: int) -> None:
+        super().__init__(n_classes)
+        self.at_zero = self.n_outputs
+
+    def curvature(self, margins: np.ndarray) -> np.ndarray:
+        return 2.0 * (margins < 1)
+
+    def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (own - rest) / (own + rest), 4 * own / (own + rest) * rest
 
 
 def _both_sigmoids(margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

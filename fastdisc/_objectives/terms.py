@@ -15,8 +15,9 @@ import numpy as np
 
 from fastdisc._kernels.algebra import densified, squared, times
 from fastdisc._kernels.hessian import draw_terms
-from fastdisc._objectives.grams import NO_DRIFT, Drift, Grams, chunk_rows, standardised
+from fastdisc._objectives.grams import NO_DRIFT, Drift, Grams, chunk_rows, is_leaving, standardised
 from fastdisc._objectives.linear import LinearObjective, Moments, block_scores, reciprocal_or_zero
+from fastdisc._objectives.lost import Lost
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
 
@@ -66,6 +67,8 @@ class Terms:
     def _drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         if self.objective.loss.is_quadratic:
             return NO_DRIFT
+        if self.objective.loss.has_edge:
+            return self._edge_drift(x, step)
         pairs = self.objective.loss.pairs
 
         def add(sums: tuple[list[float], list[float]], block: Block) -> None:
@@ -82,6 +85,17 @@ class Terms:
 
         ratios, moves = self.rows.reduce(lambda: ([1.0], [0.0]), add)
         return Drift(float(max(ratios)), float(max(moves)))
+
+    def _edge_drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        if not len(self.row):
+            return NO_DRIFT
+        leaving = self.rows.map(lambda block: is_leaving(self.objective, block, x, step))
+        if not (is_lost := leaving[self.row, self.pair]).any():
+            return NO_DRIFT
+        chosen, places = np.unique(self.row[is_lost], return_inverse=True)
+        curvature = np.zeros((len(chosen), x.shape[1]))
+        curvature[places, self.pair[is_lost]] = self.weight[is_lost]
+        return Drift(1.0, 0.0, Lost(self.rows.select(chosen), curvature))
 
 
 def draw(

@@ -197,7 +197,10 @@ class RowLadder(Ladder[LinearObjective]):
         return built, len(drawn.row)
 
     def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
-        return exact_drift(self._objective, x, x, step)
+        drift = exact_drift(self._objective, x, x, step)
+        if drift.lost is None:
+            return drift
+        return Drift(drift.lost.overstatement_beside(self._objective.l2), 0.0)
 
     def vetted(self, x: np.ndarray, built: Preconditioner) -> Preconditioner:
         """`built`, unless extreme values have made it singular; they are then kept apart."""

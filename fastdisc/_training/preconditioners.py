@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from fastdisc._objectives.grams import CONSTANT_SPREAD, Grams
+from fastdisc._objectives.grams import CONSTANT_SPREAD, Drift, Grams
 from fastdisc._objectives.linear import Moments, Objective, reciprocal_or_zero
+from fastdisc._objectives.lost import UNBOUNDED
 from fastdisc._training.factor import Blocks, Factor
 
 
@@ -123,6 +125,8 @@ class Hessian(Factored):
         super().__init__(objective, grams)
         self.drift = grams.drift
         loss = objective.loss
+        if loss.has_edge:  # a cycle of references would keep old factors in memory
+            self.drift = partial(Hessian._edge_drift, weakref.proxy(self))
         #: Each factor, and the outputs of each system that it solves.
         self._systems: list[tuple[Factor, list[list[int]]]] = []
         if loss.is_coupled:
@@ -135,6 +139,12 @@ class Hessian(Factored):
                 outputs = range(loss.n_outputs) if loss.is_quadratic else [pair]
                 self._systems.append((factor, [[output] for output in outputs]))
         self.is_nearly_singular = any(factor.is_nearly_singular for factor, _ in self._systems)
+
+    def _edge_drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        if self.total.min() < 1e-280:
+            return Drift(UNBOUNDED, 0.0)  # it saw no row of some output, whose intercept it skips
+        drift = self._grams.drift(x, step)
+        return drift if drift.lost is None else Drift(drift.lost.overstatement(self.solve), 0.0)
 
     def _factor_together(self) -> None:
         """Softmax has a direction for each column that changes no probability. Holding the

@@ -1,0 +1,115 @@
+"""The linear support vector machine with the squared hinge."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Self
+
+from fastdisc._models import arguments
+from fastdisc._models.batch import batch_settings, warn_of_ending
+from fastdisc._models.batch_classifier import BatchClassifier
+from fastdisc._objectives.losses import SquaredHinge
+
+#: The values of scikit-learn's arguments that mean this model, and what to use for the others.
+_ONLY = {
+    "penalty": (("l2",), "For exact zeros, use LogisticRegression(l1_ratio=1)."),
+    "loss": (("squared_hinge",), "For the plain hinge, use SGDClassifier(loss='hinge')."),
+    "multi_class": (("ovr",), "For one joint model of all classes, use LogisticRegression."),
+    "dual": (("auto", False), "Leave dual out: the model is the same."),
+    "intercept_scaling": ((1,), "Leave it out: the intercept is never penalised."),
+}
+
+
+class LinearSVC(BatchClassifier):
+    """A linear support vector machine; with more than two classes, each against the rest.
+
+    Minimises the weighted sum of ``max(0, 1 - t * score)^2`` over rows and outputs, plus
+    ``|coef_|^2 / (2 C)``, where t is +1 for the output's class and -1 for the rest. The intercept
+    is not penalised. Columns need no scaling or centring.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse of the L2 penalty's strength. It must be finite.
+    tol : float, default=1e-8
+        Bounds the estimated distance of the objective from its minimum, relative to the objective.
+    max_iter : int, default=1000
+        The most steps on the full data.
+    fit_intercept : bool, default=True
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies each row's weight. "balanced" gives every class the same total weight.
+    basis : a basis from `fastdisc.basis`, or None, default=None
+        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    warm_start : bool, default=False
+        Start from the last fit, if it had the same classes and width.
+    n_jobs : int or None, default=None
+        Threads; None uses every core that the process may use. It never changes the result.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the samples that steer the solver. None is a fixed seed.
+    penalty, loss, dual, multi_class, intercept_scaling
+        For code written for scikit-learn. Values that ask for another model are refused.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    objective_ : float
+        The objective at the fitted weights.
+    converged_ : bool
+    n_passes_ : float
+        Rows read, over rows held.
+    history_ : list of dict
+        The "objective", "passes" and "seconds" after each step.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        tol: float = 1e-8,
+        max_iter: int = 1000,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        basis: Any = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        dual: bool | str = "auto",
+        multi_class: str = "ovr",
+        intercept_scaling: float = 1,
+    ) -> None:
+        self.C = C
+        self.tol = tol
+        self.max_iter = max_iter
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.basis = basis
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+        self.penalty = penalty
+        self.loss = loss
+        self.dual = dual
+        self.multi_class = multi_class
+        self.intercept_scaling = intercept_scaling
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+        limits = sys.float_info.min, sys.float_info.max
+        C = arguments.check_number("C", self.C, *limits, "above 0 and finite")
+        for name, (accepted, advice) in _ONLY.items():
+            if (value := getattr(self, name)) not in accepted:
+                raise ValueError(f"LinearSVC has no {name}={value!r}. {advice}")
+        settings = batch_settings(self, "auto")
+        solution = self._fit_loss(X, y, sample_weight, SquaredHinge, 1 / C, settings)
+        warn_of_ending(solution, settings, {})
+        return self
+
+    def _step_count(self, n_steps: int) -> int:
+        return n_steps

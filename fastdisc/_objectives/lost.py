@@ -1,0 +1,66 @@
+"""Curvature that a Hessian counts, but that its rows have lost or are about to lose.
+
+The squared hinge's curvature falls from 2 to 0 as a row passes the margin. Some rows always do, so
+no ratio for each row can bound the change. What matters is whether they hold much of the curvature
+in any one direction, as an outlier or a lone support vector does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._kernels.algebra import add_transposed_times, squared, times
+from fastdisc._objectives.linear import block_scores
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.source import Block
+
+#: Stands for an overstatement that has no known bound.
+UNBOUNDED = 1e30
+# Power iteration approaches a share from below, and cannot tell a larger one than this from 1.
+_LARGEST_SHARE = 0.5
+# It ends when a direction with a share of 1 would have outgrown the others by this factor.
+_GROWTH = 1e8
+
+
+class Lost(NamedTuple):
+    rows: MemoryRows
+    #: Weighted, for each of the rows and each output.
+    curvature: np.ndarray
+
+    def overstatement(self, solve: Callable[[np.ndarray], np.ndarray]) -> float:
+        """The most by which the Hessian that `solve` inverts exceeds that without these rows."""
+        noise = np.random.default_rng(0).standard_normal(self.curvature.shape)
+        image = self._summed(np.sqrt(self.curvature) * noise, None)
+        growth, share = 1.0, 0.0
+        while growth < _GROWTH:
+            direction = solve(image)
+            lengths = np.sqrt(np.abs(np.einsum("jk,jk->k", direction, image)))
+            direction /= np.where(lengths > 0, lengths, 1)
+            image = self._summed(self.curvature, direction)
+            share = float(np.einsum("jk,jk->k", direction, image).max())
+            if not share <= _LARGEST_SHARE:
+                return UNBOUNDED
+            growth /= max(share, 1 / _GROWTH) ** 2
+        return 1 / (1 - share)
+
+    def overstatement_beside(self, l2: float) -> float:
+        """A bound on the same that needs no Hessian: the penalty's curvature always stays."""
+        ones = np.ones((self.rows.n_columns, 1))
+        lengths = self.rows.map(lambda block: times(squared(block.X), ones))[:, 0] + 1
+        return min(1 + float((lengths @ self.curvature).max()) / l2, UNBOUNDED)
+
+    def _summed(self, factors: np.ndarray, direction: np.ndarray | None) -> np.ndarray:
+        """The sum of the rows, each times its factors and its scores along any `direction`."""
+
+        def add(sums: tuple[np.ndarray], block: Block) -> None:
+            values = factors[block.start : block.start + len(block.y)].copy()
+            if direction is not None:
+                values *= block_scores(block, direction)
+            add_transposed_times(block.X, values, sums[0][:-1])
+            sums[0][-1] += values.sum(axis=0)
+
+        shape = self.rows.n_columns + 1, factors.shape[1]
+        return self.rows.reduce(lambda: (np.zeros(shape),), add)[0]
