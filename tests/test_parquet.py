@@ -178,6 +178,14 @@ def test_partitioned_folder(monkeypatch):
     assert gathered(recent).tolist() == [[2024, 3]]
 
 
+def test_partition_keys_that_are_also_in_the_files():
+    frame = pl.DataFrame({"a": [1.0, 2.0, 3.0], "zip": ["10", "20", "20"], "y": [True] * 3})
+    frame.write_parquet("d", partition_by=["zip", "y"])
+    stream = scan_parquet("d", target="y", filter=pc.field("y") & (pc.field("zip") == "20"))
+    assert gathered(stream).tolist() == [[2], [3]]
+    assert gathered(stream, "y").tolist() == [True, True]
+
+
 def test_only_needed_columns_and_row_groups_are_decoded():
     path = write("t", GOOD, row_group_size=2)
     metadata = pq.read_metadata(path)

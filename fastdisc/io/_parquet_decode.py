@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-_BATCH_BYTES, _MOST_BATCH_ROWS = 1 << 23, 1 << 16
+_BATCH_BYTES, _MOST_BATCH_ROWS = 1 << 22, 1 << 16
 _DECODER_BYTES = 32 << 20
 # Writers end a page, and give up on a dictionary, at about this size.
 _PAGE_BYTES = 1 << 20
@@ -73,18 +73,25 @@ class Decoder:
     def _in_strips(
         self, n_rows: int, group: int, strips: list[list[str]], spill: IO[bytes]
     ) -> Iterator[Any]:
-        """The first strip is decoded last, as its batches are wanted, and is never written."""
+        release_unused()
         spill.seek(0)
         places = [
             [_write(record, spill) for record in self._read(n_rows, [group], strip)]
-            for strip in strips[1:]
+            for strip in strips
         ]
-        for first, *others in zip(self._read(n_rows, [group], strips[0]), *places, strict=True):
-            parts = [first, *(_read_back(spill, *place) for place in others)]
+        release_unused()
+        for batch in zip(*places, strict=True):
+            parts = [_read_back(spill, *place) for place in batch]
             yield pa.RecordBatch.from_arrays(
                 [column for part in parts for column in part.columns],
                 [name for part in parts for name in part.schema.names],
             )
+
+
+def release_unused() -> None:
+    """Arrow and NumPy have separate allocators, and neither can use what the other has freed."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
 
 
 def _n_leaves(kind: Any) -> int:

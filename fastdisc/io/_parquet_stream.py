@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from fastdisc._rows.stream import Batch, Stream
 from fastdisc.io._parquet_columns import Columns, Converter
-from fastdisc.io._parquet_decode import Decoder
+from fastdisc.io._parquet_decode import Decoder, release_unused
 from fastdisc.io._parquet_files import File, find_files
 
 _ROW = "__fastdisc_row__"
@@ -50,14 +50,14 @@ class ParquetStream(Stream):
         return list(dict.fromkeys(names))
 
     def _batches(self) -> Generator[Batch]:
-        _release_unused()
+        release_unused()
         converter = Converter(self._columns)
         for file in self._files:
             with file.opened() as parquet, closing(self._records(parquet, file)) as records:
                 for record, rows in records:
                     file.check_unchanged()
                     yield converter.batch(record, rows, f"{file.name}, from row {rows[0]}")
-        _release_unused()
+        release_unused()
 
     def _records(self, parquet: Any, file: File) -> Generator[tuple[Any, Any]]:
         """Record batches that are not empty, with their rows' numbers in the file."""
@@ -84,12 +84,6 @@ class ParquetStream(Stream):
         table = pa.table(record.append_column(_ROW, pa.array(rows))).filter(self._filter)
         records = table.combine_chunks().to_batches()
         return [(kept, kept.column(_ROW).to_numpy()) for kept in records if kept.num_rows]
-
-
-def _release_unused() -> None:
-    """Arrow and NumPy have separate allocators, and neither can use what the other has freed."""
-    pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
 
 
 def _schema(parquet: Any, file: File) -> Any:
@@ -143,7 +137,9 @@ def _candidates(file: File, schema: Any, expression: Any, sizes: list[int]) -> l
 
     known = ds.scalar(True)
     for name, value in file.keys.items():
-        known &= ds.field(name) == value if value.is_valid else ds.field(name).is_null()
+        # Some writers keep the column in the file too, where it may have another type.
+        if schema.field(name).type == value.type:
+            known &= ds.field(name) == value if value.is_valid else ds.field(name).is_null()
     with pa.OSFile(str(file.path)) as source:
         fragment = ds.ParquetFileFormat().make_fragment(source, partition_expression=known)
         return [group.id for group in fragment.subset(expression, schema).row_groups]
