@@ -76,13 +76,15 @@ def labelled(
     pool: Pool,
     may_narrow: bool = False,
     by_position: bool = False,
+    weighs_classes: bool = True,
 ) -> Labelled:
     """Follows the estimator's `basis` and `class_weight`.
 
     `may_narrow` is for the batch solver: it drops empty columns, and refuses too many.
     `by_position` keeps a long memmap from being read as a stream, so that any row can be reached.
+    Without `weighs_classes`, `class_weight` is left to the caller.
     """
-    class_weight = getattr(estimator, "class_weight", None)
+    class_weight = getattr(estimator, "class_weight", None) if weighs_classes else None
     if isinstance(X, Part):
         data = _weighed(X.data, class_weight)
     elif not by_position and is_long_memmap(X, y):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from operator import iadd
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pieces import Piece, Pieces, Result, joined
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.reservoir import SAMPLE_BYTES, Drawn
+from fastdisc._rows.shared_reads import sharing_reads
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
 
 #: How many bytes of rows a shuffled scan mixes at a time.
@@ -156,6 +158,20 @@ class PiecedRows(RowSource):
 
         chosen, n_classes = self._through(select), len(self._totals[0])
         return chosen._recounted(*chosen._fold(lambda _, own: own.class_totals(n_classes), merged))
+
+    def side_by_side(self, tasks: Sequence[Callable[[PiecedRows], Result]]) -> list[Result]:
+        """Each task's result on these rows. One read serves a pass of every task."""
+
+        def run(task: Callable[[PiecedRows], Result], pieces: Pieces) -> Result:
+            rows = copy(self)
+            rows.pieces, rows.tally = pieces, Tally()
+            rows.capacity = max(self.capacity // len(tasks), 1)
+            return task(rows)
+
+        def count() -> None:
+            self.tally.rows += self.n_rows
+
+        return sharing_reads(self.pieces, self.pool, [partial(run, task) for task in tasks], count)
 
 
 def _placed(block: Block, piece: Piece) -> Block:

@@ -22,7 +22,8 @@ OBJECTIVE_FLOOR = 1e-10
 #: A smaller `tol` asks for more than float64 can tell, and is raised to this.
 LEAST_TOL = 1e-16
 
-_PACE = 20
+#: A step is slow unless it cuts the estimated gap by this factor.
+PACE = 20
 # Curvature that fades by the first factor, once the objective is within the second of its final
 # value, belongs to rows that the weights can separate without limit.
 _FADED, _SETTLED = 100, 1e-6
@@ -66,8 +67,19 @@ def minimise(
     start_type: type[Start] = RowStart,
 ) -> Solution:
     """Minimises from `given`, or from a sample's solution. Reports each step's objective."""
-    tol, max_iter = settings.tol, settings.max_iter
     descent, constant_value = _begin(objective, given, settings, start_type)
+    return descend(objective, descent, constant_value, settings, on_step)
+
+
+def descend(
+    objective: Objective,
+    descent: Descent,
+    constant_value: float,
+    settings: Settings,
+    on_step: Callable[[float], None],
+) -> Solution:
+    """Steps until `tol` is met. `constant_value` is the objective of the best constant model."""
+    tol, max_iter = settings.tol, settings.max_iter
     floor = OBJECTIVE_FLOOR * constant_value
     watch = _SeparationWatch()
     for n_steps in range(max_iter + 1):
@@ -102,7 +114,7 @@ def _begin(
     """The solver at its first point, and the objective of the best constant model."""
     solver = settings.solver
     if solver == "newton-cholesky":
-        _check_hessian_fits(objective)
+        check_hessian_fits(objective)
     if settings.step is not None and given is None:
         given = np.zeros(objective.shape)
     start = start_type(objective, given, settings.rng)
@@ -112,16 +124,16 @@ def _begin(
     if settings.step is not None and given is not None:
         if point.x is not given:  # the textbook takes no better start
             point = Point(given, *objective.value_and_gradient(given))
-        descent = FixedDescent(objective, point, settings.step, ladder, _PACE)
+        descent = FixedDescent(objective, point, settings.step, ladder, PACE)
     elif solver in GRADIENT_SOLVERS:
         beta = settings.beta if solver == "cg" else None
-        descent = ConjugateDescent(objective, point, beta, ladder, inherited, _PACE)
+        descent = ConjugateDescent(objective, point, beta, ladder, inherited, PACE)
     else:
-        descent = Descent(objective, point, solver, ladder, inherited, _PACE)
+        descent = Descent(objective, point, solver, ladder, inherited, PACE)
     return descent, start.constant_value
 
 
-def _check_hessian_fits(objective: Objective) -> None:
+def check_hessian_fits(objective: Objective) -> None:
     size = objective.shape[0] * objective.loss.n_free
     if size > MOST_PARAMETERS:
         raise ValueError(

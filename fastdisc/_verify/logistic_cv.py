@@ -1,0 +1,151 @@
+"""The checks for `LogisticRegressionCV`: a plain loop over its folds and penalties."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+
+from fastdisc import reference
+from fastdisc._models.logistic import LogisticRegression
+from fastdisc._models.targets import encode_targets
+from fastdisc._verify.classifier import ClassifierTwin
+from fastdisc._verify.logistic import LogisticTwin
+from fastdisc._verify.plain import plain_design, relative_error, take_rows
+from fastdisc._verify.twin import LEAST_TOLERANCE, Sampling, Twin
+from fastdisc.reference._scores import SCORINGS, classification_score
+
+_Check = Callable[[LogisticTwin], tuple[dict[str, float], float]]
+_SAMPLE_FOLDS = 3
+_SHARED = ("n_features_in_", "feature_names_in_", "basis_", "classes_", "objective_")
+
+
+class LogisticCvTwin(Twin):
+    def __init__(
+        self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None, groups: Any = None
+    ) -> None:
+        self._model, self._X, self._y = model, X, y
+        weight = 1.0 if sample_weight is None else sample_weight
+        self._weight, self._is_weighted = np.broadcast_to(weight, len(y)), sample_weight is not None
+        self.tolerance = max(10 * float(model.tol), LEAST_TOLERANCE)
+        labels = np.unique(y, return_inverse=True)[1] if y.dtype == object else y
+        splitter, rows = check_cv(model.cv, labels, classifier=True), np.arange(len(y))
+        self._folds, again = (
+            [(rows[train], rows[test]) for train, test in splitter.split(X, labels, groups)]
+            for _ in range(2)
+        )
+        is_same = len(self._folds) == len(again) == len(model.scores_) and all(
+            np.array_equal(np.concatenate(first), np.concatenate(second))
+            for first, second in zip(self._folds, again, strict=True)
+        )
+        if not is_same:
+            raise ValueError(
+                "cv does not give the same folds again, so the fit cannot be checked. Give the "
+                "splitter an integer random_state, or pass a list of folds."
+            )
+
+    @staticmethod
+    def sampling(estimator: Any, y: Any, n_rows: int, fit_params: dict[str, Any]) -> Sampling:
+        """A splitter's folds may not exist in a sample, so that gets stratified ones."""
+        order, _, _, parameters = ClassifierTwin.sampling(estimator, y, n_rows, fit_params)
+        n_folds = int(estimator.cv) if isinstance(estimator.cv, Integral) else _SAMPLE_FOLDS
+        codes = encode_targets(y, None, None, n_rows).codes[order]
+        is_lead = np.zeros(len(order), bool)
+        for code in np.unique(codes):
+            is_lead[np.flatnonzero(codes == code)[:n_folds]] = True
+        order = np.concatenate([order[is_lead], order[~is_lead]])
+        why = "a row of each class for each fold"
+        return Sampling(order, int(is_lead.sum()), why, parameters | {"cv": n_folds})
+
+    @staticmethod
+    def sample_params(fit_params: dict[str, Any], rows: np.ndarray, n_rows: int) -> dict[str, Any]:
+        return Twin.sample_params(fit_params, rows, n_rows) | {"groups": None}
+
+    def predict(self) -> object:
+        return self._model.predict_proba(self._X)
+
+    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
+        errors, seconds, fold_seconds = self._errors(lambda twin: twin.against_own_fit(check_time))
+        return errors, seconds + fold_seconds
+
+    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+        each = max_seconds / (self._model.scores_.size + 1)
+        return self._errors(lambda twin: twin.at_own_weights(each))[:2]
+
+    def _errors(self, check: _Check) -> tuple[dict[str, float], float, float]:
+        """Also the seconds of `check` on the final model, and on the folds' models."""
+        model = self._model
+        final = self._single(model.C_, model.l1_ratio_, model.coef_, model.intercept_)
+        errors, seconds = check(LogisticTwin(final, self._X, self._y, self._weight))
+        if not model.refit:  # an average of minima is no minimum
+            errors = {name: error for name, error in errors.items() if "same weights" in name}
+        excess, scores, fold_seconds = [], np.empty(model.scores_.shape), 0.0
+        for number, (train, test) in enumerate(self._folds):
+            data = take_rows(self._X, train), self._y[train], self._weight[train]
+            for row, column in np.ndindex(scores.shape[1:]):
+                weights = self._split(model.coefs_paths_[number, row, column])
+                fitted = self._single(model.Cs_[column], model.l1_ratios_[row], *weights)
+                scores[number, row, column] = self._score(fitted, test)
+                found, spent = check(LogisticTwin(_among(fitted, data[1][data[2] > 0]), *data))
+                excess += [error for name, error in found.items() if "same weights" not in name]
+                fold_seconds += spent
+        gaps = np.where(np.isnan(scores) & np.isnan(model.scores_), 0, scores - model.scores_)
+        errors["the folds' objectives above their minima"] = float(np.max(excess))
+        errors["scores_ at the same weights"] = float(np.abs(gaps).max())
+        errors["the choice from scores_"] = self._error_of_choice()
+        return errors, seconds, fold_seconds
+
+    def _split(self, path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._model.fit_intercept:
+            return path[:, :-1], path[:, -1]
+        return path, np.zeros(len(path))
+
+    def _single(self, C: float, l1_ratio: float, coef: Any, intercept: Any) -> LogisticRegression:
+        """What a separate fit would be, if it came to these weights."""
+        model = self._model
+        options = {name: getattr(model, name) for name in ("tol", "fit_intercept", "class_weight")}
+        single = LogisticRegression(C=C, l1_ratio=l1_ratio, **options)
+        shared = {name: value for name, value in vars(model).items() if name in _SHARED}
+        vars(single).update(shared, coef_=coef, intercept_=intercept, converged_=model.converged_)
+        return single
+
+    def _score(self, fitted: LogisticRegression, test: np.ndarray) -> float:
+        X, weight = take_rows(self._X, test), self._weight[test]
+        codes = {label: code for code, label in enumerate(fitted.classes_.tolist())}
+        y = [codes.get(label, 0) for label in self._y[test].tolist()]  # the others weigh nothing
+        scoring = self._model.scoring or "accuracy"
+        if scoring not in SCORINGS:
+            weighting = {"sample_weight": weight} if self._is_weighted else {}
+            return float(get_scorer(scoring)(fitted, X, fitted.classes_[y], **weighting))
+        weights = fitted.coef_.tolist(), fitted.intercept_.tolist()
+        probabilities = reference.logistic_probabilities(plain_design(fitted, X), *weights)
+        return classification_score(scoring, probabilities, y, weight.tolist())
+
+    def _error_of_choice(self) -> float:
+        model = self._model
+        tables = [model.scores_.sum(axis=0)] if model.refit else model.scores_
+        cells = [(row, column) for column, row in np.ndindex(model.scores_.shape[:0:-1])]
+        best = [max(cells, key=np.nan_to_num(table, nan=-np.inf).__getitem__) for table in tables]
+        strength = 1 / np.mean([model.Cs_[column] for _, column in best])
+        ratio = np.mean([model.l1_ratios_[row] for row, _ in best])
+        errors = [relative_error(1 / model.C_, strength), abs(model.l1_ratio_ - ratio)]
+        if not model.refit:
+            paths = [path[cell] for path, cell in zip(model.coefs_paths_, best, strict=True)]
+            expected = np.column_stack(self._split(np.mean(paths, axis=0)))
+            errors.append(relative_error(np.c_[model.coef_, model.intercept_], expected))
+        return float(max(errors))
+
+
+def _among(fitted: LogisticRegression, labels: np.ndarray) -> LogisticRegression:
+    """Takes away the classes that are not among `labels`."""
+    is_present = np.isin(fitted.classes_, labels)
+    if not is_present.all():
+        weights = np.c_[fitted.coef_, fitted.intercept_][is_present]
+        weights = np.diff(weights, axis=0) if len(weights) == 2 else weights
+        fitted.coef_, fitted.intercept_ = weights[:, :-1], weights[:, -1]
+        fitted.classes_ = fitted.classes_[is_present]
+    return fitted
