@@ -21,7 +21,7 @@ from fastdisc._rows.stream import Batch, Stream
 from fastdisc._rows.stream_pieces import StreamPieces
 
 # Beyond this many rows a memmap is read as a stream, so that nothing is held for each row.
-_MOST_MAPPED_ROWS, _MAPPED_BATCH_VALUES = 1 << 21, 1 << 22
+_MOST_MAPPED_ROWS, _MAPPED_BATCH_VALUES = 1 << 19, 1 << 22
 
 
 def open_pieces(X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool) -> Pieces:
