@@ -60,7 +60,7 @@ class Scoring:
             model = LogisticRegression(C=grid.Cs[at[1]], l1_ratio=grid.l1_ratios[at[0]])
             model.n_jobs = data.rows.pool.n_threads
             x = points[at].copy()
-            vars(model).update(attributes, coef_=data.coef(x[:-1]), intercept_=x[-1])
+            model.__dict__.update(attributes, coef_=data.coef(x[:-1]), intercept_=x[-1])
             scores[at] = self._called(model, X_test, y_test, weight)
         return scores
 

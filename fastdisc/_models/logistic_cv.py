@@ -95,6 +95,10 @@ class LogisticRegressionCV(LinearClassifier):
         As in `LogisticRegression`, over all the fits.
     """
 
+    Cs_: np.ndarray
+    l1_ratios_: np.ndarray
+    scores_: np.ndarray
+
     def __init__(
         self,
         *,
@@ -286,7 +290,7 @@ class LogisticRegressionCV(LinearClassifier):
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        grid = len(self.scores_), len(self.l1_ratios_), len(self.Cs_)  # type: ignore[attr-defined]
+        grid = len(self.scores_), len(self.l1_ratios_), len(self.Cs_)
         shapes = [vars(self)[name].shape[:3] for name in ("scores_", "n_iter_", "coefs_paths_")]
         if shapes != [grid] * 3:
             raise ValueError("its scores and paths do not match its grid")

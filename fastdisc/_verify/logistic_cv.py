@@ -110,7 +110,9 @@ class LogisticCvTwin(Twin):
         options = {name: getattr(model, name) for name in ("tol", "fit_intercept", "class_weight")}
         single = LogisticRegression(C=C, l1_ratio=l1_ratio, **options)
         shared = {name: value for name, value in vars(model).items() if name in _SHARED}
-        vars(single).update(shared, coef_=coef, intercept_=intercept, converged_=model.converged_)
+        single.__dict__.update(
+            shared, coef_=coef, intercept_=intercept, converged_=model.converged_
+        )
         return single
 
     def _score(self, fitted: LogisticRegression, test: np.ndarray) -> float:
