@@ -97,7 +97,7 @@ class Summarised:
 
 
 def _check_model(model: Any) -> None:
-    if model.penalty is not None and model.C != math.inf:
+    if model.penalty is not None and not math.isinf(model.C):
         raise ValueError(
             f"summary needs a fit without a penalty, but C={model.C!r}. A penalty pulls the "
             "coefficients towards 0, so their tests and intervals would mislead. Fit with C=np.inf."

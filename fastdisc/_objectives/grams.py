@@ -173,8 +173,10 @@ def is_leaving(
     Newton's step takes a row that alone holds a direction's curvature to the very edge, and
     rounding decides on which side it lands. Hence the half.
     """
-    now, later = (objective.steering_factors(block, at)[:, :-1] for at in (x, x + 2 * step))
-    return np.asarray(now * later == 0)
+    now, later = (
+        objective.loss.factors(block_scores(block, at), block.y) for at in (x, x + 2 * step)
+    )
+    return np.asarray(now[:, :-1] * later[:, :-1] == 0)
 
 
 def _edge_drift(

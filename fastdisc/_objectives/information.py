@@ -104,7 +104,7 @@ def _probabilities(scores: np.ndarray) -> np.ndarray:
 
 
 def information(rows: RowSource, x: np.ndarray, is_centred: bool) -> Information:
-    """The loss at x with its first two derivatives. The pairs are in the order of `triu_indices`."""
+    """The loss at x with its first two derivatives. Pairs are ordered as by `triu_indices`."""
     n_classes = max(x.shape[1], 2)
     first, second = np.triu_indices(n_classes, 1)
 

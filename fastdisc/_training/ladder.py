@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastdisc._objectives import terms
 from fastdisc._objectives.extremes import ordinary_limits
 from fastdisc._objectives.grams import Drift, Grams, exact_drift, exact_grams
 from fastdisc._objectives.linear import LinearObjective, Objective
+from fastdisc._objectives.losses import SquaredHinge
 from fastdisc._training import costs
 from fastdisc._training.factor import NeedsFloat64
 from fastdisc._training.preconditioners import (
@@ -39,6 +41,7 @@ _SHARE_OF_SPENT, _SHARE_OF_SAVED = 0.8, 0.7
 # A preconditioner is used for at least this share of its own cost before it is replaced.
 _LEAST_USE = 0.4
 _REMOTE_PASSES = 300
+_BLOCKING_REACH = 1e-6
 
 
 Target = TypeVar("Target", bound=Objective)
@@ -102,6 +105,10 @@ class Ladder(ABC, Generic[Target]):
         return self._buy(self._best_within(self._budget), x, self._budget, current)
 
     def exact(self, x: np.ndarray, current: Preconditioner | None) -> Hessian:
+        """Whatever it costs: for Newton's method, or after a line search has failed."""
+        return self._buy_exact(x, current)
+
+    def _buy_exact(self, x: np.ndarray, current: Preconditioner | None) -> Hessian:
         self._pay(self._exact_cost)
         return Hessian(self._objective, self._exact_grams(x, current))
 
@@ -142,7 +149,7 @@ class Ladder(ABC, Generic[Target]):
             self._pay(self._pass_cost)
             return Diagonal(objective, objective.moments(x), self.data_share)
         if self._exact_cost <= budget or self._is_always_exact:
-            return self.exact(x, current)
+            return self._buy_exact(x, current)
         price = self._price(rung)
         count = min(
             (budget - price.fixed) / price.per_term,
@@ -186,6 +193,16 @@ class RowLadder(Ladder[LinearObjective]):
         centre = None if current is None else current.mean[:, 0]
         return exact_grams(self._objective, x, centre, self._limits)
 
+    def exact(self, x: np.ndarray, current: Preconditioner | None) -> Hessian:
+        if not isinstance(loss := self._objective.loss, SquaredHinge):
+            return super().exact(x, current)
+        # An outlier can halt a line search just outside the margin. Unless this Hessian counts
+        # it, the next step runs into it again.
+        wary = replace(self._objective, loss=SquaredHinge(loss.n_classes, _BLOCKING_REACH))
+        self._pay(self._exact_cost)
+        centre = None if current is None else current.mean[:, 0]
+        return Hessian(wary, exact_grams(wary, x, centre, self._limits))
+
     def _sampled(self, rung: type[Factored], x: np.ndarray, count: float) -> tuple[Factored, int]:
         objective = self._objective
         drawn = terms.draw(objective, x, count, int(self._rng.integers(2**62)), rung is Hessian)
@@ -209,4 +226,4 @@ class RowLadder(Ladder[LinearObjective]):
         self._has_looked = True
         self._limits = ordinary_limits(self._objective.rows)
         self._is_always_exact = self._limits is not None
-        return self.exact(x, None) if self._is_always_exact else built
+        return self._buy_exact(x, None) if self._is_always_exact else built
