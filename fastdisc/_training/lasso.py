@@ -13,12 +13,13 @@ import numpy as np
 
 from fastdisc._training.quadratics import Quadratic
 
-_MOST_ROUNDS = 20
+_MOST_ROUNDS, _MOST_DROPS = 20, 12
 # Linear systems in one round, if they are solved directly and if not.
 _MOST_SYSTEMS = {True: 30, False: 3}
-# The share of the first sweep's progress at which to stop: for a step, and for a verdict.
-_ROUGH, _FINE = 3e-3, 1e-6
-_EXACT = 1e-12
+# Sweeps end at this share of the first one's progress.
+_ROUGH = 3e-3
+# Rounds end when one adds this share to the gain, or this share of the target.
+_SETTLED, _NEGLIGIBLE = {True: 1e-6, False: 0.3}, 1e-6
 
 
 class Proposal(NamedTuple):
@@ -31,24 +32,27 @@ class Proposal(NamedTuple):
 
 def solve_lasso(model: Quadratic, l1: float, target: float) -> Proposal:
     """Takes more care if the gain is below `target`, since the fit may then stop."""
-    weights, first, gain = model.origin.copy(), 0.0, model.free_gain
-    share = _EXACT if model.is_direct else _ROUGH
+    weights = model.origin.copy()
+
+    def gain_at(slopes: np.ndarray) -> float:
+        return model.free_gain - _change(model.origin, model.gradient, weights, slopes, l1)
+
+    first, gain = 0.0, 0.0
     for _ in range(_MOST_ROUNDS):
         for moved in islice(model.sweeps(weights, l1), model.n_sweeps):
             first = first or moved
-            if moved <= share * first:
+            if moved <= _ROUGH * first:
                 break
         slopes, before = model.slopes(weights), gain
-        gain = model.free_gain - _change(model.origin, model.gradient, weights, slopes, l1)
-        if gain <= target:
-            share = min(share, _FINE)
-        if moved <= share * first or gain - before <= share * gain:
-            return Proposal(weights, gain, True)
+        if not model.is_direct and moved <= _ROUGH * first and gain_at(slopes) > target:
+            return Proposal(weights, gain_at(slopes), True)
         for _ in range(_MOST_SYSTEMS[model.is_direct]):
             if not _step_with_fixed_signs(model, l1, weights, slopes):
                 break
-    gain = model.free_gain - _change(model.origin, model.gradient, weights, slopes, l1)
-    return Proposal(weights, gain, gain - before <= 0.01 * target)
+        gain = gain_at(slopes)
+        if gain - before <= _SETTLED[model.is_direct] * gain + _NEGLIGIBLE * target:
+            return Proposal(weights, gain, True)
+    return Proposal(weights, gain, False)
 
 
 def _change(
@@ -68,6 +72,8 @@ def _step_with_fixed_signs(
     direction = model.solve(free, -slopes[free] - l1 * np.sign(own))
     reach = np.where(direction * own < 0, -own / direction, np.inf)
     stops = np.sort(reach[reach < 1])
+    if len(stops) > 1 and _drop_and_solve(model, l1, weights, slopes, free[reach < 1]):
+        return False
     # Ever fewer weights are stopped. Up to the first of them, the model is sure to fall.
     counts = [len(stops) >> halvings for halvings in range(1, len(stops).bit_length())]
     lengths = [1.0, *(stops[count - 1] for count in counts or [1] * len(stops))]
@@ -78,4 +84,28 @@ def _step_with_fixed_signs(
         if _change(weights, slopes, new, new_slopes, l1) < 0:
             weights[:], slopes[:] = new, new_slopes
             return len(stops) > 0
+    return False
+
+
+def _drop_and_solve(
+    model: Quadratic, l1: float, weights: np.ndarray, slopes: np.ndarray, dropped: np.ndarray
+) -> bool:
+    """Sets many weights to 0 at once and lets the rest make up for them, if the model then falls.
+
+    Text has hundreds of nearly repeated columns, too many to drop one at a time.
+    """
+    new, everything = weights.copy(), np.arange(len(weights))
+    for _ in range(_MOST_DROPS):
+        new[dropped] = 0
+        new_slopes = slopes + model.times(new - weights, everything)
+        if _change(weights, slopes, new, new_slopes, l1) < 0 and not len(dropped):
+            weights[:], slopes[:] = new, new_slopes
+            return True
+        free = np.flatnonzero(new)
+        if not (len(dropped) and len(free)):
+            break
+        solved = new[free] + model.solve(free, -new_slopes[free] - l1 * np.sign(new[free]))
+        dropped = free[solved * new[free] <= 0]
+        if not len(dropped):
+            new[free] = solved
     return False

@@ -13,14 +13,13 @@ from fastdisc._objectives.grams import exact_drift
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._training.batch import LEAST_TOL, OBJECTIVE_FLOOR, Ending, Settings, Solution
+from fastdisc._training.column_quadratic import ColumnQuadratic, transposed
 from fastdisc._training.lasso import solve_lasso
 from fastdisc._training.quadratics import (
-    ColumnQuadratic,
     MatrixQuadratic,
     PassQuadratic,
     Quadratic,
     WorkingSet,
-    transposed,
 )
 from fastdisc._training.start import SAMPLE_SHARE, NotFinite, RowStart
 from fastdisc.optimize._line_search import Point
@@ -32,9 +31,13 @@ _LARGEST_MATRIX = 2000
 _MOST_DENSE_VALUES_COPIED = 1 << 24
 _SAMPLE_TOL, _MOST_SAMPLE_STEPS = 3e-3, 20
 # A sample's Hessian is given up when a step leaves more than this share of the gain.
-_SLOW = 0.3
-_ROUNDING = 1e-14
-_MOST_TRIALS, _MOST_IDLE_STEPS = 40, 60
+# The last digits also come from every row, where each step doubles them.
+_SLOW, _LEAST_SAMPLED_GAIN = 0.3, 1e-10
+_FIRST_DAMPING, _EASING = 0.1, 0.25
+_MOST_SLOPE = 0.01
+_RELAXING = 0.4
+_ROUNDING, _LEAST_GAP = 1e-14, 1e-10
+_MOST_TRIALS, _MOST_IDLE_STEPS = 40, 100
 
 
 def minimise_l1(
@@ -63,7 +66,8 @@ class _ProximalNewton:
     def __init__(
         self, objective: LinearObjective, l1: float, given: np.ndarray | None, settings: Settings
     ) -> None:
-        self._objective, self._l1, self._settings = objective, l1, settings
+        self._objective, self._settings = objective, settings
+        self._l1 = self._final_l1 = l1
         start = _Start(objective, settings.rng)
         self._sample, self._floor = start.sample, OBJECTIVE_FLOOR * start.constant_value
         if given is None and start.sample is not None:
@@ -74,9 +78,11 @@ class _ProximalNewton:
             point = self._evaluate(start.constant)
         if not (math.isfinite(point.value) and np.isfinite(point.gradient).all()):
             raise NotFinite
-        self._point = point
+        self._point, self._damping = point, 0.0
         _, mean, scatter = (self._sample or objective).moments(start.constant)
-        self._centre = mean.mean(axis=1)
+        self._centre = np.array(mean)
+        if given is None and np.count_nonzero(self._pressure() > l1) > _LEAST_NEWCOMERS:
+            self._l1 = float(self._pressure().max())
         self._spread = np.sqrt(scatter.mean(axis=1) + objective.l2) + 1e-150
 
     def _evaluate(self, x: np.ndarray) -> Point:
@@ -84,49 +90,85 @@ class _ProximalNewton:
         return Point(x, value + self._l1 * float(np.abs(x[:-1]).sum()), gradient)
 
     def run(self, on_step: Callable[[float], None], is_strict: bool = True) -> Solution:
+        """Unless `is_strict`, a small gain is taken on trust."""
         tol = max(self._settings.tol, LEAST_TOL)
         kept = np.zeros(self._point.x[:-1].shape, bool)
         ending, gain, n_steps, n_idle = Ending.OUT_OF_STEPS, math.inf, 0, 0
         while n_steps < self._settings.max_iter:
+            self._relax_penalty()
             before, last_gain = self._point, gain
             size = max(before.value, self._floor)
-            is_working = self._screen(kept)
+            target, is_working = tol * size, self._screen(kept)
             curved, doubt = self._curved_rows()
             model = self._model(curved, is_working)
-            weights, gain, is_solved = solve_lasso(model, self._l1, tol * size)
-            step = model.step_to(weights)
-            is_small = is_solved and doubt * gain <= tol * size
+            weights, gain, is_solved = solve_lasso(model, self._l1, target)
+            gain, step = abs(gain), model.step_to(weights)
+            is_blind = model.guarded_gain(weights) > max(0.01 * gain, LEAST_TOL * size)
+            is_true = not (self._damping or is_blind) and self._l1 == self._final_l1
             length = self._advance(step, gain, 1 if curved is self._sample else _MOST_TRIALS)
             if length:
                 n_steps += 1
-                on_step(self._point.value)
+                on_step(self._value_with(self._final_l1))
+            if is_solved and is_true and doubt * gain <= target:
+                if model.is_direct:  # curvature that fades along the step would hide a larger gain
+                    is_sure = doubt * exact_drift(curved, before.x, before.x, step).move < 0.5
+                else:
+                    is_sure = self._is_stationary(max(tol, _LEAST_GAP) * size)
+                if not is_strict or (is_sure and (self._pressure()[~is_working] <= self._l1).all()):
+                    ending = Ending.CONVERGED
+                    break
+            is_near = gain <= 100 * target
+            self._adapt_damping(length, is_near)
             # Near the end the set only grows, or repeated columns could take turns for ever.
-            kept = is_working & (gain <= 100 * tol * size)
-            if is_small and not is_strict:
-                break
-            if (
-                is_small
-                and not (self._pressure()[~is_working] > self._l1).any()
-                # Curvature that fades along the step would hide a larger gain.
-                and doubt * exact_drift(curved, before.x, before.x, step).move < 0.5
-            ):
-                ending = Ending.CONVERGED
-                break
-            n_idle = n_idle + 1 if before.value - self._point.value <= _ROUNDING * size else 0
+            kept = is_working & is_near
+            n_idle += (
+                is_blind or before.value - self._point.value <= max(0.01 * tol, _ROUNDING) * size
+            )
             if curved is self._sample:
-                if not length or gain > _SLOW * last_gain:
+                if not length or not _LEAST_SAMPLED_GAIN * size < gain < _SLOW * last_gain:
                     self._sample = None
             elif not length or n_idle > _MOST_IDLE_STEPS:
                 ending = Ending.STALLED
                 break
-        x, value, _ = self._point
-        return Solution(x, value, ending, gain / max(value, self._floor))
+        value = self._value_with(self._final_l1)
+        return Solution(self._point.x, value, ending, gain / max(value, self._floor))
+
+    def _is_stationary(self, allowance: float) -> bool:
+        """A second opinion on a gain that came from iteration, which can miss a flat direction.
+
+        A slope times its weight is that weight's term in the duality gap.
+        """
+        coef, slopes = self._point.x[:-1], self._slopes()
+        slopes += self._l1 * np.sign(coef)
+        steepest = (np.abs(slopes) - self._l1 * (coef == 0)).max()
+        is_level = steepest <= _MOST_SLOPE * (self._l1 + self._objective.l2)
+        return bool(is_level and np.abs(slopes * coef).sum() <= allowance)
+
+    def _value_with(self, l1: float) -> float:
+        return self._point.value + (l1 - self._l1) * float(np.abs(self._point.x[:-1]).sum())
+
+    def _relax_penalty(self) -> None:
+        """A wide fit starts with a stronger penalty, or most weights would enter only to leave."""
+        if self._l1 > self._final_l1:
+            strongest = self._pressure().max(where=self._point.x[:-1] == 0, initial=0)
+            l1 = max(min(_RELAXING * float(strongest), 0.9 * self._l1), self._final_l1)
+            self._point, self._l1 = self._point._replace(value=self._value_with(l1)), l1
+
+    def _adapt_damping(self, length: float, is_near: bool) -> None:
+        """Rows that are fitted very well or very badly have too little curvature to hold a step."""
+        if 0 < length < 1:
+            self._damping = max(
+                self._damping * min(2 / length, 10), _FIRST_DAMPING * (length < 0.3)
+            )
+        else:
+            self._damping *= 0.0 if is_near else _EASING
+
+    def _slopes(self) -> np.ndarray:
+        """The weights' gradient, were the intercepts at their best."""
+        return self._point.gradient[:-1] - self._centre * self._point.gradient[-1]
 
     def _pressure(self) -> np.ndarray:
-        """The size of each weight's gradient, were the intercepts at their best."""
-        gradient = self._point.gradient
-        pressure = gradient[:-1] - self._centre[:, None] * gradient[-1]
-        return np.abs(pressure, out=pressure)
+        return np.abs(self._slopes())
 
     def _screen(self, kept: np.ndarray) -> np.ndarray:
         """Adds the non-zero weights, and the zeros that promise most, to those `kept`."""
@@ -149,7 +191,8 @@ class _ProximalNewton:
     def _model(self, curved: LinearObjective, is_working: np.ndarray) -> Quadratic:
         output, column = np.divmod(np.flatnonzero(is_working.T), len(is_working))
         rows, size = curved.rows, len(column)
-        about = curved, self._point.x, self._point.gradient, WorkingSet(column, output)
+        working = WorkingSet(column, output, self._damping * self._spread[column] ** 2)
+        about = curved, self._point.x, self._point.gradient, working
         may_copy = (
             curved is self._objective
             and isinstance(rows, MemoryRows)

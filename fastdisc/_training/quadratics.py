@@ -1,4 +1,4 @@
-"""The objective's quadratic model on a working set of weights, in three forms.
+"""The objective's quadratic model on a working set of weights.
 
 The intercepts are eliminated: they take their best values for any weights. That centres the
 columns without touching them.
@@ -7,13 +7,13 @@ columns without touching them.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastdisc._kernels import coordinates
@@ -21,14 +21,13 @@ from fastdisc._kernels.algebra import count_rows, rows_of
 from fastdisc._kernels.products import Csr, Matrix
 from fastdisc._objectives.grams import chunk_rows, standardised
 from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
-from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
 from fastdisc._rows.storage import read_only
 
 # This share of the diagonal is added to it, so that repeated columns leave the model convex.
 _RIDGE = 1e-13
 _LEAST_CURVATURE = 1e-150
-_MOST_CG_STEPS = 200
+_MOST_CG_STEPS = 50
 
 
 class WorkingSet(NamedTuple):
@@ -36,6 +35,12 @@ class WorkingSet(NamedTuple):
 
     column: np.ndarray
     output: np.ndarray
+    #: Curvature added to each weight's, to shorten a step that the model would overdo.
+    damping: np.ndarray
+
+    @property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.column, self.output
 
 
 class Quadratic(ABC):
@@ -51,7 +56,7 @@ class Quadratic(ABC):
         self, objective: LinearObjective, x: np.ndarray, gradient: np.ndarray, working: WorkingSet
     ) -> None:
         self._objective, self._x, self._working = objective, x, working
-        self.origin, self.gradient = x[working], gradient[working]
+        self.origin, self.gradient = x[working.places], gradient[working.places]
         self._intercept_gradient = gradient[-1]
         self._centre = np.zeros(len(self.origin))
 
@@ -71,14 +76,19 @@ class Quadratic(ABC):
         self.free_gain = -float(self._intercept_step @ self._intercept_gradient) / 2
         self.gradient -= self._centre * self._intercept_gradient[self._working.output]
         self.gradient += cross @ self._intercept_step
-        self._ridge = self._objective.l2 + _RIDGE * diagonal + _LEAST_CURVATURE
+        self._guard = _RIDGE * diagonal + _LEAST_CURVATURE
+        self._ridge = self._objective.l2 + self._guard + self._working.damping
         reduced = diagonal + np.einsum("ek,ek->e", cross, self._response)
         self.diagonal = np.maximum(reduced, 0) + self._ridge
+
+    def guarded_gain(self, weights: np.ndarray) -> float:
+        """The gain along directions whose curvature is lost in rounding. It is understated."""
+        return float(self._guard @ (weights - self.origin) ** 2) / 2
 
     def step_to(self, weights: np.ndarray) -> np.ndarray:
         """The change to the whole point, intercepts included."""
         step, moves = np.zeros(self._x.shape), weights - self.origin
-        step[self._working] = moves
+        step[self._working.places] = moves
         step[-1] = self._intercept_step + moves @ self._response
         step[-1] -= np.bincount(self._working.output, self._centre * moves, step.shape[1])
         self._objective.project(step[-1:])
@@ -98,13 +108,20 @@ class Quadratic(ABC):
     def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Solves, roughly, with the Hessian of the weights `free`."""
         moves, scale = np.zeros(len(self.origin)), self.diagonal[free] ** -0.5
+        inverse = self._rough_inverse(free)
 
         def product(scaled: np.ndarray) -> np.ndarray:
             moves[free] = scale * scaled
             return scale * self.times(moves, free)
 
-        operator = LinearOperator((len(free), len(free)), product, dtype=float)
-        return scale * cg(operator, scale * right, rtol=0.03, maxiter=_MOST_CG_STEPS)[0]
+        A, M = (
+            LinearOperator((len(free), len(free)), each, dtype=float)
+            for each in (product, lambda scaled: inverse(scaled / scale) / scale)
+        )
+        return scale * cg(A, scale * right, rtol=0.03, maxiter=_MOST_CG_STEPS, M=M)[0]
+
+    def _rough_inverse(self, free: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda right: right / self.diagonal[free]
 
     def _completed(self, product: np.ndarray, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Adds the ridge and the intercepts' response to a product with the loss's Hessian."""
@@ -126,16 +143,15 @@ class MatrixQuadratic(Quadratic):
         centre: np.ndarray,
     ) -> None:
         super().__init__(objective, x, gradient, working)
-        self._centre, size = centre[working.column], len(self.origin)
-        hessian = _working_hessian(objective, x, working, centre)
+        self._centre, size = centre[working.places], len(self.origin)
+        hessian = _working_hessian(objective, x, working, self._centre)
         cross, corner = hessian[:size, size:], hessian[size:, size:]
         self._eliminate(hessian.diagonal()[:size], cross, corner)
         self._matrix = hessian[:size, :size] + cross @ self._response.T
         np.fill_diagonal(self._matrix, self.diagonal)
         if objective.fit_intercept:
-            sums = np.bincount(working.column, cross[np.arange(size), working.output], len(centre))
-            totals = np.bincount(working.column, corner.diagonal()[working.output], len(centre))
-            centre += sums / np.maximum(totals, _LEAST_CURVATURE)
+            totals = np.maximum(corner.diagonal()[working.output], _LEAST_CURVATURE)
+            centre[working.places] += cross[np.arange(size), working.output] / totals
 
     def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         return (self._matrix @ moves)[chosen]
@@ -146,16 +162,20 @@ class MatrixQuadratic(Quadratic):
             yield coordinates.sweep_matrix(self._matrix, l1, weights, slopes)
 
     def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
-        scale = self.diagonal[free] ** -0.5
-        matrix = self._matrix[free][:, free] * scale * scale[:, None]
-        for extra in (0, 1e-11, 1e-8, 1e-5, 1e-2):  # rounding may have left it indefinite
-            np.fill_diagonal(matrix, 1 + extra)
-            try:
-                factor = cho_factor(matrix, check_finite=False)
-            except LinAlgError:
-                continue
-            return scale * cho_solve(factor, scale * right, check_finite=False)
-        return right / self.diagonal[free]
+        return inverse_of(self._matrix[free][:, free])(right)
+
+
+def inverse_of(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The product with a matrix's inverse. Overwrites the matrix."""
+    scale = matrix.diagonal() ** -0.5
+    matrix *= scale
+    matrix *= scale[:, None]
+    for extra in (0, 1e-11, 1e-8, 1e-5, 1e-2):  # rounding may have left it indefinite
+        np.fill_diagonal(matrix, 1 + extra)
+        factor, failure = dpotrf(matrix.T, lower=True, clean=False)
+        if not failure:
+            return lambda right: scale * dpotrs(factor, scale * right, lower=True)[0]
+    return lambda right: scale * scale * right
 
 
 def _working_hessian(
@@ -164,7 +184,7 @@ def _working_hessian(
     """The loss's Hessian in the working weights and then the intercepts, for centred columns."""
     n_outputs, width = x.shape[1], len(x) - 1
     used, place = np.unique(working.column, return_inverse=True)
-    centre, ones = centre[used], np.ones(len(used) + 1)
+    ones, offsets = np.ones(len(used) + 1), np.append(centre, np.zeros(n_outputs))[:, None]
     place = np.append(place, np.full(n_outputs, len(used)))
     output = np.append(working.output, np.arange(n_outputs))
     members = [np.flatnonzero(output == k) for k in range(n_outputs)]
@@ -181,12 +201,12 @@ def _working_hessian(
                 terms = standardised(X, own[rows, 0], centre, ones, np.float64)
                 sums[1][...] += terms.T @ terms
                 continue
-            centred = np.vstack([(X - centre).T, np.ones(len(X))])
-            terms = centred[place] * (factors[rows].T * np.sqrt(block.weight[rows]))[output]
+            centred = np.vstack([X.T, np.ones(len(X))])[place] - offsets
+            terms = centred * (factors[rows].T * np.sqrt(block.weight[rows]))[output]
             sums[0][...] -= terms @ terms.T
             # A class's own block is summed apart, as p - p^2 would lose its digits.
             for k, member in enumerate(members):
-                terms = centred[place[member]] * np.sqrt(own[rows, k])
+                terms = centred[member] * np.sqrt(own[rows, k])
                 sums[k + 1][...] += terms @ terms.T
 
     sizes = [len(place), *map(len, members)]
@@ -196,7 +216,7 @@ def _working_hessian(
     return hessian
 
 
-def _as_scipy(X: Matrix, width: int) -> sp.csr_array:
+def as_scipy(X: Matrix, width: int) -> sp.csr_array:
     if not isinstance(X, Csr):
         return sp.csr_array(X)
     entries = slice(int(X.indptr[0]), int(X.indptr[-1]))
@@ -211,76 +231,8 @@ def _as_scipy(X: Matrix, width: int) -> sp.csr_array:
 
 def _dense_columns(X: Matrix, used: np.ndarray, width: int) -> np.ndarray:
     if isinstance(X, Csr):
-        return read_only(_as_scipy(X, width)[:, used].toarray())
+        return read_only(as_scipy(X, width)[:, used].toarray())
     return X if len(used) == width else read_only(X.take(used, axis=1))
-
-
-def transposed(rows: MemoryRows) -> Csr:
-    """A copy of the values by columns, each cell once."""
-
-    def add(sums: tuple[list[sp.csr_array]], block: Block) -> None:
-        sums[0].append(_as_scipy(block.X, rows.n_columns))
-
-    by_column = sp.vstack(rows.reduce(lambda: ([],), add)[0], format="csr").tocsc()
-    by_column = by_column.astype(np.float64, copy=False)
-    by_column.sum_duplicates()
-    indices = by_column.indices.view(f"u{by_column.indices.itemsize}")
-    return Csr(by_column.data, indices, by_column.indptr.astype(np.uint64))
-
-
-class ColumnQuadratic(Quadratic):
-    """Reads only the working columns, from a `transposed` copy of rows in memory."""
-
-    n_sweeps = 10
-
-    def __init__(
-        self,
-        objective: LinearObjective,
-        x: np.ndarray,
-        gradient: np.ndarray,
-        working: WorkingSet,
-        values: Csr,
-    ) -> None:
-        super().__init__(objective, x, gradient, working)
-        rows, n_outputs = objective.rows, x.shape[1]
-        factors = rows.map(lambda block: objective.steering_factors(block, x))
-        weight = cast(MemoryRows, rows).targets()[1]
-        weight = np.ones(rows.n_rows) if weight is None else weight
-        own = np.ascontiguousarray(objective.loss.hessian_diagonal(factors).T * weight)
-        if n_outputs == 1:
-            probability = curvature = own
-            corner = np.zeros((1, 1))
-        else:
-            factors /= factors.sum(axis=1, keepdims=True)
-            probability = np.ascontiguousarray(factors.T)
-            curvature = probability * weight
-            corner = -curvature @ factors
-        np.fill_diagonal(corner, own.sum(axis=1))
-        self._columns = coordinates.Columns(values, *working, curvature, probability)
-        diagonal, cross = np.empty(len(self.origin)), np.zeros((len(self.origin), n_outputs))
-        coordinates.column_curvatures(self._columns, own, factors, diagonal, cross)
-        self._eliminate(diagonal, cross, corner)
-        self._rng = np.random.default_rng(0)
-
-    def _scores(self, moves: np.ndarray) -> np.ndarray:
-        self._objective.rows.pool.check_abandoned()
-        scores = np.zeros((self._x.shape[1] + 1, self._objective.rows.n_rows))
-        coordinates.push_moves(self._columns, moves, scores)
-        return scores
-
-    def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        product = np.empty(len(chosen))
-        coordinates.pull_slopes(self._columns, chosen, self._scores(moves), product)
-        return self._completed(product, moves, chosen)
-
-    def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
-        moves = weights - self.origin
-        state = weights, self._scores(moves), moves @ self._response
-        model = self.gradient, self.diagonal, self._ridge, self._cross, self._response, self.origin
-        while True:
-            # A fixed order can be far slower on correlated columns.
-            order = self._rng.permutation(len(weights))
-            yield coordinates.sweep_columns(self._columns, order, l1, *model, *state)
 
 
 class PassQuadratic(Quadratic):
@@ -299,17 +251,19 @@ class PassQuadratic(Quadratic):
             unit = np.zeros(x.shape)
             unit[-1, k] = 1
             image = self._product(unit)
-            cross[:, k], corner[k] = image[working], image[-1]
+            cross[:, k], corner[k] = image[working.places], image[-1]
         total, mean, scatter = objective.moments(x)
-        self._eliminate((scatter + total * mean**2)[working], cross, corner)
+        self._eliminate((scatter + total * mean**2)[working.places], cross, corner)
         self._caution = 1.0
 
     def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         if not moves.any():
             return np.zeros(len(chosen))
         direction = np.zeros(self._x.shape)
-        direction[self._working] = moves
-        return self._completed(self._product(direction)[self._working][chosen], moves, chosen)
+        direction[self._working.places] = moves
+        return self._completed(
+            self._product(direction)[self._working.places][chosen], moves, chosen
+        )
 
     def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
         """Moves every weight at once, with the diagonal raised until it bounds the curvature."""

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from fastdisc import reference
+from fastdisc._models.logistic import l1_share
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.twin import LEAST_TOLERANCE
 from fastdisc.reference._optimize import descend_logistic
+from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net
 
 # Objectives are compared relative to at least this share of the total weight, as those of
 # separable classes approach 0.
@@ -24,6 +26,7 @@ class LogisticTwin(ClassifierTwin):
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
         super().__init__(model, X, y, sample_weight)
         self._C = math.inf if model.penalty is None else float(model.C)
+        self._l1_ratio = l1_share(model.penalty, model.l1_ratio) if math.inf > self._C else 0.0
         self.tolerance = max(10 * float(model.tol), LEAST_TOLERANCE)
 
     def predict(self) -> object:
@@ -77,12 +80,15 @@ class LogisticTwin(ClassifierTwin):
 
     def _fit(self, rows: Any, **options: Any) -> Any:
         options["fit_intercept"] = self._model.fit_intercept
+        if self._l1_ratio:
+            options["l1_ratio"] = self._l1_ratio
+            return fit_elastic_net(rows, self._y, self._C, self._weights, **options)
         return reference.fit_logistic(rows, self._y, self._C, self._weights, **options)
 
     def _objective(self, weights: Any) -> float:
         coef, intercept = weights
-        return reference.logistic_objective(
-            self._rows, self._y, coef, intercept, self._C, self._weights
+        return elastic_net_objective(
+            self._rows, self._y, coef, intercept, self._C, self._weights, l1_ratio=self._l1_ratio
         )
 
     def _errors(
