@@ -85,7 +85,7 @@ ONLINE_KERNELS = (
     "auto-sgd",
     "sparse-sgd",
 )
-CLASSICAL_KERNELS = ("cg", "lda", "qda", "least-squares", "sigmoid", "polynomial")
+CLASSICAL_KERNELS = ("cg", "lda", "qda", "least-squares", "sigmoid", "polynomial", "l1", "svc")
 #: The estimators whose memory and growth are measured, by the suffix of their cases.
 SCALED = ("", "-perceptron", "-sgd", "-lda", "-qda", "-least-squares")
 _LAYOUTS = ("float64", "float32", "Fortran order")
@@ -117,6 +117,10 @@ TARGETS = {
         for kind in ("parquet", "memmap")
     },
     "dask": [_speedup(5), _passes("rounds", 10)],
+    "cross-validation": [_speedup(10)],
+    "l1-dense": [_speedup(8)],
+    "l1-sparse": [_speedup(5)],
+    "svc": [_speedup(5)],
     "pair-loop": [Target("{:.1e} pairs a second", lambda rows: LOOP_PAIRS / rows[OURS].seconds)],
     "crossing": [Target("the sweep is the faster from {:.0f} rows of five grades", _crossing)],
     **{f"memory{suffix}": list(map(_memory, _LAYOUTS)) for suffix in SCALED},

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from fastdisc._models.least_squares import LeastSquaresClassifier
     from fastdisc._models.linear_discriminant import LinearDiscriminantAnalysis
     from fastdisc._models.logistic import LogisticRegression
+    from fastdisc._models.logistic_cv import LogisticRegressionCV
     from fastdisc._models.multiclass import OneVsOneClassifier, OneVsRestClassifier
     from fastdisc._models.perceptron import Perceptron
     from fastdisc._models.quadratic_discriminant import QuadraticDiscriminantAnalysis
     from fastdisc._models.ranker import PairwiseRanker
     from fastdisc._models.sgd import SGDClassifier
+    from fastdisc._models.svc import LinearSVC
     from fastdisc._rows.stream import Batch, Stream
     from fastdisc._verify import verify
     from fastdisc.io._model_file import load, save
@@ -24,7 +26,9 @@ __all__ = [
     "Batch",
     "LeastSquaresClassifier",
     "LinearDiscriminantAnalysis",
+    "LinearSVC",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "OneVsOneClassifier",
     "OneVsRestClassifier",
     "PairwiseRanker",

@@ -113,6 +113,9 @@ def _fit_figures(model: Any) -> Iterator[tuple[str, object]]:
         yield "models", len(model.estimators_)
     if hasattr(model, "n_pairs_"):
         yield "pairs", model.n_pairs_
+    if hasattr(model, "C_"):
+        yield "C", f"{model.C_:.6g}"
+        yield "l1_ratio", f"{model.l1_ratio_:.6g}"
     if hasattr(model, "objective_"):
         yield "objective", f"{model.objective_:.10g}"
     if "loss" in last:

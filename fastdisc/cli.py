@@ -18,10 +18,12 @@ _MODELS = {
     "lda": "LinearDiscriminantAnalysis",
     "least-squares": "LeastSquaresClassifier",
     "logistic": "LogisticRegression",
+    "logistic-cv": "LogisticRegressionCV",
     "perceptron": "Perceptron",
     "qda": "QuadraticDiscriminantAnalysis",
     "ranker": "PairwiseRanker",
     "sgd": "SGDClassifier",
+    "svc": "LinearSVC",
 }
 _WRAPPERS = {"one-vs-one": "OneVsOneClassifier", "one-vs-rest": "OneVsRestClassifier"}
 _COLUMNS = {"target": "the labels", "qid": "a ranker's queries", "weight": "the rows' weights"}

@@ -10,6 +10,9 @@ MODELS = {
     "--model lda -p shrinkage=0.2": fd.LinearDiscriminantAnalysis(shrinkage=0.2),
     "--model qda": fd.QuadraticDiscriminantAnalysis(),
     "--model least-squares -p alpha=2": fd.LeastSquaresClassifier(alpha=2),
+    "--model svc -p C=0.5": fd.LinearSVC(C=0.5),
+    "--model logistic-cv -p Cs=[0.01,1] cv=3": fd.LogisticRegressionCV(Cs=[0.01, 1], cv=3),
+    "-p l1_ratio=1 C=0.2": fd.LogisticRegression(l1_ratio=1, C=0.2),
     "-p solver=cg": fd.LogisticRegression(),
     "-p basis=Concat([Polynomial(2),Sine(columns=[0])])": fd.LogisticRegression(
         basis=fd.basis.Concat([fd.basis.Polynomial(2), fd.basis.Sine(columns=[0])])

@@ -4,7 +4,9 @@
 HOMES = {
     "LeastSquaresClassifier": "least_squares",
     "LinearDiscriminantAnalysis": "linear_discriminant",
+    "LinearSVC": "svc",
     "LogisticRegression": "logistic",
+    "LogisticRegressionCV": "logistic_cv",
     "OneVsOneClassifier": "multiclass",
     "OneVsRestClassifier": "multiclass",
     "PairwiseRanker": "ranker",

@@ -24,7 +24,9 @@ from fastdisc._verify.report import Report
 _TWINS = {
     "LeastSquaresClassifier": ("least_squares", "LeastSquaresTwin"),
     "LinearDiscriminantAnalysis": ("gaussian", "GaussianTwin"),
+    "LinearSVC": ("svc", "SvcTwin"),
     "LogisticRegression": ("logistic", "LogisticTwin"),
+    "LogisticRegressionCV": ("logistic_cv", "LogisticCvTwin"),
     "OneVsOneClassifier": ("multiclass", "MulticlassTwin"),
     "OneVsRestClassifier": ("multiclass", "MulticlassTwin"),
     "PairwiseRanker": ("ranker", "RankerTwin"),

@@ -47,14 +47,21 @@ from fastdisc.reference._ranking import (
     ranking_pairs,
     ranking_scores,
 )
+from fastdisc.reference._scores import classification_score
 from fastdisc.reference._sgd import fit_sgd
+from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net
+from fastdisc.reference._summary import logistic_summary
+from fastdisc.reference._svc import fit_svc, svc_gradient, svc_objective
 from fastdisc.reference._svmlight import parse_svmlight
 
 __all__ = [
     "GaussianModel",
     "cg",
+    "classification_score",
     "descend_logistic",
     "each_ranking_pair",
+    "elastic_net_objective",
+    "fit_elastic_net",
     "fit_lda",
     "fit_least_squares",
     "fit_logistic",
@@ -63,6 +70,7 @@ __all__ = [
     "fit_ranker",
     "fit_ranking_rule",
     "fit_sgd",
+    "fit_svc",
     "gaussian_basis",
     "gaussian_posteriors",
     "gaussian_scores",
@@ -73,6 +81,7 @@ __all__ = [
     "logistic_gradient",
     "logistic_objective",
     "logistic_probabilities",
+    "logistic_summary",
     "minimize",
     "one_vs_one_decision",
     "one_vs_rest_decision",
@@ -84,6 +93,8 @@ __all__ = [
     "ranking_pairs",
     "ranking_scores",
     "sine_basis",
+    "svc_gradient",
+    "svc_objective",
     "threshold_basis",
     "two_class_problems",
 ]
