@@ -5,15 +5,16 @@ from functools import lru_cache, partial
 import numpy as np
 import pytest
 import workloads
+from peak_memory import added_bytes
 from report import OURS
 from sklearn.svm import LinearSVC
-from test_logistic import QUALITY, _loosest
+from test_logistic import QUALITY
 
 import fastdisc as fd
 from fastdisc.reference._svc import fit_svc
 
-# Each try takes as long as a timed fit, so the search starts just short of the quality.
-_FIRST_TOL = 1e-2
+# A fit is slow, so these start just short of the quality, and the try that reaches it is the time.
+_PEER_TOLS = (1e-2, 3e-3, 1e-3, 1e-4)
 
 
 def _slack(X, y, model):
@@ -51,16 +52,15 @@ def test_ours(shrink, measure):
 
 
 @pytest.mark.case("svc")
-def test_scikit_learn(shrink, measure):
+def test_scikit_learn(shrink, note):
     """Its penalty on the intercept moves the objective by far less than the quality."""
     X, y, distance = _problem(shrink)
-
-    def fit(tol):
-        return LinearSVC(dual=False, tol=tol).fit(X, y)
-
-    tol, is_rival = _loosest(fit, _FIRST_TOL, distance, QUALITY)
+    for tol in _PEER_TOLS:
+        model, memory, seconds = added_bytes(partial(LinearSVC(dual=False, tol=tol).fit, X, y))
+        if is_rival := (found := distance(model)) <= QUALITY:
+            break
     label = f"liblinear, tol={tol:.0e}" + ("" if is_rival else " (not close enough)")
-    measure(label, partial(fit, tol), distance=distance, is_rival=is_rival)
+    note(label, seconds, found, memory, is_rival=is_rival)
 
 
 @pytest.mark.case("reference-svc")
