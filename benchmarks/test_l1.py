@@ -1,12 +1,12 @@
 """L1 fits with default settings, beside each peer at its loosest setting of equal quality."""
 
+import time
 from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 import workloads
 from plain_rows import plain_rows
 from report import OURS
@@ -16,7 +16,7 @@ import fastdisc as fd
 from fastdisc.reference._sparsity import fit_elastic_net
 
 QUALITY = 1e-6
-_MOST_TOLERANCES = 8
+_MOST_TOLERANCES, _MOST_SECONDS_OF_SEARCH = 8, 60
 CASES = {
     "l1-dense": (lambda shrink: workloads.dense(200_000 // shrink), 0.01),
     "l1-sparse": (lambda shrink: workloads.sparse(100_000 // shrink), 1.0),
@@ -48,8 +48,9 @@ PEERS = {
 }
 #: The peers of each case, and a tolerance that is too loose, from which the search starts.
 FIRST_TOLS = {
-    "l1-dense": {"glum": 1e-2, "liblinear": 1e-3, "skglm": 1e-4},
-    "l1-sparse": {"liblinear": 1e-3, "skglm": 1e-6},
+    # On the dense table's correlated columns, skglm is too slow to wait for.
+    "l1-dense": {"glum": 1e-3},
+    "l1-sparse": {"liblinear": 1e-3, "skglm": 3e-6},
 }
 
 
@@ -96,14 +97,16 @@ def test_fit(case, name, shrink, measure, missing):
         return
     module, make = PEERS[name]
     if name == "skglm":  # it reads by columns, and is spared the conversion
-        X = X.tocsc() if sp.issparse(X) else np.asfortranarray(X)
+        X = X.tocsc()
 
     def fit(tol):
         return make(import_module(module), C, len(y), tol).fit(X, y)
 
+    deadline = time.perf_counter() + _MOST_SECONDS_OF_SEARCH
     for step in range(_MOST_TOLERANCES):
         tol = FIRST_TOLS[case][name] * 10 ** (-step / 2)
-        if is_rival := distance(fit(tol)) <= QUALITY:
+        is_rival = distance(fit(tol)) <= QUALITY
+        if is_rival or time.perf_counter() > deadline:
             break
     label = f"{name}, tol={tol:.0e}" + ("" if is_rival else " (not close enough)")
     measure(label, partial(fit, tol), distance=distance, is_rival=is_rival)

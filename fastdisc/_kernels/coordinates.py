@@ -148,3 +148,23 @@ def sweep_columns(
             for k in range(len(intercepts)):
                 intercepts[k] += move * response[e, k]
     return moved
+
+
+@kernel
+def count_columns(X: Csr, counts: np.ndarray) -> None:
+    for entry in range(X.indptr[0], X.indptr[-1]):
+        counts[X.indices[entry]] += 1
+
+
+@kernel
+def fill_columns(X: Csr, start: int, by_column: Csr, ends: np.ndarray) -> bool:
+    """Appends the rows from `start` at each column's `ends`. Returns whether all had room."""
+    data, rows, indptr = by_column
+    for i in range(len(X.indptr) - 1):
+        for entry in range(X.indptr[i], X.indptr[i + 1]):
+            j = np.intp(X.indices[entry])
+            place = ends[j]
+            if place >= indptr[j + 1]:
+                return False
+            data[place], rows[place], ends[j] = X.data[entry], start + i, place + np.uint64(1)
+    return True

@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastdisc._kernels import coordinates
-from fastdisc._kernels.products import Csr
+from fastdisc._kernels.products import Csr, Matrix
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
+from fastdisc._rows.storage import read_only
 from fastdisc._training.quadratics import Quadratic, WorkingSet, as_scipy, inverse_of
 
 _MOST_BLOCK_VALUES = 1 << 23
@@ -24,15 +25,29 @@ _BLOCK_RIDGE = 1e-3
 
 def transposed(rows: MemoryRows) -> Csr:
     """A copy of the values by columns, each cell once."""
+    rows = rows.without_repeats()
 
-    def add(sums: tuple[list[sp.csr_array]], block: Block) -> None:
-        sums[0].append(as_scipy(block.X, rows.n_columns))
+    def count(sums: tuple[np.ndarray], block: Block) -> None:
+        coordinates.count_columns(_as_csr(block.X), sums[0][1:])
 
-    by_column = sp.vstack(rows.reduce(lambda: ([],), add)[0], format="csr").tocsc()
-    by_column = by_column.astype(np.float64, copy=False)
-    by_column.sum_duplicates()
-    indices = by_column.indices.view(f"u{by_column.indices.itemsize}")
-    return Csr(by_column.data, indices, by_column.indptr.astype(np.uint64))
+    def fill(ends: np.ndarray, block: Block) -> np.ndarray:
+        if not coordinates.fill_columns(_as_csr(block.X), block.start, by_column, ends):
+            raise ValueError("X changed during the fit.")
+        return ends
+
+    (counts,) = rows.reduce(lambda: (np.zeros(rows.n_columns + 1, np.int64),), count)
+    indptr, index_type = counts.cumsum().view(np.uint64), "u4" if rows.n_rows < 2**31 else "u8"
+    by_column = Csr(np.zeros(indptr[-1]), np.zeros(indptr[-1], index_type), indptr)
+    rows.scan(indptr[:-1].copy(), fill)
+    return by_column
+
+
+def _as_csr(X: Matrix) -> Csr:
+    if isinstance(X, Csr):
+        return X
+    sparse = sp.csr_array(X)
+    parts = sparse.data, sparse.indices.astype(np.uint32), sparse.indptr.astype(np.uint64)
+    return Csr(*map(read_only, parts))
 
 
 class ColumnQuadratic(Quadratic):
@@ -111,6 +126,7 @@ class ColumnQuadratic(Quadratic):
         state = weights, self._scores(moves), moves @ self._response
         model = self.gradient, self.diagonal, self._ridge, self._cross, self._response, self.origin
         while True:
+            self._objective.rows.pool.check_abandoned()
             # A fixed order can be far slower on correlated columns.
             order = self._rng.permutation(len(weights))
             yield coordinates.sweep_columns(self._columns, order, l1, *model, *state)

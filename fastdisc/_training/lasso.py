@@ -24,7 +24,7 @@ _SETTLED, _NEGLIGIBLE = {True: 1e-6, False: 0.3}, 1e-6
 
 class Proposal(NamedTuple):
     weights: np.ndarray
-    #: How far the model falls.
+    #: How far the model falls; above the target, perhaps only a part of that.
     gain: float
     #: False if the work ran out first, so that `gain` may understate what is possible.
     is_solved: bool
@@ -37,15 +37,18 @@ def solve_lasso(model: Quadratic, l1: float, target: float) -> Proposal:
     def gain_at(slopes: np.ndarray) -> float:
         return model.free_gain - _change(model.origin, model.gradient, weights, slopes, l1)
 
-    first, gain = 0.0, 0.0
+    first = gain = 0.0
     for _ in range(_MOST_ROUNDS):
+        before = gain
         for moved in islice(model.sweeps(weights, l1), model.n_sweeps):
-            first = first or moved
+            first, gain = first or moved, gain + moved / 2
             if moved <= _ROUGH * first:
                 break
-        slopes, before = model.slopes(weights), gain
-        if not model.is_direct and moved <= _ROUGH * first and gain_at(slopes) > target:
-            return Proposal(weights, gain_at(slopes), True)
+        is_swept = not model.is_direct and moved <= _ROUGH * first
+        if is_swept and gain > target:
+            return Proposal(weights, gain if before else gain + model.free_gain, True)
+        slopes = model.slopes(weights)
+        before = gain_at(slopes) if is_swept else before
         for _ in range(_MOST_SYSTEMS[model.is_direct]):
             if not _step_with_fixed_signs(model, l1, weights, slopes):
                 break

@@ -34,7 +34,7 @@ _SAMPLE_TOL, _MOST_SAMPLE_STEPS = 3e-3, 20
 # The last digits also come from every row, where each step doubles them.
 _SLOW, _LEAST_SAMPLED_GAIN = 0.3, 1e-10
 _FIRST_DAMPING, _EASING = 0.1, 0.25
-_MOST_SLOPE = 0.01
+_MOST_SLOPE, _GAP_LAG = 0.01, 100
 _RELAXING = 0.4
 _ROUNDING, _LEAST_GAP = 1e-14, 1e-10
 _MOST_TRIALS, _MOST_IDLE_STEPS = 40, 100
@@ -113,7 +113,9 @@ class _ProximalNewton:
                 if model.is_direct:  # curvature that fades along the step would hide a larger gain
                     is_sure = doubt * exact_drift(curved, before.x, before.x, step).move < 0.5
                 else:
-                    is_sure = self._is_stationary(max(tol, _LEAST_GAP) * size)
+                    # The gap is first order in the weights' error, so it lags far behind the gain.
+                    lag = _GAP_LAG if _GAP_LAG * gain <= target else 1
+                    is_sure = self._is_stationary(max(lag * tol, _LEAST_GAP) * size)
                 if not is_strict or (is_sure and (self._pressure()[~is_working] <= self._l1).all()):
                     ending = Ending.CONVERGED
                     break
@@ -174,7 +176,7 @@ class _ProximalNewton:
         """Adds the non-zero weights, and the zeros that promise most, to those `kept`."""
         is_working, pressure = kept | (self._point.x[:-1] != 0), self._pressure()
         places = np.flatnonzero((pressure > _NEARLY * self._l1) & ~is_working)
-        room = max(np.count_nonzero(is_working), _LEAST_NEWCOMERS)
+        room = max(2 * int(np.count_nonzero(is_working)), _LEAST_NEWCOMERS)
         if len(places) > room:
             promise = (pressure.flat[places] - self._l1) / self._spread[places // kept.shape[1]]
             places = places[np.argpartition(-promise, room)[:room]]
@@ -198,9 +200,9 @@ class _ProximalNewton:
             and isinstance(rows, MemoryRows)
             and (rows.is_sparse or rows.n_stored <= _MOST_DENSE_VALUES_COPIED)
         )
-        # In nominal nanoseconds, against some tens of sweeps.
+        # In nominal nanoseconds, against the copy and some sweeps.
         matrix_cost = rows.n_rows * size * (2 + 0.03 * size) + 0.1 * size**3
-        sweeps_cost = 1e7 + 60 * rows.n_stored * is_working.shape[1] ** 0.5
+        sweeps_cost = 3e7 + 5 * rows.n_stored
         is_dear = may_copy and rows.is_sparse and matrix_cost > sweeps_cost
         if size <= _LARGEST_MATRIX and not is_dear:
             return MatrixQuadratic(*about, self._centre)

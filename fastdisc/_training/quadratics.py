@@ -100,7 +100,7 @@ class Quadratic(ABC):
 
     @abstractmethod
     def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
-        """Improves `weights` in place, again and again. Yields the sum of curvature * move^2."""
+        """Improves `weights` in place, again and again. Yields at most twice each sweep's gain."""
 
     def slopes(self, weights: np.ndarray) -> np.ndarray:
         return self.gradient + self.times(weights - self.origin, np.arange(len(weights)))
@@ -280,4 +280,4 @@ class PassQuadratic(Quadratic):
                 continue
             weights[:] = new
             slopes += change
-            yield self._caution * float(allowed)
+            yield float(allowed) / 2
