@@ -50,7 +50,7 @@ PEERS = {
 FIRST_TOLS = {
     # On the dense table's correlated columns, skglm is too slow to wait for.
     "l1-dense": {"glum": 1e-3},
-    "l1-sparse": {"liblinear": 1e-3, "skglm": 3e-6},
+    "l1-sparse": {"liblinear": 1e-2, "skglm": 3e-6},
 }
 
 

@@ -90,7 +90,7 @@ class Quadratic(ABC):
         step, moves = np.zeros(self._x.shape), weights - self.origin
         step[self._working.places] = moves
         step[-1] = self._intercept_step + moves @ self._response
-        step[-1] -= np.bincount(self._working.output, self._centre * moves, step.shape[1])
+        step[-1] -= np.bincount(self._working.output, self._centre * moves, len(step[-1]))
         self._objective.project(step[-1:])
         return step
 
