@@ -66,11 +66,24 @@ def test_public_data(data_folder, name, C):
 
 def test_wide_public_data(data_folder):
     X, y = public_data.load(data_folder, "news20")
-    X, y = X[y < 3], y[y < 3]
+    X, y = X[y < 8], y[y < 8]
     model, tight = fd.LinearSVC().fit(X, y), fd.LinearSVC(tol=1e-12).fit(X, y)
     value = exact_svc.objective(X, y, model.coef_, model.intercept_, 1)
     assert model.converged_
     assert value < (1 + 1e-7) * exact_svc.dual_bound(X, y, tight.coef_, tight.intercept_, 1)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_wide_counts_start_at_the_twins_minimum(fit_intercept, classes):
+    rng = np.random.default_rng(0)
+    X, y = rng.poisson(3, (40, 60)) * (rng.random((40, 60)) < 0.3), rng.integers(classes, size=40)
+    X[1], y[1], weight = X[0], (y[0] + 1) % classes, 1 + np.arange(40) % 3
+    weight[5] = 0
+    model = fd.LinearSVC(fit_intercept=fit_intercept).fit(sp.csr_array(X), y, weight)
+    coef, _ = fit_svc(X.tolist(), y.tolist(), 1, weight.tolist(), fit_intercept=fit_intercept)
+    assert model.n_iter_ == 0
+    np.testing.assert_allclose(model.coef_, coef, atol=1e-6)
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])

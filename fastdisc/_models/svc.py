@@ -5,10 +5,16 @@ from __future__ import annotations
 import sys
 from typing import Any, Self
 
+import numpy as np
+
 from fastdisc._models import arguments
 from fastdisc._models.batch import batch_settings, warn_of_ending
 from fastdisc._models.batch_classifier import BatchClassifier
+from fastdisc._models.progress import Progress
+from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SquaredHinge
+from fastdisc._training.batch import Settings, Solution
+from fastdisc._training.support import support_start
 
 #: The values of scikit-learn's arguments that mean this model, and what to use for the others.
 _ONLY = {
@@ -110,6 +116,16 @@ class LinearSVC(BatchClassifier):
         solution = self._fit_loss(X, y, sample_weight, SquaredHinge, 1 / C, settings)
         warn_of_ending(solution, settings, {})
         return self
+
+    def _minimise(
+        self,
+        objective: LinearObjective,
+        given: np.ndarray | None,
+        settings: Settings,
+        progress: Progress,
+    ) -> Solution:
+        start = support_start(objective)
+        return super()._minimise(objective, given if start is None else start, settings, progress)
 
     def _step_count(self, n_steps: int) -> int:
         return n_steps
