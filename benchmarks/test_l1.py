@@ -1,6 +1,5 @@
 """L1 fits with default settings, beside each peer at its loosest setting of equal quality."""
 
-import time
 from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,7 +15,6 @@ import fastdisc as fd
 from fastdisc.reference._sparsity import fit_elastic_net
 
 QUALITY = 1e-6
-_MOST_TOLERANCES, _MOST_SECONDS_OF_SEARCH = 8, 60
 CASES = {
     "l1-dense": (lambda shrink: workloads.dense(200_000 // shrink), 0.01),
     "l1-sparse": (lambda shrink: workloads.sparse(100_000 // shrink), 1.0),
@@ -50,7 +48,7 @@ PEERS = {
 FIRST_TOLS = {
     # On the dense table's correlated columns, skglm is too slow to wait for.
     "l1-dense": {"glum": 1e-3},
-    "l1-sparse": {"liblinear": 1e-2, "skglm": 3e-6},
+    "l1-sparse": {"liblinear": 0.1, "skglm": 3e-6},
 }
 
 
@@ -86,7 +84,7 @@ def _problem(case, shrink):
         for name in (OURS, *peers)
     ],
 )
-def test_fit(case, name, shrink, measure, missing):
+def test_fit(case, name, shrink, measure, race, missing):
     if name in PEERS and find_spec(PEERS[name][0].split(".")[0]) is None:
         missing(name)
     X, y, C, distance = _problem(case, shrink)
@@ -102,14 +100,7 @@ def test_fit(case, name, shrink, measure, missing):
     def fit(tol):
         return make(import_module(module), C, len(y), tol).fit(X, y)
 
-    deadline = time.perf_counter() + _MOST_SECONDS_OF_SEARCH
-    for step in range(_MOST_TOLERANCES):
-        tol = FIRST_TOLS[case][name] * 10 ** (-step / 2)
-        is_rival = distance(fit(tol)) <= QUALITY
-        if is_rival or time.perf_counter() > deadline:
-            break
-    label = f"{name}, tol={tol:.0e}" + ("" if is_rival else " (not close enough)")
-    measure(label, partial(fit, tol), distance=distance, is_rival=is_rival)
+    race(name, fit, FIRST_TOLS[case][name], distance, QUALITY)
 
 
 @pytest.mark.case("reference-l1")
