@@ -1,11 +1,14 @@
 import gc
+import math
 import os
 import platform
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 import report
+from matplotlib.figure import Figure
 from peak_memory import added_bytes
 
 _ROWS = pytest.StashKey[list]()
@@ -18,17 +21,21 @@ _PACKAGES = (
     "snapml",
     "scikit-learn-intelex",
     "dask-glm",
+    "skglm",
 )
-_SECONDS_PER_ROW, _ROUNDS, _LONGEST_REPEATED = 3, (2, 100), 10
+_CURVES = pytest.StashKey[dict]()
+_SECONDS_PER_ROW, _MOST_ROUNDS, _LONGEST_REPEATED = 2, 100, 10
+_MOST_TOLERANCES = 13
 
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="small data; the targets do not apply")
+    parser.addoption("--plot", metavar="FILE", help="draw the case logistic: distance against time")
     parser.addoption("--case", action="append", choices=report.TARGETS, help="run only this case")
 
 
 def pytest_configure(config):
-    config.stash[_ROWS] = []
+    config.stash[_ROWS], config.stash[_CURVES] = [], {}
     config.addinivalue_line("markers", "case(name): the case that a benchmark belongs to")
     config.addinivalue_line("filterwarnings", "ignore")
     config.option.benchmark_quiet = True
@@ -51,17 +58,20 @@ def shrink(request):
 
 @pytest.fixture
 def measure(request, benchmark, shrink):
-    """Times `call` and adds it to the table. `distance` scores what the call returns."""
+    """Times `call` and adds it to the table. `distance` scores what the call returns.
 
-    def run(name, call, *, distance=None, iterations=1, in_process=True, **facts):
+    `first` is what `added_bytes` gave for a call that has just been made.
+    """
+
+    def run(name, call, *, distance=None, iterations=1, in_process=True, first=None, **facts):
         gc.collect()
-        result, memory, seconds = added_bytes(call)
+        result, memory, seconds = first or added_bytes(call)
         affordable = int(_SECONDS_PER_ROW / shrink / (seconds * iterations))
-        rounds = min(max(affordable, _ROUNDS[0] if shrink == 1 else 1), _ROUNDS[1])
+        rounds = min(max(affordable, 1), _MOST_ROUNDS)
         benchmark.group = _case_of(request.node)
         if seconds < _LONGEST_REPEATED:
             benchmark.pedantic(call, rounds=rounds, iterations=iterations)
-            seconds = benchmark.stats.stats.min
+            seconds = min(seconds, benchmark.stats.stats.min)
         row = report.Row(
             benchmark.group,
             name,
@@ -73,6 +83,44 @@ def measure(request, benchmark, shrink):
         benchmark.extra_info.update(row._asdict())
         request.config.stash[_ROWS].append(row)
         return row
+
+    return run
+
+
+@pytest.fixture
+def curve(request):
+    """Gives the list of a contender's (seconds, distance) points, for the plot."""
+    curves = request.config.stash[_CURVES].setdefault(_case_of(request.node), {})
+    return lambda name: curves.setdefault(name, [])
+
+
+@pytest.fixture
+def race(request, measure, note, curve):
+    """Measures `fit(tol)` at its loosest tolerance, in half decades, that reaches `quality`.
+
+    The search goes either way from `first_tol`. It gives up once a try is slower than a rival
+    that has already reached it.
+    """
+
+    def run(name, fit, first_tol, distance, quality, *, gives_up=True, **options):
+        case, rows = _case_of(request.node), request.config.stash[_ROWS]
+        rivals = [row.seconds for row in rows if row.case == case and row.is_rival and gives_up]
+        step, reached = 0, None
+        for n_tries in range(_MOST_TOLERANCES):
+            call = partial(fit, tol := first_tol * 10 ** (-step / 2))
+            result, _, seconds = first = added_bytes(call)
+            found, label = distance(result), f"{name}, tol={tol:.0e}"
+            curve(name).append((seconds, found))
+            if found <= quality:
+                reached = partial(measure, label, call, first=first)
+            # The first try may include imports and compiling.
+            is_beaten = n_tries and seconds > min(rivals, default=math.inf)
+            if (found <= quality) == (step > 0) if reached else is_beaten:
+                break
+            step += -1 if reached else 1
+        if reached:
+            return reached(distance=distance, is_rival=True, **options)
+        return note(f"{label} (not close enough)", seconds, found)
 
     return run
 
@@ -102,6 +150,20 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section("fastdisc beside its peers")
     terminalreporter.line(f"{_processor()}, {os.cpu_count()} cores; {', '.join(versions)}\n")
     terminalreporter.line(report.table(config.stash[_ROWS], config.getoption("quick")))
+    if file := config.getoption("plot"):
+        _draw(config.stash[_CURVES]["logistic"], file)
+
+
+def _draw(curves, file):
+    figure = Figure((7, 4), layout="constrained")
+    ax = figure.subplots()
+    for name, points in curves.items():
+        seconds, distances = zip(*points, strict=True)
+        ax.loglog(seconds, [max(value, 1e-12) for value in distances], "o-", label=name)
+    ax.axhline(1e-6, color="0.5", linestyle="dotted", label="equal quality")
+    ax.set(xlabel="seconds for the whole fit", ylabel="objective above the minimum (relative)")
+    ax.legend()
+    figure.savefig(file, dpi=90)
 
 
 def _processor():

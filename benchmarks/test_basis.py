@@ -8,7 +8,7 @@ import workloads
 from peers import PEERS
 from report import OURS
 from sklearn.preprocessing import PolynomialFeatures
-from test_logistic import QUALITY, _loosest, _room_below
+from test_logistic import QUALITY, _room_below
 
 import fastdisc as fd
 from fastdisc._rows.inputs import as_storage
@@ -46,7 +46,7 @@ def test_fit(problem, measure):
 
 @pytest.mark.case("degree-2")
 @pytest.mark.parametrize("name", ["newton-cholesky", "glum"])
-def test_peer(name, problem, measure, missing):
+def test_peer(name, problem, race, missing):
     peer, (X, y, distance, _) = PEERS[name], problem
     if find_spec(peer.module.split(".")[0]) is None:
         missing(name)
@@ -54,9 +54,7 @@ def test_peer(name, problem, measure, missing):
     def fit(tol):
         return peer.fit(_quadratic(X), y, tol)
 
-    tol, is_rival = _loosest(fit, peer.first_tol, distance, QUALITY)
-    label = f"expanded, {name}, tol={tol:.0e}" + ("" if is_rival else " (not close enough)")
-    measure(label, partial(fit, tol), distance=distance, is_rival=is_rival)
+    race(f"expanded, {name}", fit, peer.first_tol, distance, QUALITY)
 
 
 @pytest.mark.case("reference-polynomial")

@@ -19,7 +19,7 @@ import workloads
 from distributed import Client, LocalCluster, wait
 from report import OURS
 from sklearn.linear_model import SGDClassifier
-from test_logistic import QUALITY, _loosest, _problem
+from test_logistic import QUALITY, _problem
 
 import fastdisc as fd
 
@@ -124,7 +124,7 @@ def _dask_glm(solver, rows, labels, tol):
 
 @pytest.mark.case("dask")
 @pytest.mark.parametrize("name", [OURS, "newton", "lbfgs"])
-def test_dask(name, on_cluster, measure, missing):
+def test_dask(name, on_cluster, measure, race, missing):
     rows, labels, distance = on_cluster
     if name == OURS:
         fit = partial(fd.LogisticRegression().fit, rows, labels)
@@ -135,6 +135,5 @@ def test_dask(name, on_cluster, measure, missing):
     if find_spec("dask_glm") is None:
         missing(f"dask-glm {name}")
     fit = partial(_dask_glm, name, rows, labels)
-    tol, is_rival = _loosest(fit, {"newton": 1, "lbfgs": 100}[name], distance, QUALITY)
-    label = f"dask-glm {name}, tol={tol:.0e}" + ("" if is_rival else " (not close enough)")
-    measure(label, partial(fit, tol), distance=distance, in_process=False, is_rival=is_rival)
+    first_tol = {"newton": 1, "lbfgs": 100}[name]
+    race(f"dask-glm {name}", fit, first_tol, distance, QUALITY, in_process=False)

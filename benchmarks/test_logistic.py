@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import timeit
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +18,6 @@ from scipy.special import expit, softmax
 import fastdisc as fd
 
 QUALITY = 1e-6
-_MOST_TOLERANCES = 13
 _FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
 
@@ -82,15 +82,6 @@ def _room_below(X, y, coef, intercept):
     return gradient @ np.linalg.solve(hessian, gradient) / 2
 
 
-def _loosest(fit, first_tol, distance, quality):
-    """The first tolerance, in half decades, that reaches `quality`, and whether there is one."""
-    for step in range(_MOST_TOLERANCES):
-        tol = first_tol * 10 ** (-step / 2)
-        if distance(fit(tol)) <= quality:
-            return tol, True
-    return tol, False
-
-
 @pytest.mark.parametrize(
     ("case", "name"),
     [
@@ -99,7 +90,7 @@ def _loosest(fit, first_tol, distance, quality):
         for name in (OURS, *(["X @ w"] if case == "logistic" else []), *peers)
     ],
 )
-def test_fit(case, name, shrink, measure, missing):
+def test_fit(case, name, shrink, measure, race, curve, missing):
     if case == "fashion" and not _FASHION.is_dir():
         missing(f"Fashion-MNIST, for {name}")
     if name in PEERS and find_spec(PEERS[name].module.split(".")[0]) is None:
@@ -112,10 +103,10 @@ def test_fit(case, name, shrink, measure, missing):
         fit = partial(fd.LogisticRegression().fit, X, y)
         fit()
         assert measure(name, fit, distance=distance, iterations=iterations).distance < QUALITY
+        for tol in (1e-2, 1e-4, 1e-6, 1e-8, 1e-10) if case == "logistic" else ():
+            fit = partial(fd.LogisticRegression(tol=tol).fit, X, y)
+            curve(name).append((min(timeit.repeat(fit, number=1, repeat=3)), distance(fit())))
     else:
-        fit = partial(PEERS[name].fit, X, y)
-        tol, is_rival = _loosest(fit, PEERS[name].first_tol, distance, CASES[case].peer_quality)
-        label = f"{name}, tol={tol:.0e}" + ("" if is_rival else " (not close enough)")
-        measure(
-            label, partial(fit, tol), distance=distance, iterations=iterations, is_rival=is_rival
-        )
+        fit, quality = partial(PEERS[name].fit, X, y), CASES[case].peer_quality
+        options = {"iterations": iterations, "gives_up": case not in ("logistic", "small")}
+        race(name, fit, PEERS[name].first_tol, distance, quality, **options)

@@ -9,7 +9,7 @@ import workloads
 from report import OURS
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier
-from test_logistic import QUALITY, _loosest, _room_below
+from test_logistic import QUALITY, _room_below
 
 import fastdisc as fd
 
@@ -51,12 +51,10 @@ def test_ours(shrink, measure):
     assert measure(OURS, fit, distance=distance, input_bytes=largest_pair).distance < QUALITY
 
 
-def test_scikit_learn(shrink, measure):
+def test_scikit_learn(shrink, race):
     X, y, distance = _problem(shrink)
 
     def fit(tol):
         return OneVsOneClassifier(LogisticRegression(solver="newton-cholesky", tol=tol)).fit(X, y)
 
-    tol, is_rival = _loosest(fit, _FIRST_TOL, distance, QUALITY)
-    label = f"newton-cholesky, tol={tol:.0e}" + ("" if is_rival else " (not close enough)")
-    measure(label, partial(fit, tol), distance=distance, is_rival=is_rival)
+    race("newton-cholesky", fit, _FIRST_TOL, distance, QUALITY)

@@ -5,7 +5,6 @@ from functools import lru_cache, partial
 import numpy as np
 import pytest
 import workloads
-from peak_memory import added_bytes
 from report import OURS
 from sklearn.svm import LinearSVC
 from test_logistic import QUALITY
@@ -13,8 +12,8 @@ from test_logistic import QUALITY
 import fastdisc as fd
 from fastdisc.reference._svc import fit_svc
 
-# A fit is slow, so these start just short of the quality, and the try that reaches it is the time.
-_PEER_TOLS = (1e-2, 3e-3, 1e-3, 1e-4)
+# A fit is slow, so the search starts just short of the quality.
+_FIRST_TOL = 1e-2
 
 
 def _slack(X, y, model):
@@ -52,15 +51,16 @@ def test_ours(shrink, measure):
 
 
 @pytest.mark.case("svc")
-def test_scikit_learn(shrink, note):
+def test_scikit_learn(shrink, race):
     """Its penalty on the intercept moves the objective by far less than the quality."""
     X, y, distance = _problem(shrink)
-    for tol in _PEER_TOLS:
-        model, memory, seconds = added_bytes(partial(LinearSVC(dual=False, tol=tol).fit, X, y))
-        if is_rival := (found := distance(model)) <= QUALITY:
-            break
-    label = f"liblinear, tol={tol:.0e}" + ("" if is_rival else " (not close enough)")
-    note(label, seconds, found, memory, is_rival=is_rival)
+    race(
+        "liblinear",
+        lambda tol: LinearSVC(dual=False, tol=tol).fit(X, y),
+        _FIRST_TOL,
+        distance,
+        QUALITY,
+    )
 
 
 @pytest.mark.case("reference-svc")
