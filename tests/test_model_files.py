@@ -166,6 +166,8 @@ def test_a_damaged_state_description_is_refused(edit, path):
         np.array([1, 2], "timedelta64[D]"),
         np.array([date(2020, 1, 1), date(2021, 6, 30)]),
         np.array([datetime(2020, 1, 1, 8), datetime(2020, 1, 1, 9, 0, 0, 1)]),
+        pd.date_range("2020-01-01", periods=3, freq="ns", tz="Asia/Tokyo").to_numpy(object),
+        np.array([pd.Timestamp("2020-01-01"), pd.Timestamp("2021-06-30")]),
         np.array([Decimal("0.10"), Decimal("0.25")]),
         np.fromiter([(1, "a"), (1, "b")], object),
     ],

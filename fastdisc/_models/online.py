@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastdisc._kernels.online_layout import MASS, N_TOTALS, ROWS
+from fastdisc._kernels.online_layout import MASS, N_STATISTICS, N_TOTALS, ROWS
 from fastdisc._models import arguments
 from fastdisc._models.labelled import labelled
 from fastdisc._models.linear import LinearClassifier
@@ -228,8 +228,13 @@ class OnlineClassifier(LinearClassifier, ABC):
             return
         self._learner = learner = Learner(**state)
         arrays, n_outputs = (learner.table, learner.bias, learner.totals), len(self.intercept_)
+        n_statistics = learner.table.shape[-1] - n_outputs * (1 + learner.is_averaged)
         if not (
-            all(part.dtype == np.float64 and part.flags.c_contiguous for part in arrays)
+            type(learner.is_averaged) is bool
+            and (learner.seed is None or (type(learner.seed) is int and 0 <= learner.seed < 2**62))
+            and learner.table.ndim == 2
+            and n_statistics in (0, N_STATISTICS)
+            and all(part.dtype == np.float64 and part.flags.c_contiguous for part in arrays)
             and all(np.isfinite(part).all() for part in arrays)
             and (learner.bias.shape, learner.totals.shape) == ((2, n_outputs), (N_TOTALS,))
             and learner.totals[ROWS] >= 0

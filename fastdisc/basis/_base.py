@@ -121,9 +121,22 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         return {}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        names = getattr(self, "feature_names_in_", None)
-        if not np.array_equal(self.columns_, _positions(self.columns, self.n_features_in_, names)):
+        names, width = getattr(self, "feature_names_in_", None), self.n_output_features_
+        # A range costs nothing in a file, however long it is once listed.
+        ranges = [value for value in vars(self).values() if isinstance(value, range)]
+        if not (
+            type(width) is int
+            and self.columns_.dtype.kind == "i"
+            and all(len(each) <= max(width, len(self.columns_)) for each in ranges)
+            and np.array_equal(self.columns_, _positions(self.columns, self.n_features_in_, names))
+            and self._restored_width() == width
+        ):
             raise ValueError("its basis does not match its columns")
+        _check_size(self, _ROWS_OF_WORK, width, _CHOOSE_FEWER)
+
+    def _restored_width(self) -> int:
+        """Also checks the arguments, which `_expand` trusts."""
+        return self._width(np.zeros((1, len(self.columns_))), None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -276,6 +276,14 @@ class Concat(Basis):
         ]
         return sum(basis.n_output_features_ for basis in self.bases_)
 
+    def _restored_width(self) -> int:
+        is_list, n_inputs = isinstance(self.bases_, list) and self.bases_, len(self.columns_)
+        if not is_list or not all(
+            isinstance(basis, Basis) and basis.n_features_in_ == n_inputs for basis in self.bases_
+        ):
+            raise ValueError("its bases do not match its columns")
+        return sum(basis.n_output_features_ for basis in self.bases_)
+
     def _expand(self, X: np.ndarray) -> np.ndarray:
         parts = []
         for basis in self.bases_:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import secrets
 import shutil
@@ -31,13 +32,19 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
     return Path(path).exists() and not Path(path).is_file()
 
 
+class _StreamWriter(io.BufferedWriter):
+    def tell(self) -> int:
+        """/dev/null would give a false position, from which a ZIP writer works out offsets."""
+        raise io.UnsupportedOperation("a stream has no position")
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only if the `with` block succeeds."""
     check_writable(path)
     if _is_stream(path):
-        with open(path, "wb") as file:
-            yield file
+        with _StreamWriter(io.FileIO(path, "w")) as stream:
+            yield stream
         return
     target = Path(path).resolve()
     draft = target.with_name(f".fastdisc-{secrets.token_hex(8)}.tmp")

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastdisc import basis
 from fastdisc._models import HOMES
 from fastdisc._rows.inputs import machine_memory
+from fastdisc.basis._base import Basis
 from fastdisc.io._atomic import replacing
 from fastdisc.io._model_values import decode, encode
 
@@ -65,6 +66,9 @@ def load(path: str | os.PathLike[str]) -> Any:
                 f"{path} is in model format {version}, from a newer version of fastdisc; "
                 f"this one reads up to format {VERSION}. Upgrade fastdisc."
             ) from None
+        except ImportError as error:
+            error.add_note(f"{path} holds values that need {error.name}. Install it.")
+            raise
         except Exception as error:  # the ZIP, JSON and NumPy readers each raise many kinds
             raise ValueError(
                 f"{path} is not a fastdisc model file, or is truncated or damaged: {error}."
@@ -135,8 +139,24 @@ def _build(estimator: str, parameters: dict, attributes: dict, state: dict) -> A
     model = kind(**parameters)
     vars(model).update(attributes)
     if attributes:
+        _check_columns(attributes)
         model._restore(state)
     return model
+
+
+def _check_columns(attributes: dict[str, Any]) -> None:
+    """What every kind of model says of X. Its own `_restore` checks the rest."""
+    width = attributes["n_features_in_"]
+    if type(width) is not int or not 0 < width < 2**63:
+        raise ValueError("its number of columns is not a positive 64-bit integer")
+    if "feature_names_in_" in attributes:
+        names = attributes["feature_names_in_"]
+        if names.shape != (width,) or not all(isinstance(name, str) for name in names):
+            raise ValueError("its columns and their names do not match")
+    if "basis_" in attributes:
+        fitted = attributes["basis_"]
+        if not isinstance(fitted, Basis) or fitted.n_features_in_ != width:
+            raise ValueError("its columns and its basis do not match")
 
 
 def _is_fitted_name(name: str) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -51,6 +53,8 @@ def encode(
         return {"decimal": str(value)}
     if type(value) in (date, datetime):
         return {type(value).__name__: value.isoformat()}
+    if "pandas" in sys.modules and type(value) is sys.modules["pandas"].Timestamp:
+        return {"timestamp": value.isoformat()}
     if isinstance(value, list):
         return each(value)
     if isinstance(value, tuple):
@@ -95,6 +99,8 @@ def decode(value: Any, read_array: Callable[[str], np.ndarray], build: Callable[
             return date.fromisoformat(content)
         case "datetime":
             return datetime.fromisoformat(content)
+        case "timestamp":
+            return import_module("pandas").Timestamp(content)
         case "scalar":
             return content[()]
         case "tuple":

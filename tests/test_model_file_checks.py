@@ -1,0 +1,88 @@
+"""Files with valid checksums whose parts do not fit together, of the kinds in fuzz/."""
+
+import os
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_model_files import REFUSAL, X, Y, rewrite
+
+import fastdisc as fd
+from fastdisc.basis import Concat, Gaussian, Polynomial, Sine
+
+
+@pytest.fixture
+def assert_refused(tmp_path):
+    def assert_refused(model, cause):
+        fd.save(model, tmp_path / "model")
+        with pytest.raises(ValueError, match=f"{REFUSAL}: .*{cause}"):
+            fd.load(tmp_path / "model")
+
+    return assert_refused
+
+
+@pytest.mark.parametrize(
+    ("part", "value"),
+    [
+        *(("seed", seed) for seed in ("1", 0.5, -1, 2**62, [1])),
+        ("is_averaged", 1),
+        *(("table", np.zeros((3, n_fields))) for n_fields in (7, 11, 13)),
+    ],
+)
+def test_an_online_state_of_the_wrong_form(part, value, assert_refused):
+    model = fd.SGDClassifier().partial_fit(X, Y, [0, 1, 2])
+    setattr(model._learner, part, value)
+    assert_refused(model, "training state")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        *(("n_features_in_", width, "number of columns") for width in (3.0, 0, 10**400)),
+        ("feature_names_in_", np.arange(3), "their names"),
+        ("feature_names_in_", np.array([["a"], ["b"], ["c"]]), "their names"),
+        ("basis_", None, "its basis"),
+        ("basis_", Sine(columns=[0, 1, 2]).fit(np.ones((1, 4))), "its basis"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_columns_of_the_wrong_form(name, value, cause, assert_refused):
+    model = fd.LogisticRegression().fit(X, Y)
+    setattr(model, name, value)
+    assert_refused(model, cause)
+
+
+@pytest.mark.parametrize(
+    ("basis", "name", "value", "cause"),
+    [
+        (Sine(), "columns_", np.arange(3, dtype=complex), "does not match"),
+        (Sine(), "n_output_features_", 3.0, "does not match"),
+        (Sine(), "n_output_features_", 4, "does not match"),
+        (Sine(), "frequency", range(10**12), "does not match"),
+        (Gaussian([0.0]), "width", -1.0, "width must be above 0"),
+        (Polynomial(), "degree", 3, "does not match"),
+        (Concat([Sine()]), "bases_", [Sine(columns=[3, 4, 5]).fit(np.ones((1, 6)))], "not match"),
+        (Concat([Sine()]), "bases_", [], "not match"),
+    ],
+)
+def test_a_basis_that_contradicts_itself(basis, name, value, cause, assert_refused):
+    setattr(basis.fit(X), name, value)
+    assert_refused(basis, cause)
+
+
+def test_timestamps_without_pandas_are_not_called_damage(tmp_path, monkeypatch):
+    fd.save(Sine().fit(X), path := tmp_path / "model", {"day": pd.Timestamp("2020-01-01")})
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pandas", None)
+        with pytest.raises(ImportError, match="holds values that need pandas"):
+            fd.load(path)
+    rewrite(path, lambda description: description.update(metadata={"timestamp": "?"}))
+    with pytest.raises(ValueError, match=REFUSAL):
+        fd.load(path)
+
+
+def test_a_model_can_be_saved_to_the_null_device():
+    """Its position is always about 0, which gave the archive's directory a negative size."""
+    for size in range(0, 9000, 300):
+        fd.save(Sine().fit(X), os.devnull, {"noise": np.random.default_rng(0).bytes(size)})
