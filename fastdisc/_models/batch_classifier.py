@@ -75,4 +75,7 @@ class BatchClassifier(LinearClassifier):
             return None
         start[:-1] = coef if data.columns is None else coef[data.columns]
         start[-1] = getattr(self, "intercept_", 0)
+        return self._projected(objective, start)
+
+    def _projected(self, objective: LinearObjective, start: np.ndarray) -> np.ndarray:
         return objective.project(start)

@@ -9,16 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 from fastdisc._models import arguments
-from fastdisc._models.batch import batch_attributes, batch_settings, warn_of_ending
+from fastdisc._models.batch import batch_settings, warn_of_ending
+from fastdisc._models.batch_classifier import BatchClassifier
 from fastdisc._models.batched import by_batches
-from fastdisc._models.labelled import labelled
-from fastdisc._models.linear import LinearClassifier, log_probabilities, probabilities
+from fastdisc._models.linear import log_probabilities, probabilities
 from fastdisc._models.progress import Progress
 from fastdisc._models.summary import Summarised
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.losses import Logistic, Softmax
-from fastdisc._rows.pool import Pool
-from fastdisc._training.batch import Ending, Settings, minimise
+from fastdisc._objectives.losses import Logistic, Loss, Softmax
+from fastdisc._training.batch import Ending, Settings, Solution
 from fastdisc._training.descent import GRADIENT_SOLVERS, SOLVERS
 from fastdisc._training.proximal import minimise_l1
 from fastdisc.optimize._nonlinear_cg import BETAS, POLAK_RIBIERE
@@ -50,7 +49,7 @@ def l1_share(penalty: Any, l1_ratio: Any) -> float:
     return 1.0 if penalty == "l1" else ratio
 
 
-class LogisticRegression(Summarised, LinearClassifier):
+class LogisticRegression(Summarised, BatchClassifier):
     """Logistic regression for two classes, and softmax regression for more.
 
     Minimises the weighted sum of the rows' cross-entropies plus the penalty
@@ -153,26 +152,7 @@ class LogisticRegression(Summarised, LinearClassifier):
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         l1, l2 = self._penalties()
         settings = self._settings(l1)
-        fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
-        verbose = bool(arguments.check_count("verbose", self.verbose))
-        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            data = labelled(self, X, y, sample_weight, pool, may_narrow=True)
-            loss = Logistic() if len(data.classes) == 2 else Softmax(len(data.classes))
-            objective = LinearObjective(data.rows, loss, l2, fit_intercept)
-            start = self._warm_start(objective, data.classes, data.width, data.columns, l1)
-            with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
-                if l1:
-                    solution = minimise_l1(objective, l1, start, settings, progress.record)
-                else:
-                    solution = minimise(objective, start, settings, progress.record)
-        self._set_fitted(
-            X,
-            **data.attributes,
-            coef_=data.coef(solution.x[:-1]),
-            intercept_=solution.x[-1].copy(),
-            n_iter_=np.array([len(progress.history)], dtype=np.int32),
-            **batch_attributes(solution, progress),
-        )
+        solution = self._fit_loss(X, y, sample_weight, _cross_entropy, l2, settings)
         warn_of_ending(solution, settings, _SEPARATIONS)
         return self
 
@@ -212,22 +192,22 @@ class LogisticRegression(Summarised, LinearClassifier):
         settings = batch_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
         return settings._replace(beta=beta, step=step)
 
-    def _warm_start(
+    def _minimise(
         self,
         objective: LinearObjective,
-        classes: np.ndarray,
-        width: int,
-        columns: np.ndarray | None,
-        l1: float,
-    ) -> np.ndarray | None:
-        if not (arguments.check_flag("warm_start", self.warm_start) and hasattr(self, "coef_")):
-            return None
-        same_classes = np.array_equal(getattr(self, "classes_", classes), classes)
-        coef, start = np.transpose(self.coef_), np.zeros(objective.shape)
-        if not same_classes or coef.shape != (width, objective.loss.n_outputs):
-            return None
-        start[:-1] = coef if columns is None else coef[columns]
-        start[-1] = getattr(self, "intercept_", 0)
-        # The L1 penalty is not least where a column's weights sum to 0 over the classes.
-        objective.project(start[-1:] if l1 else start)
+        given: np.ndarray | None,
+        settings: Settings,
+        progress: Progress,
+    ) -> Solution:
+        if l1 := self._penalties()[0]:
+            return minimise_l1(objective, l1, given, settings, progress.record)
+        return super()._minimise(objective, given, settings, progress)
+
+    def _projected(self, objective: LinearObjective, start: np.ndarray) -> np.ndarray:
+        # Under L1 the best weights do not sum to 0 over the classes.
+        objective.project(start[-1:] if self._penalties()[0] else start)
         return start
+
+
+def _cross_entropy(n_classes: int) -> Loss:
+    return Logistic() if n_classes == 2 else Softmax(n_classes)
