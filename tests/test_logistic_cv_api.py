@@ -30,6 +30,7 @@ def test_scikit_learns_checks(estimator, check):
         ({"Cs": [1, -1]}, "Each of Cs must be above 0"),
         ({"l1_ratios": [np.nan]}, "Each of l1_ratios"),
         ({"l1_ratios": [0.5], "penalty": "l1"}, "contradicts"),
+        ({"l1_ratios": None, "penalty": "elasticnet"}, "needs l1_ratios"),
         ({"l1_ratios": [0.5], "solver": "lbfgs"}, "cannot fit an L1"),
         ({"cv": 1}, "cv must be an integer of 2"),
         ({"cv": 10**12}, "Use fewer"),

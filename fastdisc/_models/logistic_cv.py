@@ -267,6 +267,8 @@ class LogisticRegressionCV(LinearClassifier):
         return _listed("Cs", self.Cs, sys.float_info.min, math.inf, "above 0")
 
     def _l1_ratios(self) -> np.ndarray:
+        if self.penalty == "elasticnet" and self.l1_ratios is None:
+            raise ValueError("penalty='elasticnet' needs l1_ratios from 0 to 1, got None.")
         given = (0.0,) if self.l1_ratios is None else self.l1_ratios
         ratios = _listed("l1_ratios", given, 0, 1, "from 0 to 1")
         if arguments.check_choice("penalty", self.penalty, ("l2", "l1", "elasticnet")) != "l1":

@@ -59,6 +59,7 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits every model. If a fit fails or is interrupted, the estimator is left as it was."""
         self._check_estimator()
+        self._check_one_label_a_row(y)
         fit = self._fit_own if _is_own(self.estimator) else self._fit_foreign
         models, attributes = fit(X, y, sample_weight)
         if all(hasattr(model, "converged_") for model in models):
@@ -108,6 +109,14 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
             raise ValueError(
                 f"The estimator's class_weight names {list(factors)}, but it only ever sees the "
                 f"labels 0 and 1. Pass that class_weight to {type(self).__name__} instead."
+            )
+
+    @staticmethod
+    def _check_one_label_a_row(y: Any) -> None:
+        if len(shape := getattr(y, "shape", ())) == 2 and shape[1] > 1:
+            raise ValueError(
+                f"y should be a 1d array, got the shape {shape}. For several labels a row, put "
+                "the estimator in sklearn.multiclass.OneVsRestClassifier."
             )
 
     def _checked_problems(self, classes: np.ndarray, width: int) -> list[Problem]:

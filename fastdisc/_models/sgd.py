@@ -195,7 +195,8 @@ class SGDClassifier(OnlineClassifier):
         if self.penalty not in ("l2", None):
             raise ValueError(
                 f"Only the L2 penalty is available, got penalty={self.penalty!r}. Leave it out and "
-                "set alpha; alpha=0 means no penalty."
+                "set alpha; alpha=0 means no penalty. For exact zeros, use "
+                "LogisticRegression(l1_ratio=1)."
             )
         alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")
         return alpha if self.penalty else 0.0
