@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*.,pyx pxd pxi h))
 
-.PHONY: demo test lint bench pictures clean
+.PHONY: demo test lint bench pictures clean harden bounds sanitize fuzz-svmlight fuzz-models
 
 demo: $(VENV)/.built
 	$(BIN)/fastdisc demo
@@ -23,6 +23,47 @@ bench: $(VENV)/.with-bench
 
 pictures: $(VENV)/.with-plot
 	$(BIN)/python docs/draw_pictures.py
+
+# Described in docs/hardening.md.
+HARDEN := build/harden
+SANITIZED := $(HARDEN)/sanitized
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -g1
+FUZZ_OPTIONS := --findings $(HARDEN)/findings
+# Numba's cache does not record whether a kernel was compiled with the checks.
+WITH_BOUNDS := NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath $(HARDEN))/numba
+# Python loads libstdc++ late, and AddressSanitizer must find it at the start.
+WITH_SANITIZERS = PYTHONPATH=$(abspath $(SANITIZED)) PYTHONSAFEPATH=1 \
+	LD_PRELOAD="$(foreach lib,asan stdc++,$(shell $(CC) -print-file-name=lib$(lib).so))" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:abort_on_error=1 \
+	UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1
+REACHES_CYTHON := svmlight|[Rr]anker|(fd|fastdisc)\.metrics|import metrics|commands|\.cli|\.md|HOMES
+CYTHON_TESTS = $(shell grep -lE '$(REACHES_CYTHON)' tests/test_*.py)
+
+harden: bounds sanitize fuzz-svmlight fuzz-models
+
+bounds: $(VENV)/.with-test
+	$(WITH_BOUNDS) $(BIN)/pytest $(ARGS)
+
+# A sanitizer's report goes straight to the descriptor, which pytest must therefore leave alone.
+sanitize: $(SANITIZED)/.copied
+	$(WITH_SANITIZERS) $(BIN)/pytest --capture=sys $(CYTHON_TESTS) $(ARGS)
+
+fuzz-svmlight: $(SANITIZED)/.copied
+	$(WITH_SANITIZERS) $(BIN)/python fuzz/run.py svmlight $(FUZZ_OPTIONS) $(FUZZ)
+
+fuzz-models: $(VENV)/.with-test
+	$(WITH_BOUNDS) $(BIN)/python fuzz/run.py models $(FUZZ_OPTIONS) $(FUZZ)
+
+$(SANITIZED)/.built: $(BUILD_INPUTS) | $(VENV)/.with-test
+	$(BIN)/pip install --quiet "setuptools>=77" "Cython>=3.1"
+	CFLAGS="$(SANITIZERS)" $(BIN)/python setup.py --quiet build_ext --force \
+		--build-lib $(SANITIZED) --build-temp $(HARDEN)/objects
+	@touch $@
+
+# With their dates, so that Numba's cache stays valid.
+$(SANITIZED)/.copied: $(SANITIZED)/.built $(shell find fastdisc -name '*.py')
+	tar --create --format=posix --exclude='*.so' fastdisc | tar --extract --directory $(SANITIZED)
+	@touch $@
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info fastdisc/_kernels/*.so
