@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,9 +88,7 @@ def labelled(
     if isinstance(X, Part):
         data = _weighed(X.data, class_weight)
     elif not by_position and is_long_memmap(X, y):
-        data = label_rows(
-            estimator, memmap_stream(X, y, sample_weight), None, None, class_weight, pool
-        )
+        data = _label_memmap(estimator, X, y, sample_weight, class_weight, pool)
     else:
         data = label_rows(estimator, X, y, sample_weight, class_weight, pool)
     if not may_narrow:
@@ -114,6 +112,16 @@ def label_rows(
     rows = MemoryRows(storage, pool, codes, weight)
     attributes["classes_"] = classes
     return Labelled(rows, classes, storage.shape[1], None, attributes, X, rows)
+
+
+def _label_memmap(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any, pool: Pool
+) -> Labelled:
+    """Bad input is read again in place, so that its error counts rows as the user does."""
+    with suppress(ValueError):
+        stream = memmap_stream(X, y, sample_weight)
+        return label_rows(estimator, stream, None, None, class_weight, pool)
+    return label_rows(estimator, X, y, sample_weight, class_weight, pool)
 
 
 def _weighed(data: Labelled, class_weight: Any) -> Labelled:
