@@ -1,14 +1,33 @@
-"""Vectors, and two ways to solve A x = b for a symmetric positive semi-definite A."""
+"""Rows, vectors, and two ways to solve A x = b for a symmetric positive semi-definite A."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 Vector = list[float]
 Row = Sequence[float] | dict[int, float]
 Entries = list[tuple[int, float]]
 Model = tuple[list[Vector], Vector]
+
+
+def entries(row: Row) -> Iterable[tuple[int, float]]:
+    """The row's (column, value) pairs."""
+    return row.items() if isinstance(row, dict) else enumerate(row)
+
+
+def add_entries(total: Vector, factor: float, x: Iterable[tuple[int, float]]) -> None:
+    for j, value in x:
+        total[j] += factor * value
+
+
+def row_weights(
+    X: Sequence[Row], y: Sequence[int], sample_weight: Sequence[float] | None
+) -> Sequence[float]:
+    weights = [1.0] * len(y) if sample_weight is None else sample_weight
+    if not len(X) == len(y) == len(weights):
+        raise ValueError("X, y and sample_weight must have the same length.")
+    return weights
 
 
 def width_of(X: Sequence[Row]) -> int:

@@ -10,66 +10,72 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 
 from fastdisc.reference._algebra import (
     Entries,
     Model,
     Row,
     Vector,
-    add_multiple,
+    add_entries,
     dot,
+    entries,
+    row_weights,
     solve_by_cholesky,
     solve_by_conjugate_gradient,
     zero_model,
 )
+from fastdisc.reference._newton import damped_newton, suits_cholesky
 
-_MOST_PARAMETERS_FOR_CHOLESKY = 500
+#: From a row's score and whether it is of the output's class: h - r, and h'.
+Residual = Callable[[float, bool], tuple[float, float]]
 
 
 def _sigmoid(g: float) -> float:
     return 1 / (1 + math.exp(-g)) if g > 0 else math.exp(g) / (1 + math.exp(g))
 
 
-def _add_row(total: Vector, factor: float, x: Entries) -> None:
-    for j, value in x:
-        total[j] += factor * value
+def _identity_residual(g: float, is_own: bool) -> tuple[float, float]:
+    return g - is_own, 1.0
+
+
+def _two_class_residual(g: float, is_own: bool) -> tuple[float, float]:
+    return g + 0.5 - is_own, 1.0
+
+
+def _sigmoid_residual(g: float, is_own: bool) -> tuple[float, float]:
+    h, rest = _sigmoid(g), _sigmoid(-g)
+    return -rest if is_own else h, h * rest
+
+
+def _residual(link: str, n_outputs: int) -> Residual:
+    if link == "identity":
+        return _two_class_residual if n_outputs == 1 else _identity_residual
+    if link == "sigmoid":
+        return _sigmoid_residual
+    raise ValueError(f"link must be 'identity' or 'sigmoid', got {link!r}.")
 
 
 @dataclass
-class _Regression:
-    """Of one output. Its weights w end with the intercept."""
+class Regression:
+    """Of the output for the class `own`. Its weights w end with the intercept."""
 
     X: Sequence[Row]
     y: Sequence[int]
+    weights: Sequence[float]
     alpha: float
-    sample_weight: Sequence[float] | None
-    link: str
-    output: int
-    n_outputs: int
-    fit_intercept: bool = True
-
-    def __post_init__(self) -> None:
-        weights = self.y if self.sample_weight is None else self.sample_weight
-        if not len(self.X) == len(self.y) == len(weights):
-            raise ValueError("X, y and sample_weight must have the same length.")
-        if self.link not in ("identity", "sigmoid"):
-            raise ValueError(f"link must be 'identity' or 'sigmoid', got {self.link!r}.")
+    residual: Residual
+    own: int
+    fit_intercept: bool
 
     def rows(self, w: Vector) -> Iterator[tuple[Entries, float, float, float]]:
-        """Each row's entries and weight, h - r, and h'."""
-        own, threshold = (1, 0.5) if self.n_outputs == 1 else (self.output, 0.0)
-        weights = repeat(1.0) if self.sample_weight is None else self.sample_weight
-        for row, label, s in zip(self.X, self.y, weights, strict=False):
-            x = list(row.items() if isinstance(row, dict) else enumerate(row))
+        """Each row's entries and weight, h - r, and h', unless both of those are 0."""
+        for row, label, s in zip(self.X, self.y, self.weights, strict=True):
+            x = list(entries(row))
             if self.fit_intercept:
                 x.append((len(w) - 1, 1.0))
-            g = sum(w[j] * value for j, value in x)
-            if self.link == "identity":
-                yield x, s, g + threshold - (label == own), 1.0
-            else:
-                h, rest = _sigmoid(g), _sigmoid(-g)
-                yield x, s, -rest if label == own else h, h * rest
+            error, slope = self.residual(sum(w[j] * value for j, value in x), label == self.own)
+            if error or slope:
+                yield x, s, error, slope
 
     def penalised(self, w: Vector) -> Vector:
         return [*(self.alpha * value for value in w[:-1]), 0.0]
@@ -81,7 +87,7 @@ class _Regression:
     def gradient(self, w: Vector) -> Vector:
         total = self.penalised(w)
         for x, s, error, slope in self.rows(w):
-            _add_row(total, s * error * slope, x)
+            add_entries(total, s * error * slope, x)
         return total
 
     def matrix(self, w: Vector) -> list[Vector]:
@@ -90,25 +96,45 @@ class _Regression:
             R[j][j] = self.alpha
         for x, s, _, slope in self.rows(w):
             for j, value in x:
-                _add_row(R[j], s * slope * slope * value, x)
+                add_entries(R[j], s * slope * slope * value, x)
         return R
 
     def matrix_times(self, w: Vector, v: Vector) -> Vector:
         total = self.penalised(v)
         for x, s, _, slope in self.rows(w):
-            _add_row(total, s * slope * slope * sum(v[j] * value for j, value in x), x)
+            add_entries(total, s * slope * slope * sum(v[j] * value for j, value in x), x)
         return total
 
-    def step(self, w: Vector, downhill: Vector, max_cg_steps: int | None) -> Vector:
-        if max_cg_steps is None and len(w) <= _MOST_PARAMETERS_FOR_CHOLESKY:
+    def newton_step(self, w: Vector, downhill: Vector, max_cg_steps: int | None) -> Vector:
+        if suits_cholesky(w, max_cg_steps):
             return solve_by_cholesky(self.matrix(w), downhill)
         diagonal = self.penalised([1.0] * len(w))
         for x, s, _, slope in self.rows(w):
-            _add_row(diagonal, s * slope * slope, [(j, value * value) for j, value in x])
+            add_entries(diagonal, s * slope * slope, [(j, value * value) for j, value in x])
         rtol, max_steps = (0.01, len(w)) if max_cg_steps is None else (1e-6, max_cg_steps)
         return solve_by_conjugate_gradient(
             lambda v: self.matrix_times(w, v), diagonal, downhill, rtol, max_steps
         )
+
+
+def each_output(
+    X: Sequence[Row],
+    y: Sequence[int],
+    model: Model,
+    alpha: float,
+    weights: Sequence[float],
+    residual: Residual,
+    fit_intercept: bool = True,
+) -> Iterator[tuple[Regression, Vector]]:
+    """Each output's problem, and its weights in `model`. A single output is for class 1."""
+    coef, intercept = model
+    for k, (w, w0) in enumerate(zip(coef, intercept, strict=True)):
+        own = 1 if len(coef) == 1 else k
+        yield Regression(X, y, weights, alpha, residual, own, fit_intercept), [*w, w0]
+
+
+def as_model(by_output: list[Vector]) -> Model:
+    return [w[:-1] for w in by_output], [w[-1] for w in by_output]
 
 
 def least_squares_objective(
@@ -125,10 +151,9 @@ def least_squares_objective(
 
     With two classes and the identity link, the fitted value is the score plus 1/2.
     """
-    return math.fsum(
-        _Regression(X, y, alpha, sample_weight, link, k, len(coef)).objective([*w, w0])
-        for k, (w, w0) in enumerate(zip(coef, intercept, strict=True))
-    )
+    weights, residual = row_weights(X, y, sample_weight), _residual(link, len(coef))
+    outputs = each_output(X, y, (coef, intercept), alpha, weights, residual)
+    return math.fsum(problem.objective(w) for problem, w in outputs)
 
 
 def least_squares_gradient(
@@ -142,11 +167,9 @@ def least_squares_gradient(
     link: str = "identity",
 ) -> Model:
     """The objective's derivatives by `coef` and by `intercept`."""
-    gradients = [
-        _Regression(X, y, alpha, sample_weight, link, k, len(coef)).gradient([*w, w0])
-        for k, (w, w0) in enumerate(zip(coef, intercept, strict=True))
-    ]
-    return [g[:-1] for g in gradients], [g[-1] for g in gradients]
+    weights, residual = row_weights(X, y, sample_weight), _residual(link, len(coef))
+    outputs = each_output(X, y, (coef, intercept), alpha, weights, residual)
+    return as_model([problem.gradient(w) for problem, w in outputs])
 
 
 def fit_least_squares(
@@ -169,24 +192,8 @@ def fit_least_squares(
     is given. `callback` is called before each step.
     """
     coef, intercept = start or zero_model(X, y)
-    fitted = []
-    for k, (w_k, w0) in enumerate(zip(coef, intercept, strict=True)):
-        problem = _Regression(X, y, alpha, sample_weight, link, k, len(coef), fit_intercept)
-        w = [*w_k, w0]
-        value = first_value = problem.objective(w)
-        for _ in range(max_iter):
-            if callback is not None:
-                callback()
-            downhill = [-derivative for derivative in problem.gradient(w)]
-            step = problem.step(w, downhill, max_cg_steps)
-            slope, length = dot(downhill, step), 1.0
-            while length * slope > tol * max(value, 1e-6 * first_value):
-                trial = add_multiple(w, length, step)
-                if (trial_value := problem.objective(trial)) <= value - 1e-4 * length * slope:
-                    w, value = trial, trial_value
-                    break
-                length /= 2
-            else:
-                break
-        fitted.append(w)
-    return [w[:-1] for w in fitted], [w[-1] for w in fitted]
+    weights, residual = row_weights(X, y, sample_weight), _residual(link, len(coef))
+    outputs = each_output(X, y, (coef, intercept), alpha, weights, residual, fit_intercept)
+    return as_model(
+        [damped_newton(problem, w, tol, max_iter, max_cg_steps, callback) for problem, w in outputs]
+    )

@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 
 from fastdisc.reference._algebra import (
     Entries,
@@ -19,17 +18,13 @@ from fastdisc.reference._algebra import (
     Vector,
     add_multiple,
     dot,
+    entries,
+    row_weights,
     solve_by_cholesky,
     solve_by_conjugate_gradient,
     zero_model,
 )
-
-_MOST_PARAMETERS_FOR_CHOLESKY = 500
-
-
-def _entries(row: Row, n_features: int) -> Entries:
-    """The row's (column, value) pairs, with a last column of 1 for the intercept."""
-    return [*(row.items() if isinstance(row, dict) else enumerate(row)), (n_features, 1.0)]
+from fastdisc.reference._newton import damped_newton, suits_cholesky
 
 
 def _flatten(coef: list[Vector], intercept: Vector) -> Vector:
@@ -61,18 +56,15 @@ class _Problem:
     fit_intercept: bool = True
 
     def __post_init__(self) -> None:
-        weights = self.y if self.sample_weight is None else self.sample_weight
-        if not len(self.X) == len(self.y) == len(weights):
-            raise ValueError("X, y and sample_weight must have the same length.")
+        self.weights = row_weights(self.X, self.y, self.sample_weight)
 
     def rows(self, w: Vector) -> Iterator[tuple[Entries, float, float, Vector, Vector]]:
         """Each row's entries, weight and loss, and p and p - r for the classes with weights."""
         n_outputs = len(w) // self.width
-        weights = repeat(1.0) if self.sample_weight is None else self.sample_weight
-        for row, label, s in zip(self.X, self.y, weights, strict=False):
-            x = _entries(row, self.width - 1)
-            if not self.fit_intercept:
-                x.pop()
+        for row, label, s in zip(self.X, self.y, self.weights, strict=True):
+            x = list(entries(row))
+            if self.fit_intercept:
+                x.append((self.width - 1, 1.0))
             log_p = _log_probabilities(_scores(w, x, self.width))
             p = [math.exp(value) for value in log_p]
             errors = [*p[:label], math.expm1(log_p[label]), *p[label + 1 :]]
@@ -125,7 +117,7 @@ class _Problem:
         return total
 
     def newton_step(self, w: Vector, downhill: Vector, max_cg_steps: int | None) -> Vector:
-        if max_cg_steps is None and len(w) <= _MOST_PARAMETERS_FOR_CHOLESKY:
+        if suits_cholesky(w, max_cg_steps):
             return solve_by_cholesky(self.hessian(w), downhill)
         # With few rows, most directions have the penalty's curvature alone.
         diagonal = self.hessian_diagonal(w, 1.0 if len(self.y) > self.width else 0.01)
@@ -138,7 +130,7 @@ class _Problem:
 def logistic_probabilities(X: Sequence[Row], coef: list[Vector], intercept: Vector) -> list[Vector]:
     """Each row's probability of each class."""
     w, d = _flatten(coef, intercept), len(coef[0])
-    logs = (_log_probabilities(_scores(w, _entries(row, d), d + 1)) for row in X)
+    logs = (_log_probabilities(_scores(w, [*entries(row), (d, 1.0)], d + 1)) for row in X)
     return [[math.exp(value) for value in log_p] for log_p in logs]
 
 
@@ -187,22 +179,7 @@ def fit_logistic(
     """
     start = start or zero_model(X, y)
     problem = _Problem(X, y, C, sample_weight, len(start[0][0]) + 1, fit_intercept)
-    w = _flatten(*start)
-    value = first_value = problem.objective(w)
-    for _ in range(max_iter):
-        if callback is not None:
-            callback()
-        downhill = [-derivative for derivative in problem.gradient(w)]
-        step = problem.newton_step(w, downhill, max_cg_steps)
-        slope, length = dot(downhill, step), 1.0
-        while length * slope > tol * max(value, 1e-6 * first_value):
-            trial = add_multiple(w, length, step)
-            if (trial_value := problem.objective(trial)) <= value - 1e-4 * length * slope:
-                w, value = trial, trial_value
-                break
-            length /= 2
-        else:
-            break
+    w = damped_newton(problem, _flatten(*start), tol, max_iter, max_cg_steps, callback)
     coef, intercept = _unflatten(w, problem.width)
     if len(coef) > 1:  # adding one vector to every class changes nothing, so make the sums 0
         means = [sum(column) / len(coef) for column in zip(*coef, strict=True)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from fastdisc.reference._algebra import Entries, Model, Row, Vector, zero_model
+from fastdisc.reference._algebra import Entries, Model, Row, Vector, entries, zero_model
 
 Orders = Iterable[Iterable[int]]
 
@@ -64,7 +64,7 @@ class Weights:
 
 
 def non_zeros(row: Row) -> Entries:
-    return [(j, x) for j, x in (row.items() if isinstance(row, dict) else enumerate(row)) if x]
+    return [(j, x) for j, x in entries(row) if x]
 
 
 def turns(

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from fastdisc.reference._algebra import Model, Row, Vector, add_multiple, dot, zero_model
+from fastdisc.reference._algebra import Model, Row, Vector, add_multiple, dot, entries, zero_model
 from fastdisc.reference._logistic import logistic_gradient
 
 Function = Callable[[Vector], tuple[float, Vector]]
 
 
 def _times(A: Sequence[Row], x: Vector) -> Vector:
-    rows = (row.items() if isinstance(row, dict) else enumerate(row) for row in A)
-    return [sum(a * x[j] for j, a in row) for row in rows]
+    return [sum(a * x[j] for j, a in entries(row)) for row in A]
 
 
 def cg(

@@ -13,16 +13,17 @@ from dataclasses import dataclass, replace
 from fastdisc.reference._algebra import (
     Row,
     Vector,
-    add_multiple,
+    add_entries,
     dot,
+    entries,
     solve_by_cholesky,
     solve_by_conjugate_gradient,
     width_of,
 )
+from fastdisc.reference._newton import damped_newton, suits_cholesky
 
 Pair = tuple[int, int, float]
 
-_MOST_COLUMNS_FOR_CHOLESKY = 500
 _N_CORNERS = 11
 
 
@@ -63,20 +64,11 @@ def ranking_pairs(
     return list(each_ranking_pair(y, qid, sample_weight, query_weight))
 
 
-def _entries(row: Row) -> Iterable[tuple[int, float]]:
-    return row.items() if isinstance(row, dict) else enumerate(row)
-
-
 def _score(row: Row, w: Vector) -> float:
     score = 0.0
-    for j, value in _entries(row):
+    for j, value in entries(row):
         score += value * w[j]
     return score
-
-
-def _add(total: Vector, factor: float, row: Row) -> None:
-    for j, value in _entries(row):
-        total[j] += factor * value
 
 
 def ranking_scores(X: Sequence[Row], coef: Vector) -> Vector:
@@ -126,11 +118,14 @@ class _Problem:
             by_row[v] += s * slope
         return value + dot(w, w) / (2 * self.C), self.penalised_sum(w, by_row)
 
+    def gradient(self, w: Vector) -> Vector:
+        return self.objective_and_gradient(w)[1]
+
     def penalised_sum(self, w: Vector, by_row: Vector) -> Vector:
         """w / C + X' by_row."""
         total = [value / self.C for value in w]
         for row, factor in zip(self.X, by_row, strict=True):
-            _add(total, factor, row)
+            add_entries(total, factor, entries(row))
         return total
 
     def curvatures(self, w: Vector) -> Iterator[Pair]:
@@ -140,8 +135,8 @@ class _Problem:
                 yield u, v, h
 
     def difference(self, u: int, v: int) -> dict[int, float]:
-        d = dict(_entries(self.X[u]))
-        for j, value in _entries(self.X[v]):
+        d = dict(entries(self.X[u]))
+        for j, value in entries(self.X[v]):
             d[j] = d.get(j, 0.0) - value
         return d
 
@@ -154,12 +149,12 @@ class _Problem:
 
     def newton_step(self, w: Vector, downhill: Vector, max_cg_steps: int | None) -> Vector:
         n = len(w)
-        if max_cg_steps is None and n <= _MOST_COLUMNS_FOR_CHOLESKY:
+        if suits_cholesky(w, max_cg_steps):
             H = [[(i == j) / self.C for j in range(n)] for i in range(n)]
             for u, v, h in self.curvatures(w):
                 d = self.difference(u, v)
                 for j, value in d.items():
-                    _add(H[j], h * value, d)
+                    add_entries(H[j], h * value, d.items())
             return solve_by_cholesky(H, downhill)
         diagonal = [1 / self.C] * n
         for u, v, h in self.curvatures(w):
@@ -168,22 +163,6 @@ class _Problem:
         return solve_by_conjugate_gradient(
             lambda v: self.hessian_times(w, v), diagonal, downhill, 1e-6, max_cg_steps or n
         )
-
-    def descend(self, w: Vector, tol: float, max_iter: int, max_cg_steps: int | None) -> Vector:
-        value = first_value = self.objective(w)
-        for _ in range(max_iter):
-            downhill = [-derivative for derivative in self.objective_and_gradient(w)[1]]
-            step = self.newton_step(w, downhill, max_cg_steps)
-            slope, length = dot(downhill, step), 1.0
-            while length * slope > tol * max(value, 1e-6 * first_value):
-                trial = add_multiple(w, length, step)
-                if (trial_value := self.objective(trial)) <= value - 1e-4 * length * slope:
-                    w, value = trial, trial_value
-                    break
-                length /= 2
-            else:
-                break
-        return w
 
 
 def ranking_objective_and_gradient(
@@ -230,10 +209,10 @@ def fit_ranker(
     problem = _Problem(X, pairs, C, loss, margin)
     best = w = [0.0] * width_of(X) if start is None else start
     if loss != "hinge":
-        return problem.descend(w, tol, max_iter, max_cg_steps)
+        return damped_newton(problem, w, tol, max_iter, max_cg_steps)
     for k in range(_N_CORNERS):
         rounded = replace(problem, corner=margin / 10**k)
-        w = rounded.descend(min(w, best, key=rounded.objective), tol, max_iter, max_cg_steps)
+        w = damped_newton(rounded, min(w, best, key=rounded.objective), tol, max_iter, max_cg_steps)
         best = min(best, w, key=problem.objective)
     return best
 
@@ -257,8 +236,8 @@ def fit_ranking_rule(
         judge, mistakes = list(w) if batch else w, 0
         for u, v, s in pairs:
             if _score(X[u], judge) - _score(X[v], judge) <= margin:
-                _add(w, step * s, X[u])
-                _add(w, -step * s, X[v])
+                add_entries(w, step * s, entries(X[u]))
+                add_entries(w, -step * s, entries(X[v]))
                 mistakes += 1
         if not mistakes:
             break

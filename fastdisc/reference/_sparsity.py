@@ -19,13 +19,8 @@ from fastdisc.reference._algebra import (
     solve_by_conjugate_gradient,
     zero_model,
 )
-from fastdisc.reference._logistic import (
-    _MOST_PARAMETERS_FOR_CHOLESKY,
-    _flatten,
-    _Problem,
-    _unflatten,
-    logistic_objective,
-)
+from fastdisc.reference._logistic import _flatten, _Problem, _unflatten, logistic_objective
+from fastdisc.reference._newton import suits_cholesky
 
 # Added to the Hessian's diagonal, as a share of it: only the penalty tells repeated columns apart.
 _RIDGE = 1e-11
@@ -61,7 +56,7 @@ def _solver(
     problem: _Problem, w: Vector, max_cg_steps: int | None
 ) -> Callable[[list[int], Vector], Vector]:
     """Solves with the Hessian of any of the weights."""
-    if max_cg_steps is None and len(w) <= _MOST_PARAMETERS_FOR_CHOLESKY:
+    if suits_cholesky(w, max_cg_steps):
         H = problem.hessian(w)
         for j in range(len(w)):
             H[j][j] *= 1 + _RIDGE
