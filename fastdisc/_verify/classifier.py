@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._models.targets import encode_targets
-from fastdisc._verify.plain import plain_rows_and_columns, row_weights
+from fastdisc._verify.plain import class_codes, plain_rows_and_columns, row_weights
 from fastdisc._verify.twin import Sampling, Twin
 
 
@@ -21,10 +21,7 @@ class ClassifierTwin(Twin):
 
         labels = y.tolist()
         self._weights = row_weights(labels, sample_weight, model.class_weight)
-        codes = {label: code for code, label in enumerate(model.classes_.tolist())}
-        for label, weight in zip(labels, self._weights, strict=True):
-            if weight and label not in codes:
-                raise ValueError(f"y holds {label!r}, which is not among the model's classes.")
+        codes = class_codes(model, labels, self._weights)
         self._y = [codes.get(label, 0) for label in labels]
 
     @staticmethod

@@ -10,8 +10,8 @@ import numpy as np
 
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import PlainRows, plain_design, row_weights
-from fastdisc._verify.twin import LEAST_TOLERANCE, Twin
-from fastdisc.reference._gaussian import GaussianModel, fit_lda, fit_qda, gaussian_scores
+from fastdisc._verify.twin import LEAST_TOLERANCE, Findings, Twin, timed
+from fastdisc.reference import GaussianModel, fit_lda, fit_qda, gaussian_scores
 
 # Two correct fits differ by about this much, times what the data does to magnify rounding.
 _ROUNDING = 2e-15
@@ -49,14 +49,11 @@ class GaussianTwin(Twin):
     def predict(self) -> object:
         return self._model.decision_function(self._X)
 
-    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
-        rows = list(self._rows)
-        started = time.perf_counter()
-        twin = self._fit(rows, check_time)
-        seconds = time.perf_counter() - started
+    def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
+        twin, seconds = timed(self._fit, list(self._rows), check_time)
         return self._errors(twin, check_time)[0], seconds
 
-    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+    def at_own_weights(self, max_seconds: float) -> Findings:
         return self._errors(self._fit(self._rows, lambda: None), lambda: None)
 
     def _fit(self, rows: Any, callback: Callable[[], None]) -> GaussianModel:
@@ -67,9 +64,7 @@ class GaussianTwin(Twin):
             return fit_qda(*shared, model.reg_param, callback)
         return fit_lda(*shared, callback)
 
-    def _errors(
-        self, twin: GaussianModel, check_time: Callable[[], None]
-    ) -> tuple[dict[str, float], float]:
+    def _errors(self, twin: GaussianModel, check_time: Callable[[], None]) -> Findings:
         started, scores = time.perf_counter(), []
         for x in self._rows:
             check_time()

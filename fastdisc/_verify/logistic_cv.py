@@ -15,11 +15,12 @@ from fastdisc._models.logistic import LogisticRegression
 from fastdisc._models.targets import encode_targets
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.logistic import LogisticTwin
+from fastdisc._verify.minimum import batch_tolerance
 from fastdisc._verify.plain import plain_design, relative_error, take_rows
-from fastdisc._verify.twin import LEAST_TOLERANCE, Sampling, Twin
+from fastdisc._verify.twin import Errors, Findings, Sampling, Twin
 from fastdisc.reference._scores import SCORINGS, classification_score
 
-_Check = Callable[[LogisticTwin], tuple[dict[str, float], float]]
+_Check = Callable[[LogisticTwin], Findings]
 _SAMPLE_FOLDS = 3
 _SHARED = ("n_features_in_", "feature_names_in_", "basis_", "classes_", "objective_")
 
@@ -31,7 +32,7 @@ class LogisticCvTwin(Twin):
         self._model, self._X, self._y = model, X, y
         weight = 1.0 if sample_weight is None else sample_weight
         self._weight, self._is_weighted = np.broadcast_to(weight, len(y)), sample_weight is not None
-        self.tolerance = max(10 * float(model.tol), LEAST_TOLERANCE)
+        self.tolerance = batch_tolerance(model)
         labels = np.unique(y, return_inverse=True)[1] if y.dtype == object else y
         splitter, rows = check_cv(model.cv, labels, classifier=True), np.arange(len(y))
         self._folds, again = (
@@ -68,15 +69,15 @@ class LogisticCvTwin(Twin):
     def predict(self) -> object:
         return self._model.predict_proba(self._X)
 
-    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
+    def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         errors, seconds, fold_seconds = self._errors(lambda twin: twin.against_own_fit(check_time))
         return errors, seconds + fold_seconds
 
-    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+    def at_own_weights(self, max_seconds: float) -> Findings:
         each = max_seconds / (self._model.scores_.size + 1)
         return self._errors(lambda twin: twin.at_own_weights(each))[:2]
 
-    def _errors(self, check: _Check) -> tuple[dict[str, float], float, float]:
+    def _errors(self, check: _Check) -> tuple[Errors, float, float]:
         """Also the seconds of `check` on the final model, and on the folds' models."""
         model = self._model
         final = self._single(model.C_, model.l1_ratio_, model.coef_, model.intercept_)

@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from fastdisc import reference
 from fastdisc._models.multiclass import OneVsOneClassifier
 from fastdisc._models.targets import encode_targets
 from fastdisc._verify.classifier import ClassifierTwin
-from fastdisc._verify.plain import relative_error, row_weights, take_rows
+from fastdisc._verify.plain import class_codes, relative_error, row_weights, take_rows
 from fastdisc._verify.run import twin_of
-from fastdisc._verify.twin import Sampling, Twin
-from fastdisc.reference import _multiclass as reference
-
-Findings = tuple[dict[str, float], float]
+from fastdisc._verify.twin import Findings, Sampling, Twin
 
 
 class MulticlassTwin(Twin):
@@ -26,10 +24,7 @@ class MulticlassTwin(Twin):
         self._is_pairwise = isinstance(model, OneVsOneClassifier)
         labels = y.tolist()
         self._weights = np.array(row_weights(labels, sample_weight, model.class_weight))
-        codes = {label: code for code, label in enumerate(model.classes_.tolist())}
-        for label, weight in zip(labels, self._weights, strict=True):
-            if weight and label not in codes:
-                raise ValueError(f"y holds {label!r}, which is not among the model's classes.")
+        codes = class_codes(model, labels, self._weights)
         # Rows of a class without weight keep a place, since an online learner's order counts them.
         places = np.maximum(model.classes_.searchsorted(y, side="right") - 1, 0).tolist()
         self._y = [codes.get(label, place) for label, place in zip(labels, places, strict=True)]

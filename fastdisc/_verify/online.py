@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from fastdisc._models.perceptron import Perceptron
 from fastdisc._training.epochs import epoch_seed, held_out
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import relative_error
+from fastdisc._verify.twin import Findings, timed
 
 _ROWS_PER_TIME_CHECK = 256
 
@@ -42,14 +42,11 @@ class OnlineTwin(ClassifierTwin):
             is_held = held_out(np.array(self._y), model.validation_fraction, self._seed)
             self._learnt_from = np.flatnonzero(~is_held)
 
-    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
-        rows = list(self._rows)
-        started = time.perf_counter()
-        replayed = self._replay(rows, check_time)
-        seconds = time.perf_counter() - started
+    def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
+        replayed, seconds = timed(self._replay, list(self._rows), check_time)
         return self._errors(replayed)[0], seconds
 
-    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+    def at_own_weights(self, max_seconds: float) -> Findings:
         return self._errors(self._replay(self._rows, lambda: None))
 
     def _replay(self, rows: Any, check_time: Callable[[], None]) -> Any:
@@ -78,10 +75,8 @@ class OnlineTwin(ClassifierTwin):
                 check_time()
                 yield order[start : start + _ROWS_PER_TIME_CHECK].tolist()
 
-    def _errors(self, replayed: Any) -> tuple[dict[str, float], float]:
-        started = time.perf_counter()
-        expected = reference.linear_scores(self._rows, *replayed)
-        seconds = time.perf_counter() - started
+    def _errors(self, replayed: Any) -> Findings:
+        expected, seconds = timed(reference.linear_scores, self._rows, *replayed)
         scores = self._model.decision_function(self._X).reshape(len(self._y), -1)
         weights = (np.column_stack(model) for model in (self._fitted, replayed))
         return {

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastdisc import basis as bases
-from fastdisc.reference import _basis as twins
+from fastdisc import reference
 
 
 class PlainRows(Sequence[Any]):
@@ -56,19 +56,19 @@ def plain_basis(basis: Any) -> Callable[[Any], list[float]]:
 def _of_chosen_columns(basis: Any) -> Callable[[list[float]], list[float]]:
     match basis:
         case bases.Polynomial(degree=degree, interaction_only=only):
-            return partial(twins.polynomial_basis, degree=degree, interaction_only=only)
+            return partial(reference.polynomial_basis, degree=degree, interaction_only=only)
         case bases.Gaussian(centers=centers, width=width):
-            return partial(twins.gaussian_basis, centers=_listed(centers), width=float(width))
+            return partial(reference.gaussian_basis, centers=_listed(centers), width=float(width))
         case bases.Sine(frequency=frequency):
-            return partial(twins.sine_basis, frequencies=_listed(frequency))
+            return partial(reference.sine_basis, frequencies=_listed(frequency))
         case bases.Log(offset=offset):
-            return partial(twins.log_basis, offset=float(offset))
+            return partial(reference.log_basis, offset=float(offset))
         case bases.Threshold(thresholds=thresholds, directions=None):
-            return partial(twins.threshold_basis, thresholds=_listed(thresholds))
+            return partial(reference.threshold_basis, thresholds=_listed(thresholds))
         case bases.Threshold(thresholds=thresholds, directions=directions):
             table = _listed(np.atleast_2d(directions))
             each = _listed(np.broadcast_to(thresholds, len(table)))
-            return partial(twins.threshold_basis, thresholds=each, directions=table)
+            return partial(reference.threshold_basis, thresholds=each, directions=table)
         case bases.Function(f=f):
             return lambda row: _listed(np.ravel(f(np.array([row]))))
     parts = list(map(plain_basis, basis.bases_))
@@ -93,7 +93,7 @@ def as_matrix(X: Any) -> Any:
     return values.astype(float) if values.dtype == object else values
 
 
-def plain_rows_and_columns(X: Any, coef: np.ndarray, model: Any = None) -> tuple[PlainRows, Any]:
+def plain_rows_and_columns(X: Any, coef: np.ndarray, model: Any) -> tuple[PlainRows, Any]:
     """`plain_design`, less sparse columns with neither values nor weights, which change nothing."""
     matrix = as_matrix(X)
     if sp.issparse(matrix) and not hasattr(model, "basis_"):
@@ -113,6 +113,15 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
     if hasattr(X, "iloc"):
         return X.iloc[rows]
     return X[rows] if hasattr(X, "get_columns") else as_matrix(X)[rows]
+
+
+def class_codes(model: Any, labels: list[Any], weights: Any) -> dict[Any, int]:
+    """Each class's number. Only a row without weight may have another label."""
+    codes = {label: code for code, label in enumerate(model.classes_.tolist())}
+    for label, weight in zip(labels, weights, strict=True):
+        if weight and label not in codes:
+            raise ValueError(f"y holds {label!r}, which is not among the model's classes.")
+    return codes
 
 
 def row_weights(labels: list[Any], sample_weight: Any, class_weight: Any) -> list[float]:

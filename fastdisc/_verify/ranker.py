@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,13 +10,17 @@ import numpy as np
 from fastdisc import reference
 from fastdisc._models.queries import as_numbers, group, pair_factors
 from fastdisc._models.ranker import RULES
+from fastdisc._verify.minimum import (
+    ABOVE_FIT,
+    LOST_ALONG_GRADIENT,
+    OBJECTIVE_FLOOR,
+    affordable_cg_steps,
+    batch_tolerance,
+    objective_errors,
+)
 from fastdisc._verify.plain import plain_rows_and_columns, relative_error, row_weights
-from fastdisc._verify.twin import LEAST_TOLERANCE, Sampling, Twin
+from fastdisc._verify.twin import Errors, Findings, Sampling, Twin, timed
 
-# Objectives are compared relative to at least this share of that of zero weights, as they approach
-# 0 where every pair can be ordered.
-_OBJECTIVE_FLOOR = 1e-6
-_MOST_CG_STEPS = 30
 _PAIRS_PER_TIME_CHECK = 4096
 
 
@@ -54,7 +57,7 @@ class RankerTwin(Twin):
         self._pairs = _Pairs(self._lists, lambda: None)
         self._loss = float(model.C), model.loss, float(model.margin)
         if model.solver not in RULES:
-            self.tolerance = max(10 * float(model.tol), LEAST_TOLERANCE)
+            self.tolerance = batch_tolerance(model)
 
     @staticmethod
     def sampling(estimator: Any, y: Any, n_rows: int, fit_params: dict[str, Any]) -> Sampling:
@@ -85,26 +88,21 @@ class RankerTwin(Twin):
     def predict(self) -> object:
         return self._model.predict(self._X)
 
-    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
+    def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         pairs, zeros = _Pairs(self._lists, check_time), [0.0] * len(self._fitted)
-        started = time.perf_counter()
         if self._model.solver in RULES:
-            errors = self._replay(pairs)
-            seconds = time.perf_counter() - started
+            errors, seconds = timed(self._replay, pairs)
         else:
-            best = reference.fit_ranker(self._rows, pairs, *self._loss, start=zeros)
-            seconds = time.perf_counter() - started
-            errors = self._objective_errors(best, "objective above the reference fit's")
+            best, seconds = timed(reference.fit_ranker, self._rows, pairs, *self._loss, start=zeros)
+            errors = self._objective_errors(self._objective(self._fitted), best, ABOVE_FIT)
         return errors | self._score_errors()[0], seconds
 
-    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+    def at_own_weights(self, max_seconds: float) -> Findings:
         if self._model.solver in RULES:
             errors = self._replay(self._pairs)
         else:
-            started = time.perf_counter()
-            self._objective(self._fitted)
+            value, seconds = timed(self._objective, self._fitted)
             passes_per_step = 20 if self._model.loss == "hinge" else 2
-            affordable = max_seconds / (passes_per_step * (time.perf_counter() - started))
             better = reference.fit_ranker(
                 self._rows,
                 self._pairs,
@@ -112,13 +110,13 @@ class RankerTwin(Twin):
                 start=self._fitted,
                 tol=self.tolerance / 100,
                 max_iter=1,
-                max_cg_steps=int(min(max(affordable, 2), _MOST_CG_STEPS)),
+                max_cg_steps=affordable_cg_steps(max_seconds, passes_per_step * seconds),
             )
-            errors = self._objective_errors(better, "objective lost along the gradient")
+            errors = self._objective_errors(value, better, LOST_ALONG_GRADIENT)
         score_errors, seconds = self._score_errors()
         return errors | score_errors, seconds
 
-    def _replay(self, pairs: _Pairs) -> dict[str, float]:
+    def _replay(self, pairs: _Pairs) -> Errors:
         model = self._model
         replayed = reference.fit_ranking_rule(
             self._rows,
@@ -135,23 +133,19 @@ class RankerTwin(Twin):
         twin = reference.ranking_objective_and_gradient
         return twin(self._rows, self._pairs, coef, *self._loss)[0]
 
-    def _objective_errors(self, rival: list[float], name: str) -> dict[str, float]:
-        value, lowest = self._objective(self._fitted), self._objective(rival)
-        floor = _OBJECTIVE_FLOOR * self._objective([0.0] * len(rival))
-        size = max(min(value, lowest), floor)
-        if np.isinf(self._model.C) and value < floor:
-            scores = reference.ranking_scores(self._rows, self._fitted)
-            if reference.pairwise_accuracy(scores, self._pairs) == 1:
-                lowest = value  # larger weights bring the objective as near to 0 as one likes
-        return {
-            name: max(value - lowest, 0) / size,
-            "objective_ at the same weights": abs(self._model.objective_ - value) / size,
-        }
+    def _objective_errors(self, value: float, rival: list[float], name: str) -> Errors:
+        floor = OBJECTIVE_FLOOR * self._objective([0.0] * len(rival))
+        # Without a penalty, weights that order every pair have no best size.
+        is_finished = np.isinf(self._model.C) and value < floor and self._orders_every_pair()
+        rivals = {name: self._objective(rival)}
+        return objective_errors(self._model, value, rivals, floor, is_finished)
 
-    def _score_errors(self) -> tuple[dict[str, float], float]:
-        started = time.perf_counter()
-        expected = reference.ranking_scores(self._rows, self._fitted)
-        seconds = time.perf_counter() - started
+    def _orders_every_pair(self) -> bool:
+        scores = reference.ranking_scores(self._rows, self._fitted)
+        return reference.pairwise_accuracy(scores, self._pairs) == 1
+
+    def _score_errors(self) -> Findings:
+        expected, seconds = timed(reference.ranking_scores, self._rows, self._fitted)
         return {"scores at the same weights": relative_error(self.predict(), expected)}, seconds
 
 

@@ -19,6 +19,7 @@ from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.pool import Pool
 from fastdisc._verify.plain import take_rows
 from fastdisc._verify.report import Report
+from fastdisc._verify.twin import timed
 
 #: Each estimator's twin, by module and class.
 _TWINS = {
@@ -140,6 +141,4 @@ def _largest_in_time(
 def _warm_seconds(call: Callable[[], object]) -> float:
     """The time of a second call, since the first may compile."""
     call()
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
+    return timed(call)[1]

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 LEAST_TOLERANCE = 1e-7
+
+Errors = dict[str, float]
+#: The errors by name, and some seconds of the reference's.
+Findings = tuple[Errors, float]
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def timed(call: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> tuple[_T, float]:
+    started = time.perf_counter()
+    return call(*args, **kwargs), time.perf_counter() - started
 
 
 class Sampling(NamedTuple):
@@ -45,9 +57,9 @@ class Twin(ABC):
         """The fast side of what `at_own_weights` times."""
 
     @abstractmethod
-    def against_own_fit(self, check_time: Callable[[], None]) -> tuple[dict[str, float], float]:
+    def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         """The errors beside an independent fit, and the seconds that this fit took."""
 
     @abstractmethod
-    def at_own_weights(self, max_seconds: float) -> tuple[dict[str, float], float]:
+    def at_own_weights(self, max_seconds: float) -> Findings:
         """The errors on all rows, and the seconds that the reference's predictions took."""
