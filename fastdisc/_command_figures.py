@@ -1,9 +1,9 @@
-"""What `evaluate` measures, a batch at a time."""
+"""The figures that `train` reports, and those that `evaluate` measures a batch at a time."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,35 @@ class FirstError:
     def check(self) -> None:
         if self._message is not None:
             raise ValueError(self._message)
+
+
+def fit_figures(model: Any) -> Iterator[tuple[str, object]]:
+    """Those that this kind of model has."""
+    last = (getattr(model, "history_", None) or [{}])[-1]
+    if hasattr(model, "classes_"):
+        yield "classes", len(model.classes_)
+    if getattr(model, "n_queries_", 0):
+        yield "queries", model.n_queries_
+        yield "skipped", model.n_skipped_queries_
+    if hasattr(model, "estimators_"):
+        yield "models", len(model.estimators_)
+    if hasattr(model, "n_pairs_"):
+        yield "pairs", model.n_pairs_
+    if hasattr(model, "C_"):
+        yield "C", f"{model.C_:.6g}"
+        yield "l1_ratio", f"{model.l1_ratio_:.6g}"
+    if hasattr(model, "objective_"):
+        yield "objective", f"{model.objective_:.10g}"
+    if "loss" in last:
+        yield "loss", f"{last['loss']:.6g}"
+    if "mistakes" in last:
+        yield "mistakes", last["mistakes"]
+    if hasattr(model, "t_") or "mistakes" in last:  # the batch solver's iterations are not epochs
+        yield "epochs", model.n_iter_
+    if hasattr(model, "converged_"):
+        yield "converged", "yes" if model.converged_ else "no"
+    if hasattr(model, "n_passes_"):
+        yield "passes", f"{model.n_passes_:.1f}"
 
 
 def ranking_figures(model: Any, path: str, batches: Iterable[Batch]) -> dict[str, object]:

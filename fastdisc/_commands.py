@@ -15,7 +15,13 @@ import numpy as np
 
 import fastdisc as fd
 from fastdisc._command_data import SPACE_ADVICE, Data, is_parquet
-from fastdisc._command_figures import FirstError, classification_figures, is_whole, ranking_figures
+from fastdisc._command_figures import (
+    FirstError,
+    classification_figures,
+    fit_figures,
+    is_whole,
+    ranking_figures,
+)
 from fastdisc._command_models import Choice, Parameters, build, set_verbose
 from fastdisc._demo import demo
 from fastdisc.io._atomic import check_writable, replacing
@@ -41,7 +47,7 @@ def train(data: Data, output: str, model: Choice, parameters: Parameters, stream
     _print_table(
         rows=n_rows,
         columns=estimator.n_features_in_,
-        **dict(_fit_figures(estimator)),
+        **dict(fit_figures(estimator)),
         seconds=f"{seconds:.3f}",
     )
     return 0
@@ -99,35 +105,6 @@ def verify(
 
 def _ranks(model: Any) -> bool:
     return isinstance(model, fd.PairwiseRanker)
-
-
-def _fit_figures(model: Any) -> Iterator[tuple[str, object]]:
-    """Those that this kind of model has."""
-    last = (getattr(model, "history_", None) or [{}])[-1]
-    if hasattr(model, "classes_"):
-        yield "classes", len(model.classes_)
-    if getattr(model, "n_queries_", 0):
-        yield "queries", model.n_queries_
-        yield "skipped", model.n_skipped_queries_
-    if hasattr(model, "estimators_"):
-        yield "models", len(model.estimators_)
-    if hasattr(model, "n_pairs_"):
-        yield "pairs", model.n_pairs_
-    if hasattr(model, "C_"):
-        yield "C", f"{model.C_:.6g}"
-        yield "l1_ratio", f"{model.l1_ratio_:.6g}"
-    if hasattr(model, "objective_"):
-        yield "objective", f"{model.objective_:.10g}"
-    if "loss" in last:
-        yield "loss", f"{last['loss']:.6g}"
-    if "mistakes" in last:
-        yield "mistakes", last["mistakes"]
-    if hasattr(model, "t_") or "mistakes" in last:  # the batch solver's iterations are not epochs
-        yield "epochs", model.n_iter_
-    if hasattr(model, "converged_"):
-        yield "converged", "yes" if model.converged_ else "no"
-    if hasattr(model, "n_passes_"):
-        yield "passes", f"{model.n_passes_:.1f}"
 
 
 def _check_output(output: str, *inputs: str) -> None:

@@ -133,11 +133,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         options["model"] = _MODELS[options["model"]], _WRAPPERS.get(options.pop("multiclass"))
     try:
         from fastdisc import _commands  # slow to import, and --help does not need it
-        from fastdisc._command_data import Data
+        from fastdisc._command_data import data_at
 
         if "data" in options:
-            keys = "data", "index_base", *_COLUMNS, "features"
-            options["data"] = Data(*map(options.pop, keys))
+            columns = {name: options.pop(name) for name in (*_COLUMNS, "features")}
+            options["data"] = data_at(options["data"], options.pop("index_base"), **columns)
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
