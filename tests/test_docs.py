@@ -1,9 +1,11 @@
-"""Each page's Python examples run, in order, and its links lead somewhere."""
+"""Each page's Python examples run, in order, its links lead somewhere, and no name is left out."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+import fastdisc as fd
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,3 +33,18 @@ def test_links_lead_to_files_and_the_readme_lists_every_page():
     }
     assert set().union(*linked.values()) <= {page.resolve() for page in PAGES}
     assert linked[PAGES[0]] == {page.resolve() for page in PAGES[1:]}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_lead_to_headings(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]+\.md)?#([\w-]+)\)", page.read_text()):
+        text = (page.parent / (target or page.name)).read_text()
+        titles = [re.sub(r"\]\(.*?\)", "", line) for line in re.findall(r"(?m)^#+ (.*)", text)]
+        assert anchor in {re.sub(r"[^\w -]", "", line.lower()).replace(" ", "-") for line in titles}
+
+
+def test_the_manual_mentions_every_public_name():
+    words = {word for page in PAGES for word in re.findall(r"\w+", page.read_text())}
+    members = [getattr(fd, name) for name in fd.__all__]
+    names = {name for module in [fd, *members] for name in getattr(module, "__all__", [])}
+    assert not names - words
