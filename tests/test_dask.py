@@ -78,6 +78,40 @@ def test_a_filtered_frame(cluster, estimator):
     assert model.score(rows, lazy["tree"]) == pytest.approx(model.score(kept, FRAME.tree[is_kept]))
 
 
+@pytest.mark.parametrize("scheduler", ["cluster", "threads"])
+def test_a_merged_frame_keeps_each_label_with_its_row(scheduler, request):
+    if scheduler == "cluster":
+        request.getfixturevalue("cluster")
+    frame = FRAME.assign(weight=1 + Y, key=np.arange(len(Y)))
+    left = dd.from_pandas(frame.drop(columns=["e", "f"]), npartitions=4)
+    right = dd.from_pandas(frame[["key", "e", "f"]], npartitions=3)
+    lazy, names = left.merge(right, on="key", broadcast=False), list("abcdef")
+    model = fd.LinearDiscriminantAnalysis().fit(lazy[names], lazy["tree"], lazy["weight"])
+    assert_is_the_fit_in_memory(model, frame[names], frame["tree"], sample_weight=1 + Y)
+    assert model.score(lazy[names], lazy["tree"]) == model.score(frame[names], frame["tree"])
+
+
+def test_a_frame_with_labels_and_weights_from_elsewhere():
+    rows, labels = dd.from_pandas(FRAME.iloc[:, :6], 3), dd.from_pandas(FRAME["tree"], 3)
+    model = fd.LinearDiscriminantAnalysis().fit(rows, labels, 1 + Y)
+    assert_is_the_fit_in_memory(model, FRAME.iloc[:, :6], FRAME["tree"], sample_weight=1 + Y)
+
+
+def test_what_an_array_declares_may_be_unknown_or_wrong():
+    rows = da.from_array(X, (1000, -1))
+    unknown = rows[:, da.ones(6, dtype=bool)]
+    for lazy in unknown, rows.map_blocks(sp.csr_array, meta=rows._meta):
+        assert_is_the_fit_in_memory(model := fd.LinearDiscriminantAnalysis().fit(lazy, Y), X, Y)
+    np.testing.assert_array_equal(model.predict(unknown).compute(), model.predict(X))
+
+
+def test_blocks_that_change_between_passes():
+    rows, rng = da.from_array(X, (1000, -1)), np.random.default_rng(0)
+    noisy = rows.map_blocks(lambda block: block + rng.random(), meta=rows._meta)
+    with pytest.raises(ValueError, match="In block 0: The rows have changed"):
+        fd.LinearDiscriminantAnalysis().fit(noisy, Y)
+
+
 def test_sparse_blocks(cluster):
     rows = da.from_array(X, (CHUNKS, -1)).map_blocks(sp.csr_matrix)
     assert_is_the_fit_in_memory(fd.LogisticRegression().fit(rows, Y), X, Y)

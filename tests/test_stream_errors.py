@@ -1,6 +1,7 @@
 """A bad stream gets an error that names the batch, and leaves nothing behind."""
 
 import itertools
+import signal
 import threading
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 import tables
 from sklearn.naive_bayes import GaussianNB
+from sklearn.preprocessing import StandardScaler
 from sources import stream_of
 
 import fastdisc as fd
@@ -87,6 +89,26 @@ def test_a_failure_in_the_generator_comes_through(failure, failing_pass):
     refuses(fd.LogisticRegression, fd.Stream(batches), "its own words", failure)
 
 
+@pytest.mark.parametrize("due", [3, 12, 25])
+def test_a_real_interrupt_while_a_batch_is_being_worked_on(due):
+    calls, main = itertools.count(), threading.get_ident()
+
+    def basis(rows):
+        if next(calls) == due:
+            signal.pthread_kill(main, signal.SIGINT)
+        return rows
+
+    model, threads = fd.LogisticRegression(basis=fd.basis.Function(basis)), threading.enumerate()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.set_params(n_jobs=2).fit(stream_of(X, Y))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert not hasattr(model, "coef_")
+    assert threading.enumerate() == threads
+
+
 def test_a_generator_is_closed_when_a_batch_is_refused():
     closed = []
 
@@ -112,6 +134,7 @@ def test_a_generator_is_closed_when_a_batch_is_refused():
         (lambda s: fd.Perceptron().partial_fit(s, Y, [0, 1]), ValueError, "in memory"),
         (lambda s: fd.verify(fd.Perceptron(), s, None), ValueError, "in memory"),
         (lambda s: fd.OneVsRestClassifier(GaussianNB()).fit(s), ValueError, "not one of"),
+        (lambda s: StandardScaler().fit(s), TypeError, "not an array"),
         (lambda s: fd.PairwiseRanker().fit(s), ValueError, "batch 2: There is no qid"),
     ],
 )

@@ -13,7 +13,7 @@ from sources import BATCH_ESTIMATORS, assert_is_the_fit_in_memory, stream_of
 
 import fastdisc as fd
 from fastdisc._models import survey
-from fastdisc._rows import pieced, reservoir
+from fastdisc._rows import pieced, reservoir, stream_pieces
 
 X, Y = tables.flawed(["units"], 3000, 6, 3, 0)
 NAMES = np.array(["oak", "ash", "elm"])
@@ -97,7 +97,10 @@ def test_the_sample_is_unbiased_and_keeps_a_late_rare_class(small_samples):
     assert values.mean() == pytest.approx(100_000, rel=0.03)
 
 
-def test_a_generator_may_refill_its_arrays():
+@pytest.mark.parametrize("copying_cost", [0, np.inf], ids=["reading ahead", "in turn"])
+def test_a_generator_may_refill_its_arrays(copying_cost, monkeypatch):
+    monkeypatch.setattr(stream_pieces, "_COPYING_NANOSECONDS_PER_BYTE", copying_cost)
+
     def batches():
         rows, labels = np.empty((100, 6)), np.empty(100, int)
         for start in range(0, len(Y), 100):
@@ -105,7 +108,45 @@ def test_a_generator_may_refill_its_arrays():
             yield rows, labels
             rows[:], labels[:] = np.nan, -1
 
-    assert_is_the_fit_in_memory(fd.LogisticRegression(n_jobs=2).fit(fd.Stream(batches)), X, Y)
+    for estimator in fd.LogisticRegression(n_jobs=2), fd.SGDClassifier(n_jobs=1, random_state=0):
+        expected = clone(estimator).fit(stream_of(X, Y, [*range(0, 3001, 100)])).coef_
+        np.testing.assert_array_equal(estimator.fit(fd.Stream(batches)).coef_, expected)
+
+
+DATES = np.array(["2020-01-01", "2021-01-01", "2022-01-01"], "M8[D]")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (DATES, DATES.astype("M8[ns]")),
+        (np.arange(3.0), np.arange(3)),
+        (np.array(["a", "b", "b"]), np.array(["a", "b", "longer"])),
+        (NAMES, NAMES.astype(object)),
+    ],
+)
+def test_labels_whose_type_differs_between_batches(first, second):
+    model = fd.LogisticRegression().fit(fd.Stream(lambda: [(X, first[Y]), (X, second[Y])]))
+    assert_is_the_fit_in_memory(model, np.r_[X, X], np.r_[first[Y], second[Y]])
+
+
+def test_shapeless_empty_batches_and_one_weight_for_a_batch():
+    batches = [([], []), (X, Y), (pd.DataFrame(), []), fd.Batch(X[:99], Y[:99], sample_weight=3)]
+    model, weight = fd.LogisticRegression().fit(fd.Stream(lambda: batches)), [1] * 3000 + [3] * 99
+    assert_is_the_fit_in_memory(model, np.r_[X, X[:99]], np.r_[Y, Y[:99]], sample_weight=weight)
+
+
+def test_sparse_batches_share_one_set_of_sums():
+    stream, made = stream_of(sp.csr_array(X), Y), []
+
+    def add(sums, block):
+        sums[0].extend(block.y)
+
+    with survey.Pool(2) as pool:
+        pieces = survey.open_pieces(stream, None, None, pool, False)
+        rows, _ = survey.survey(pieces, None, None, pool)
+        assert rows.reduce(lambda: made.append(1) or ([],), add) == (Y.tolist(),)
+    assert len(made) == 1
 
 
 def test_batches_are_made_on_the_calling_thread():
@@ -134,6 +175,19 @@ def test_a_long_memmap(estimator, tmp_path, monkeypatch):
     np.save(tmp_path / "rows.npy", X)
     model = clone(estimator).fit(np.load(tmp_path / "rows.npy", mmap_mode="r"), Y, Y + 1)
     assert_is_the_fit_in_memory(model, X, Y, sample_weight=Y + 1)
+
+
+@pytest.mark.parametrize("estimator", BATCH_ESTIMATORS, ids=repr)
+def test_a_long_memmap_counts_rows_from_its_start(estimator, tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "_MOST_MAPPED_ROWS", 1000)
+    monkeypatch.setattr(survey, "_MAPPED_BATCH_VALUES", 11_000)
+    rows = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", float, X.shape)
+    rows[:] = X
+    with pytest.raises(ValueError, match=r"^y contains NaN at row 2500"):
+        clone(estimator).fit(rows, np.where(np.arange(3000) == 2500, np.nan, Y))
+    rows[2500, 1] = np.nan
+    with pytest.raises(ValueError, match=r"^X contains NaN at row 2500, column 1"):
+        clone(estimator).fit(rows, Y)
 
 
 ONLINE = [fd.Perceptron(average=True), fd.SGDClassifier("log_loss", class_weight="balanced")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from copy import copy
@@ -39,7 +40,9 @@ def by_batches(method: Method) -> Method:
         from fastdisc._rows.dask_pieces import lazily
 
         on_block = partial(_on_batch, method.__name__, _for_workers(self))
-        return lazily(on_block, X, on_block(NoRows.like(X.shape[1], column_names(X))))
+        width = X.shape[1] if getattr(X, "ndim", None) == 2 else math.nan
+        width = self.n_features_in_ if math.isnan(width) else width
+        return lazily(on_block, X, on_block(NoRows.like(width, column_names(X))))
 
     return on_any_rows
 

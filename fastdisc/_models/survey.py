@@ -121,6 +121,7 @@ def survey(
 
     def view(piece: Piece, pool: Pool) -> MemoryRows:
         present, codes = encode_labels(piece.y)
+        present = present.astype(found.labels.dtype)  # dates, for one, may differ in their units
         own, weight = np.array([places[label] for label in present.tolist()], int), _weights(piece)
         if class_weight is not None:
             weight = factors[own][codes] * (1 if weight is None else weight)
@@ -148,9 +149,9 @@ def memmap_stream(X: np.ndarray, y: Any, sample_weight: Any) -> Stream:
 
     def batches() -> Iterator[Batch]:
         for start in range(0, len(X), step):
-            rows, origin = slice(start, start + step), f"the rows from {start} on"
+            rows = slice(start, start + step)
             own = None if weight is None else weight[rows]
-            yield Batch(X[rows], labels[rows], sample_weight=own, origin=origin)
+            yield Batch(X[rows], labels[rows], sample_weight=own)
 
     stream = Stream(batches)
     stream._is_guarded = True

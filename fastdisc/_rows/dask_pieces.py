@@ -15,10 +15,8 @@ import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
-import scipy.sparse as sp
 from numba.core.dispatcher import Dispatcher
 
-from fastdisc._rows.inputs import column_names
 from fastdisc._rows.pieces import NO_ROWS, Piece, Pieces, Regroup, Result, Schema
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import Batch, is_dask, naming
@@ -33,17 +31,25 @@ class DaskPieces(Pieces):
     def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
-        names = column_names(X)
-        known = () if names is None else tuple(names)
-        blocks, lengths = _measured(_in_row_blocks(X))
-        self._schema = Schema(X.shape[1], sp.issparse(X._meta), known, False)
+        X, by_row = _in_row_blocks(X), {"y": y, "sample_weight": sample_weight}
+        own = {name: values for name, values in by_row.items() if _shares_partitions(X, values)}
+        if own:
+            self._blocks = _held(_bundled(X=X, **own))
+            lengths = dask.compute(*(block["X"].shape[0] for block in self._blocks))
+        else:
+            blocks, lengths = _measured(X)
+            self._blocks = [{"X": block} for block in blocks]
         self._edges = [0, *accumulate(lengths)]
         self._numbers = np.flatnonzero(lengths).tolist()
         if not self._numbers:
             raise ValueError(NO_ROWS)
-        labels = _cut_like(y, self._edges, "y")
-        weights = _cut_like(sample_weight, self._edges, "sample_weight")
-        self._blocks = list(zip(blocks, labels, weights, strict=True))
+        self._cuts = {
+            name: _cut_like(values, self._edges, name)
+            for name, values in by_row.items()
+            if values is not None and name not in own
+        }
+        self._schema: Schema | None = None
+        self._checksums: dict[str | None, int] = {}
 
     def reading_cost(self, n_bytes: int) -> float:
         return _NANOSECONDS_PER_ROUND + _NANOSECONDS_PER_BLOCK * len(self._numbers)
@@ -57,36 +63,49 @@ class DaskPieces(Pieces):
         merge: Callable[[Result, Result], Result],
         pool: Pool,
     ) -> Result:
-        schema = self._schema
+        if self._schema is None:  # from a block, as what a collection declares may be a guess
+            look = dask.delayed(_packed([lambda batch, _: Piece.of(batch, 0).schema]))
+            self._schema = self._task(look, self._numbers[0]).compute(optimize_graph=False)
+        schema, may_change = self._schema, not _is_cluster()
 
-        def on_batch(batch: Batch, start: int) -> Result:
+        def on_batch(batch: Batch, start: int) -> tuple[Result, dict[str | None, int]]:
             piece = Piece.of(batch, start)
             schema.check(piece.schema)
             with Pool(1) as own, np.errstate(all="ignore"):
-                return work(piece, own)
+                return work(piece, own), {piece.origin: piece.bit_sum()} if may_change else {}
 
-        return self.fold_batches(on_batch, merge)
+        total, checksums = self.fold_batches(
+            on_batch, lambda first, later: (merge(first[0], later[0]), first[1] | later[1])
+        )
+        for origin, checksum in checksums.items():
+            if self._checksums.setdefault(origin, checksum) != checksum:
+                raise ValueError(
+                    f"In {origin}: The rows have changed since the first pass. Without a cluster "
+                    "each pass computes them again: seed what is random, or persist X and y."
+                )
+        return total
 
     def fold_batches(
         self, work: Callable[[Batch, int], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         """One round. `work` also takes the number of the batch's first row."""
         job = dask.delayed(_packed((work, merge)), traverse=False)
-        results = [
-            dask.delayed(_work)(job, *self._blocks[number], number, self._edges[number])
-            for number in self._numbers
-        ]
+        results = [self._task(job, number) for number in self._numbers]
         while len(results) > 1:
             groups = (results[at : at + _FAN_IN] for at in range(0, len(results), _FAN_IN))
             results = [dask.delayed(_merge)(job, *group) for group in groups]
         total: Result = results[0].compute(optimize_graph=False)
         return total
 
+    def _task(self, job: Any, number: int) -> Any:
+        cuts = {name: blocks[number] for name, blocks in self._cuts.items()}
+        return dask.delayed(_work)(job, self._blocks[number], cuts, number, self._edges[number])
 
-def _work(job: bytes, X: Any, y: Any, weight: Any, number: int, start: int) -> Any:
+
+def _work(job: bytes, block: dict[str, Any], cuts: dict[str, Any], number: int, start: int) -> Any:
     origin = f"block {number}"
     with naming(origin):
-        return pickle.loads(job)[0](Batch(X, y, sample_weight=weight, origin=origin), start)
+        return pickle.loads(job)[0](Batch(**block, **cuts, origin=origin), start)
 
 
 def _merge(job: bytes, first: Any, *others: Any) -> Any:
@@ -121,26 +140,50 @@ def _in_row_blocks(X: Any) -> Any:
     return X.rechunk({1: -1}) if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
 
 
+def _shares_partitions(X: Any, values: Any) -> bool:
+    if not all(is_dask(each) and hasattr(each, "divisions") for each in (X, values)):
+        return False
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(X.npartitions == values.npartitions and are_co_aligned(X.expr, values.expr))
+
+
+def _bundled(**frames: Any) -> list[Any]:
+    """Each partition's parts as one dict.
+
+    Apart, X and y would each run their own copy of a merge or shuffle, and get the rows in
+    different orders. So too if a dying worker took only one of them.
+    """
+    first, *others = frames.values()
+    unchecked = {"enforce_metadata": False, "align_dataframes": False, "meta": (None, object)}
+    return list(first.map_partitions(_named, *others, names=[*frames], **unchecked).to_delayed())
+
+
+def _named(*parts: Any, names: list[str]) -> dict[str, Any]:
+    return dict(zip(names, parts, strict=True))
+
+
+def _is_cluster() -> bool:
+    return hasattr(dask.base.get_scheduler(), "__self__")
+
+
 def _held(blocks: Sequence[Any]) -> list[Any]:
     """On a cluster, computed once and left on the workers. Otherwise each pass computes them."""
-    is_cluster = hasattr(dask.base.get_scheduler(), "__self__")
-    return list(dask.persist(*blocks) if is_cluster else blocks)
+    return list(dask.persist(*blocks) if _is_cluster() else blocks)
 
 
-def _measured(collection: Any) -> tuple[list[Any], list[int]]:
+def _measured(collection: Any) -> tuple[list[Any], Sequence[int]]:
     """The blocks, and their numbers of rows."""
     is_array = isinstance(collection, da.Array)
     delayed = collection.to_delayed()
     blocks = _held(delayed.ravel().tolist() if is_array else delayed)
     if is_array and not np.isnan(collection.shape[0]):
-        return blocks, list(collection.chunks[0])
-    return blocks, list(dask.compute(*(block.shape[0] for block in blocks)))
+        return blocks, collection.chunks[0]
+    return blocks, dask.compute(*(block.shape[0] for block in blocks))
 
 
 def _cut_like(values: Any, edges: list[int], name: str) -> list[Any]:
     """A value for each row, cut at X's block edges, whatever blocks it came in."""
-    if values is None:
-        return [None] * (len(edges) - 1)
     if not is_dask(values):
         array = np.asarray(values)
         values = np.broadcast_to(array, edges[-1]) if array.ndim == 0 else array

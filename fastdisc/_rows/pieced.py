@@ -80,10 +80,19 @@ class PiecedRows(RowSource):
         return self._totals
 
     def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Block], None]) -> Sums:
-        def work(piece: Piece, rows: MemoryRows) -> Sums:
+        def work(piece: Piece, rows: MemoryRows, zeros: Callable[[], Sums] = zeros) -> Sums:
             return rows.reduce(zeros, lambda sums, block: add(sums, _placed(block, piece)))
 
-        return self._fold(work, merged)
+        if not (self.is_sparse and self.pieces.is_local):
+            return self._fold(work, merged)
+        # A batch may store far fewer values than the sums hold, so each carries on the last one's.
+        carried: list[Sums] = []
+
+        def carry_on(piece: Piece, rows: MemoryRows) -> Sums:
+            carried.append(work(piece, rows, lambda: carried.pop() if carried else zeros()))
+            return carried[0]
+
+        return self._fold(carry_on, lambda _, latest: latest)
 
     def scan(
         self, state: State, step: Callable[[State, Block], State], seed: int | None = None

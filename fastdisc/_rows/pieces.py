@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -53,7 +54,9 @@ class Piece:
 
     @classmethod
     def of(cls, batch: Batch, start: int) -> Piece:
-        storage, names = as_storage(batch.X, Pool(1), may_be_empty=True), column_names(batch.X)
+        # A query without results often comes as [], or as a frame without columns.
+        X = np.empty((0, 1)) if np.shape(batch.X)[:1] == (0,) else batch.X
+        storage, names = as_storage(X, Pool(1), may_be_empty=True), column_names(X)
         if batch.y is None:
             raise ValueError("There is no y. Yield (X, y), or for Parquet name the target.")
         n_rows = storage.shape[0]
@@ -95,22 +98,37 @@ class Piece:
         by_row = {name: own[rows] for name in _BY_ROW if (own := getattr(self, name)) is not None}
         return replace(self, storage=storage, positions=self.places()[rows], **by_row)
 
+    def _arrays(self) -> list[np.ndarray]:
+        whole = self.storage.read(slice(0, len(self)))
+        return [whole] if isinstance(whole, np.ndarray) else list(whole)
+
+    def bit_sum(self) -> int:
+        """A checksum that the order of the rows does not change. It leaves out Python objects."""
+        arrays = self._arrays()[:2] + [getattr(self, name) for name in _BY_ROW]
+        return sum(_bit_sum(own) for own in arrays if own is not None and not own.dtype.hasobject)
+
     def fingerprint(self) -> int:
         """Sums the bits of X, which is cheap, and checks the order of all the rest."""
-        whole = self.storage.read(slice(0, len(self)))
-        parts = [whole] if isinstance(whole, np.ndarray) else list(whole)
-        sums = np.array([part.view(f"u{part.itemsize}").sum(dtype=np.uint64) for part in parts])
+        parts = self._arrays()
+        sums = np.array([_bit_sum(part) for part in parts], np.uint64)
         ends = [part.ravel()[:: part.size // 61 + 1] for part in parts]
         check = 0
         for values in (sums, *ends, *(getattr(self, name) for name in _BY_ROW)):
-            if values is not None and values.dtype.kind == "O":
+            if values is not None and values.dtype.hasobject:
                 values = np.array([hash(tuple(values))])
             check = zlib.crc32(b"" if values is None else values.tobytes(), check)
         return check
 
 
+def _bit_sum(values: np.ndarray) -> int:
+    words = np.ascontiguousarray(values).view(f"u{math.gcd(values.itemsize, 8)}")
+    return int(words.sum(dtype=words.dtype if words.itemsize >= 4 else np.uint64))
+
+
 def _by_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     array = np.asarray(values)
+    if name == "sample_weight" and array.ndim == 0:
+        return np.full(n_rows, array)
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.shape != (n_rows,):
         raise ValueError(f"{name} has the shape {array.shape}, but X has {n_rows} rows.")
@@ -120,12 +138,14 @@ def _by_row(values: Any, name: str, n_rows: int) -> np.ndarray:
 def joined(pieces: Sequence[Piece]) -> Piece:
     """One piece that shares no memory with these."""
     first, matrices = pieces[0], [piece.storage.read(slice(0, len(piece))) for piece in pieces]
+    # Reading dense rows in another form has copied them already.
+    is_shared = first.storage.is_sparse or first.storage.in_place() is not None
     weight = None
     if any(piece.weight is not None for piece in pieces):
         weight = np.concatenate([np.ones(len(p)) if p.weight is None else p.weight for p in pieces])
     return replace(
         first,
-        storage=stacked(matrices, first.storage.shape[1], copy=True),
+        storage=stacked(matrices, first.storage.shape[1], copy=is_shared),
         y=np.concatenate([piece.y for piece in pieces]),
         weight=weight,
         qid=None if first.qid is None else np.concatenate([piece.qid for piece in pieces]),

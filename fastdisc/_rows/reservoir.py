@@ -48,8 +48,10 @@ class Reservoir:
         limits[: len(self._limits)] = np.minimum(limits[: len(self._limits)], self._limits)
         self._limits = limits
 
-        self._parts.append(self._within_limits(piece, self._rng.random(len(piece)), own[codes]))
-        self._bytes_held += self._parts[-1][0].nbytes
+        part = self._within_limits(piece, self._rng.random(len(piece)), own[codes])
+        if len(part[0]) or not self._parts:
+            self._parts.append(part)
+            self._bytes_held += part[0].nbytes
         if self._bytes_held > self._bytes_allowed:
             self._prune()
 

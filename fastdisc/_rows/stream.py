@@ -57,6 +57,12 @@ class Stream:
     def __iter__(self) -> Generator[Batch]:
         return checked_batches(self.make_batches)
 
+    def __array__(self, *arguments: Any, **options: Any) -> np.ndarray:
+        raise TypeError(
+            "A Stream is not an array, and only fastdisc's estimators can read one. Apply any "
+            "other step to each batch, in the function that yields them."
+        )
+
     @contextmanager
     def _for_many_passes(self) -> Iterator[MakeBatches]:
         """`make_batches` for the length of one fit, which is how long any cache lives."""
