@@ -12,12 +12,14 @@ import multiprocessing
 import os
 import resource
 import shutil
+import signal
 import sys
 import tempfile
 import time
 import traceback
 import warnings
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -58,7 +60,7 @@ class Campaign:
         self.log.touch()
 
     def run(self):
-        """Counts the outcomes. After a crash, a new child goes on from the next case."""
+        """After a crash, a new child goes on from the next case."""
         end = cpu_of_children() + self.options.seconds
         while not self._is_over(seconds := end - cpu_of_children()):
             child = FORK.Process(target=self._work, args=[seconds])
@@ -71,6 +73,8 @@ class Campaign:
             if child.exitcode:
                 cause = overrun or f"the process died with status {child.exitcode}"
                 self._record(f"FINDING {cause}", cause)
+
+    def outcomes(self):
         return Counter(map(json.loads, self.log.read_text().splitlines()))
 
     def _is_over(self, seconds_left):
@@ -78,6 +82,7 @@ class Campaign:
 
     def _work(self, seconds):
         faulthandler.enable()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
         seen = set()
         while not self._is_over(seconds - time.process_time()):
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -129,7 +134,10 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         campaign = Campaign(options, Path(scratch))
         before = cpu_of_children()
-        outcomes = campaign.run()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # even in a background job
+        with suppress(KeyboardInterrupt):
+            campaign.run()
+        outcomes = campaign.outcomes()
     for outcome, count in sorted(outcomes.items()):
         print(f"{count:>9,}  {outcome}")
     n_failed = sum(count for outcome, count in outcomes.items() if outcome.startswith("FINDING"))
