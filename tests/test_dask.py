@@ -89,6 +89,9 @@ def test_a_merged_frame_keeps_each_label_with_its_row(scheduler, request):
     model = fd.LinearDiscriminantAnalysis().fit(lazy[names], lazy["tree"], lazy["weight"])
     assert_is_the_fit_in_memory(model, frame[names], frame["tree"], sample_weight=1 + Y)
     assert model.score(lazy[names], lazy["tree"]) == model.score(frame[names], frame["tree"])
+    for each in lazy, left.shuffle("key"):
+        with pytest.warns(UserWarning, match="y may not match"):
+            model.fit(each[["a", "b"]].values, each["weight"].values)
 
 
 def test_a_frame_with_labels_and_weights_from_elsewhere():
@@ -160,6 +163,13 @@ def test_what_cannot_run_on_dask_says_so_without_reading(estimator):
         estimator.fit(rows, Y)
     with pytest.raises(ValueError, match="needs X in memory"):
         fd.basis.Polynomial().fit(rows)
+
+
+def test_frames_as_output_are_refused_rather_than_gathered():
+    model = fd.LinearDiscriminantAnalysis().set_output(transform="pandas").fit(X, Y)
+    for rows in da.from_array(X, 500), fd.Stream(lambda: [X]):
+        with pytest.raises(ValueError, match="set_output"):
+            model.transform(rows)
 
 
 def test_errors_name_the_block(cluster):

@@ -40,7 +40,7 @@ def by_batches(method: Method) -> Method:
         from fastdisc._rows.dask_pieces import lazily
 
         on_block = partial(_on_batch, method.__name__, _for_workers(self))
-        width = X.shape[1] if getattr(X, "ndim", None) == 2 else math.nan
+        width: Any = X.shape[1] if getattr(X, "ndim", None) == 2 else math.nan
         width = self.n_features_in_ if math.isnan(width) else width
         return lazily(on_block, X, on_block(NoRows.like(width, column_names(X))))
 
@@ -50,7 +50,8 @@ def by_batches(method: Method) -> Method:
 def _on_batch(name: str, model: Any, X: Any) -> np.ndarray:
     if np.shape(X)[:1] == (0,) and not isinstance(X, NoRows):
         X = NoRows.like(model.n_features_in_, getattr(model, "feature_names_in_", None))
-    result: np.ndarray = getattr(model, name)(X)
+    if not isinstance(result := getattr(model, name)(X), np.ndarray):
+        raise ValueError("Streams and Dask give arrays only. Use set_output(transform='default').")
     return result
 
 

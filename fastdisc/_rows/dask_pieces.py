@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 import pkgutil
+import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import reduce
@@ -22,6 +23,8 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import Batch, is_dask, naming
 
 _FAN_IN = 8
+# Dask's tasks that pass rows on in the order that they happen to arrive.
+_SHUFFLES = ("shuffle-transfer", "hash-join-transfer", "diskshuffle")
 _NANOSECONDS_PER_ROUND, _NANOSECONDS_PER_BLOCK = 3e7, 2e6
 
 
@@ -33,6 +36,13 @@ class DaskPieces(Pieces):
             raise ValueError("fit requires y to be passed, but the target y is None.")
         X, by_row = _in_row_blocks(X), {"y": y, "sample_weight": sample_weight}
         own = {name: values for name, values in by_row.items() if _shares_partitions(X, values)}
+        if "y" not in own and _is_shuffled(X):
+            warnings.warn(
+                "X comes from a shuffle or merge, whose rows may be in another order at each run, "
+                "so y may not match them. Pass columns of the one Dask frame as X and y, or "
+                "persist that frame first.",
+                stacklevel=2,
+            )
         if own:
             self._blocks = _held(_bundled(X=X, **own))
             lengths = dask.compute(*(block["X"].shape[0] for block in self._blocks))
@@ -146,6 +156,11 @@ def _shares_partitions(X: Any, values: Any) -> bool:
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
     return bool(X.npartitions == values.npartitions and are_co_aligned(X.expr, values.expr))
+
+
+def _is_shuffled(X: Any) -> bool:
+    graph = (X if isinstance(X, da.Array) else X.optimize()).__dask_graph__()
+    return any(isinstance(key, tuple) and str(key[0]).startswith(_SHUFFLES) for key in graph)
 
 
 def _bundled(**frames: Any) -> list[Any]:
