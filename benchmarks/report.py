@@ -73,6 +73,15 @@ def _crossing(rows):
     return float(np.interp(1, ratios, CROSSING_LENGTHS))
 
 
+def _worst_shape(rows):
+    """Each shape has a row of ours and a rival's, named "shape: contender"."""
+    return min(
+        row.seconds / rows[f"{name.partition(':')[0]}: {OURS}"].seconds
+        for name, row in rows.items()
+        if row.is_rival
+    )
+
+
 CROSSING_LENGTHS = (128, 256, 512, 1024, 2048)
 LOOP_ROWS = 20_000
 LOOP_PAIRS = LOOP_ROWS * (LOOP_ROWS - 1) // 2
@@ -96,6 +105,7 @@ TARGETS = {
     "fashion": [_speedup(6)],
     "sparse": [_speedup(4)],
     "small": [_speedup(1.5)],
+    "shapes": [Target("{:.2f}x scikit-learn on the worst shape", _worst_shape, least=1)],
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
     "perceptron": [_speedup(5)],
@@ -137,7 +147,7 @@ TARGETS = {
 
 
 def table(rows, is_quick):
-    lines = [f"{'':<44}{'time':>10}{'above minimum':>15}{'peak memory':>13}"]
+    lines = [f"{'':<58}{'time':>10}{'above minimum':>15}{'peak memory':>13}"]
     order = list(TARGETS)
     for case, group in groupby(sorted(rows, key=lambda row: order.index(row.case)), lambda r: r[0]):
         own = list(group)
@@ -149,12 +159,12 @@ def table(rows, is_quick):
 
 def _line(row):
     if row.seconds is None:
-        return f"  {row.name:<42}{'missing':>10}"
+        return f"  {row.name:<56}{'missing':>10}"
     units = ((1, "s"), (1e-3, "ms"), (0, "us"))
     size, unit = next((size or 1e-6, unit) for size, unit in units if row.seconds >= size)
     distance = "" if row.distance is None else f"{row.distance:.0e}"
     memory = "" if row.memory is None else f"{row.memory / 1e6:.0f} MB"
-    return f"  {row.name:<42}{row.seconds / size:>7.3g} {unit:<2}{distance:>15}{memory:>13}"
+    return f"  {row.name:<56}{row.seconds / size:>7.3g} {unit:<2}{distance:>15}{memory:>13}"
 
 
 def _verdict(target, rows, is_quick):

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._objectives.linear import Objective
+from fastdisc._objectives.linear import LinearObjective, Objective
 from fastdisc._training.costs import MOST_PARAMETERS
 from fastdisc._training.descent import GRADIENT_SOLVERS, ConjugateDescent, Descent, FixedDescent
 from fastdisc._training.preconditioners import Hessian, Preconditioner
+from fastdisc._training.span import span_of
 from fastdisc._training.start import RowStart, Start
 from fastdisc.optimize._line_search import Point
 from fastdisc.optimize._nonlinear_cg import POLAK_RIBIERE
@@ -67,6 +68,11 @@ def minimise(
     start_type: type[Start] = RowStart,
 ) -> Solution:
     """Minimises from `given`, or from a sample's solution. Reports each step's objective."""
+    is_plain = start_type is RowStart and settings.solver == "auto" and given is None
+    if is_plain and isinstance(objective, LinearObjective) and (span := span_of(objective)):
+        tol = max(settings.tol, LEAST_TOL)
+        given, n_steps = span.solve(tol, settings.max_iter, PACE, settings.rng, on_step)
+        settings = settings._replace(max_iter=settings.max_iter - n_steps)
     descent, constant_value = _begin(objective, given, settings, start_type)
     return descend(objective, descent, constant_value, settings, on_step)
 

@@ -49,6 +49,12 @@ def exact_cost(objective: LinearObjective) -> float:
     return 1.5 * pass_cost(objective) + grams + factoring(1, loss.n_free, width, 8)
 
 
+def span_cost(objective: LinearObjective) -> float:
+    """Of the products of every two rows, and their factor."""
+    rows = objective.rows
+    return rows.n_columns * _gram_row(rows.n_rows, 8) + 2 * factoring(1, 1, rows.n_rows, 8)
+
+
 def _gram_row(width: int, itemsize: int) -> float:
     return 5 + width + 0.002 * itemsize * width**2
 

@@ -20,7 +20,8 @@ SOLVERS = ("auto", "lbfgs", "newton-cholesky", "newton-cg")
 #: Nonlinear conjugate gradient, and gradient descent.
 GRADIENT_SOLVERS = ("cg", "gd")
 
-_MEMORY, _MEMORY_BYTES = 10, 1 << 30
+# L-BFGS remembers more steps where the rows dwarf the weights, as that then costs nothing.
+_MEMORY, _VALUES_PER_WEIGHT, _MEMORY_BYTES = (10, 20), 500, 1 << 30
 # A line search ends once the slope has fallen to this share. A Newton direction costs much more
 # than a trial along it, so it is followed further.
 _FLATNESS, _NEWTON_FLATNESS = 0.7, 0.25
@@ -59,7 +60,7 @@ class Descent:
         self._objective, self._solver, self._pace = objective, solver, pace
         self._ladder = ladder
         self._uses_cg = False
-        self._shortfall = math.inf
+        self._target, self._shortfall = 0.0, math.inf
         self._gains: deque[float] = deque(maxlen=_PATIENCE + 1)
         if solver == "newton-cg":
             self._turn_to_cg()
@@ -69,7 +70,7 @@ class Descent:
         """Takes one step. False means that no lower point can be found."""
         may_rebuild = self._is_slow and self._solver != "newton-cholesky"
         if may_rebuild and (better := self._replacement()) is not None:
-            self._adopt(better)
+            self._adopt(better, type(better) is type(self.preconditioner) and not self._uses_cg)
         point = self._search()
         if point is None:
             self._adopt(self._built(self.preconditioner, exact=not self._ladder.hessian_is_remote))
@@ -93,6 +94,7 @@ class Descent:
 
     def is_within(self, target: float) -> bool:
         """Whether the evidence puts the objective within `target` of its minimum."""
+        self._target = target
         excess = self._evidence(target) if self.estimate <= target else self.estimate
         self._shortfall = excess / target if target else math.inf
         return excess <= target
@@ -143,26 +145,44 @@ class Descent:
         steps_left = math.inf if self._uses_cg else self._steps_left()
         return self._ladder.replacement(self.point.x, self.preconditioner, steps_left)
 
-    def _adopt(self, preconditioner: Preconditioner) -> None:
+    def _adopt(self, preconditioner: Preconditioner, is_renewal: bool = False) -> None:
         self.preconditioner = self._ladder.vetted(self.point.x, preconditioner)
-        self._forget(trusts_scale=isinstance(preconditioner, Hessian))
+        is_whole = isinstance(preconditioner, Hessian)
+        if is_renewal and not is_whole:
+            self._carry_over()
+        else:
+            # The curvature at the constant model is about to fall throughout.
+            self._forget(trusts_scale=is_whole and bool(self.point.x[:-1].any()))
         self._is_new, self._is_slow, self._distrust = True, False, 1.0
         self._aim()
 
     def _forget(self, trusts_scale: bool) -> None:
         """Drops what the steps so far have learnt, which was relative to the old preconditioner."""
-        memory = min(max(_MEMORY_BYTES // (3 * self.point.x.nbytes), 2), _MEMORY)
+        x, (usual, longest) = self.point.x, _MEMORY
+        memory = longest if self._objective.rows.n_stored > _VALUES_PER_WEIGHT * x.size else usual
+        memory = min(max(_MEMORY_BYTES // (3 * x.nbytes), 2), memory)
         self._lbfgs = Lbfgs(memory, rescale=not trusts_scale)
+
+    def _carry_over(self) -> None:
+        """A lower rung, renewed, still lacks what the steps have learnt."""
+        shape, solve = self.point.x.shape, self.preconditioner.solve
+        self._lbfgs.rebase(lambda vector: solve(vector.reshape(shape)).ravel())
 
     def _aim(self) -> None:
         x, value, gradient = self.point
         self._solved = self.preconditioner.solve(gradient)
-        if self._uses_cg:
-            # Solving more exactly as the minimum nears keeps Newton's fast convergence.
-            nearness = max(self.estimate / max(value, 1e-300), 1e-8)
-            self._aim_by_cg(min(_LOOSEST_CG_RESIDUAL, nearness**0.25))
-        else:
+        if not self._uses_cg:
             self._set_direction(self._lbfgs.direction(x, gradient, self._solved))
+            return
+        bound = gap.by_penalty(self._objective.l2, self.preconditioner, gradient)
+        if bound <= self._target:  # the fit is about to end, so a solve would be wasted
+            self.direction, self.estimate = -self._solved, bound
+            return
+        # Solving more exactly as the minimum nears keeps Newton's fast convergence, but no step
+        # need go far past the target.
+        nearness = max(self.estimate / max(value, 1e-300), 1e-8)
+        enough = _LOOSEST_CG_RESIDUAL * math.sqrt(self._target / bound)
+        self._aim_by_cg(min(_LOOSEST_CG_RESIDUAL, max(nearness**0.25, enough)))
 
     def _aim_by_cg(self, rtol: float) -> bool:
         x, _, gradient = self.point
@@ -213,6 +233,9 @@ class ConjugateDescent(Descent):
 
     def _forget(self, trusts_scale: bool) -> None:
         self._conjugate = Conjugate(self._beta, trusts_scale)
+
+    def _carry_over(self) -> None:
+        self._forget(trusts_scale=False)
 
     def _aim(self) -> None:
         self._solved = self.preconditioner.solve(self.point.gradient)

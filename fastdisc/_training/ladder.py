@@ -40,6 +40,9 @@ _LEAST_BUDGET = 2e6
 _SHARE_OF_SPENT, _SHARE_OF_SAVED = 0.8, 0.7
 # A preconditioner is used for at least this share of its own cost before it is replaced.
 _LEAST_USE = 0.4
+# A lower rung is renewed after no less than this many passes, or diagonals.
+_LEAST_LIFE = 8
+_DENSE_DIAGONAL_IN_PASSES = 3
 _REMOTE_PASSES = 300
 _BLOCKING_REACH = 1e-6
 
@@ -95,7 +98,8 @@ class Ladder(ABC, Generic[Target]):
         rung = self._best_within(budget)
         climb = _RUNGS.index(rung or Diagonal) - _RUNGS.index(type(current))
         # Renewing a lower rung gains little, and forgets what L-BFGS has learnt.
-        is_recent = used < max(_LEAST_USE * self._spent_at_build, 8 * self._pass_cost)
+        least_life = _LEAST_LIFE * (self._diagonal_cost if rung is None else self._pass_cost)
+        is_recent = used < max(_LEAST_USE * self._spent_at_build, least_life)
         if climb < 0 or (climb == 0 and is_recent and rung is not Hessian):
             return None
         return self._buy(rung, x, budget, current)
@@ -115,6 +119,12 @@ class Ladder(ABC, Generic[Target]):
     def vetted(self, x: np.ndarray, built: Preconditioner) -> Preconditioner:
         """`built`, or a sounder preconditioner if it shows that the data needs one."""
         return built
+
+    @property
+    def _diagonal_cost(self) -> float:
+        rows = self._objective.rows
+        is_one_pass = rows.is_sparse or rows.reading_cost
+        return self._pass_cost * (1 if is_one_pass else _DENSE_DIAGONAL_IN_PASSES)
 
     @property
     def _budget(self) -> float:
@@ -146,7 +156,7 @@ class Ladder(ABC, Generic[Target]):
     ) -> Preconditioner:
         objective = self._objective
         if rung is None:
-            self._pay(self._pass_cost)
+            self._pay(self._diagonal_cost)
             return Diagonal(objective, objective.moments(x), self.data_share)
         if self._exact_cost <= budget or self._is_always_exact:
             return self._buy_exact(x, current)

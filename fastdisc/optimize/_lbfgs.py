@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,16 @@ class Lbfgs:
         for secant, share in zip(self._secants, reversed(shares), strict=True):
             step = daxpy(secant.step, step, a=share - secant.change @ step / secant.curvature)
         return step.reshape(x.shape)
+
+    def rebase(self, solve: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Keeps what has been learnt for a new P, at the point of the last `direction`."""
+        for _ in range(len(self._secants)):
+            secant = self._secants.popleft()
+            solved = solve(secant.change)
+            if (size := float(secant.change @ solved)) > 0:
+                self._secants.append(secant._replace(solved_change=solved))
+                self._scale = secant.curvature / size if self._rescale else 1.0
+        self._last = []
 
     def _learn(self, current: list[np.ndarray]) -> None:
         last, self._last = self._last, current
