@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
 from fastdisc._kernels.elementary import exp_nonpositive, log1p_unit
+from fastdisc._kernels.products import Columns, Picked
 from fastdisc._objectives import terms
 from fastdisc._objectives.grams import exact_grams
 from fastdisc._objectives.linear import LinearObjective
@@ -19,6 +21,7 @@ from fastdisc._objectives.losses import (
     SquaredError,
     SquaredHinge,
 )
+from fastdisc._rows import memory
 from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
@@ -159,6 +162,52 @@ class TestSquaredErrors:
         ]
         for hessian in hessians:
             np.testing.assert_allclose(hessian.solve(plain(x)[1] - plain(0 * x)[1]), x, atol=1e-5)
+
+
+def mixed_frame(X):
+    return pd.DataFrame(
+        {j: X[:, j].astype("f4" if j % 3 == 1 else "f8") for j in range(X.shape[1])}
+    )
+
+
+BY_COLUMN = {
+    "Fortran": np.asfortranarray,
+    "Fortran float32": lambda X: np.asfortranarray(X, np.float32),
+    "Fortran, strided": lambda X: np.asfortranarray(X.repeat(2, axis=0))[::2],
+    "frame": mixed_frame,
+}
+
+
+@pytest.mark.parametrize("d", [2, 3, 8, 14, 33])
+@pytest.mark.parametrize(
+    ("storage", "classes"),
+    [*((name, 2) for name in STORAGES | BY_COLUMN), ("csr", 3)],
+)
+def test_rows_read_where_they_are(storage, classes, d, monkeypatch):
+    monkeypatch.setattr(memory, "_BLOCK_SIZES", (270 * (d + 16),) * 2)
+    monkeypatch.setattr(memory, "_SPARSE_BLOCK_SIZES", (1000, 1000))
+    rng, n = np.random.default_rng(d), 523
+    X = (rng.normal(1, 1, (n, d)) * (rng.random((n, d)) < 0.6)).astype(np.float32).astype(float)
+    y, weight = rng.integers(classes, size=n, dtype=np.int32), rng.random(n)
+    chosen = np.arange(n) if storage in BY_COLUMN else np.r_[rng.integers(n, size=300), 0, n - 1]
+    twin = _Problem(X[chosen].tolist(), y[chosen].tolist(), C, weight[chosen].tolist(), d + 1)
+    with Pool() as pool:
+        rows = MemoryRows(as_storage((STORAGES | BY_COLUMN)[storage](X), pool), pool, y, weight)
+        rows = rows if storage in BY_COLUMN else rows.select(chosen)
+        loss = Logistic() if classes == 2 else Softmax(classes)
+        objective = LinearObjective(rows, loss, 1 / C, True)
+        (kinds,) = objective.product_rows.reduce(
+            lambda: ([],), lambda sums, block: sums[0].append(type(block.X))
+        )
+        x = rng.normal(0, 0.5, objective.shape)
+        (value, gradient), image = objective.value_and_gradient(x), objective.hessian_at(x)(x**2)
+        total, mean, scatter = objective.moments(x)
+    assert set(kinds) == {Columns if storage in BY_COLUMN else Picked}
+    assert value == pytest.approx(twin.objective(flat(x)), rel=1e-13)
+    np.testing.assert_allclose(flat(gradient), twin.gradient(flat(x)), rtol=1e-11, atol=1e-11)
+    np.testing.assert_allclose(flat(image), twin.hessian_times(flat(x), flat(x**2)), atol=1e-10)
+    diagonal = np.vstack([scatter + mean**2 * total + 1 / C, total])
+    np.testing.assert_allclose(flat(diagonal), twin.hessian_diagonal(flat(x), 1), rtol=1e-11)
 
 
 def test_sampled_terms_are_unbiased(pair):

@@ -15,6 +15,7 @@ from fastdisc._rows.source import Block, RowSource, Tally
 from fastdisc._rows.storage import DenseStorage, read_only
 from fastdisc._training.batch import Ending, Settings, minimise
 from fastdisc._training.descent import SOLVERS
+from fastdisc._training.start import RowStart
 
 
 class OneWayRows(RowSource):
@@ -102,3 +103,65 @@ def test_scattered_rows_are_gathered_within_bounds(dtype):
     for outside in (3000, -3001):
         with pytest.raises(IndexError):
             DenseStorage(X).read(np.append(rows, outside))
+
+
+def test_dealt_hands_hold_every_row_once():
+    with Pool() as pool:
+        rows = MemoryRows(DenseStorage(np.zeros((400_001, 3))), pool)
+        hands = rows.dealt(3)
+
+        def add(sums, block):
+            sums[0].extend(range(block.start, block.start + len(block.y)))
+
+        seen = [hand.reduce(lambda: ([],), add)[0] for hand in hands]
+    assert [len(own) for own in seen] == [hand.n_rows for hand in hands]
+    assert len(hands) == 3
+    assert rows.tally.rows == rows.n_rows
+    np.testing.assert_array_equal(np.sort(np.concatenate(seen)), np.arange(rows.n_rows))
+
+
+class TestMovingFirstPass:
+    @staticmethod
+    def never_deal(n_rows, monkeypatch):
+        dealt = MemoryRows.dealt
+        monkeypatch.setattr(
+            MemoryRows, "dealt", lambda rows, most: dealt(rows, most * (rows.n_rows < n_rows))
+        )
+
+    @staticmethod
+    def start(X, y, loss, n_jobs=None):
+        """The start's point and passes, and the minimum."""
+        with Pool(n_jobs) as pool:
+            rows = MemoryRows(DenseStorage(X), pool, y.astype(np.int32))
+            objective = LinearObjective(rows, loss, 1.0, True)
+            point = RowStart(objective, None, np.random.default_rng(0)).point
+            passes = rows.tally.rows / rows.n_rows
+            assert point.value == objective.value_and_gradient(point.x)[0]
+            settings = Settings("auto", 1e-12, 100, np.random.default_rng(0))
+            return point, passes, minimise(objective, point.x, settings, lambda _: None).value
+
+    @pytest.mark.parametrize("loss", [Logistic(), Softmax(3)])
+    def test_it_beats_a_plain_step(self, loss, monkeypatch):
+        X, y = tables.ordinary(300_000, 30, loss.n_classes)
+        point, _, minimum = self.start(X, y, loss)
+        np.testing.assert_array_equal(self.start(X, y, loss, n_jobs=1)[0].x, point.x)
+        self.never_deal(len(y), monkeypatch)
+        with Pool() as pool:
+            objective = LinearObjective(
+                MemoryRows(DenseStorage(X), pool, y.astype(np.int32)), loss, 1.0, True
+            )
+            plain = RowStart(objective, None, np.random.default_rng(0))
+            stepped = plain.point.x - plain.preconditioner.solve(plain.point.gradient)
+            assert point.value - minimum < (objective.value_and_gradient(stepped)[0] - minimum) / 3
+
+    def test_it_gives_up_early_on_unlike_parts(self, monkeypatch):
+        X, y = tables.ordinary(300_000, 30, 2)
+        with Pool() as pool:
+            first = MemoryRows(DenseStorage(X), pool).dealt(8)[0]
+            for rows in first._blocks:
+                y[rows] = 1
+        point, passes, _ = self.start(X, y, Logistic())
+        self.never_deal(len(y), monkeypatch)
+        plain, plain_passes, _ = self.start(X, y, Logistic())
+        np.testing.assert_array_equal(point.x, plain.x)
+        assert plain_passes < passes < plain_passes + 1 / 4

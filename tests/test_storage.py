@@ -11,6 +11,12 @@ import scipy.sparse as sp
 import tables
 
 import fastdisc as fd
+from fastdisc._kernels.algebra import densified
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Logistic
+from fastdisc._rows.inputs import as_storage
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
 
 
 def with_int64_indices(X):
@@ -69,6 +75,53 @@ def test_any_container(container, n, classes):
     expected = fd.LogisticRegression(tol=1e-14).fit(X, y).predict_proba(X)
     np.testing.assert_allclose(found, expected, atol=1e-6)
     assert snapshot(stored) == before
+
+
+LAYOUTS = {
+    "C order": np.asarray,
+    "Fortran order": np.asfortranarray,
+    "Fortran, integers": lambda X: np.asfortranarray(X, np.int16),
+    "Fortran, reversed": lambda X: np.asfortranarray(X[::-1, ::-1])[::-1, ::-1],
+    "frame of floats": pd.DataFrame,
+    "frame over rows": lambda X: pd.DataFrame(X, copy=False),
+    "mixed frame": CONTAINERS["Polars"],
+    "csr": sp.csr_array,
+    "int64 indices": with_int64_indices,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("d", [1, 6, 13])
+def test_large_reads_give_the_rows(layout, d):
+    X, _ = counts(200_000 // d, d)
+    storage = as_storage(LAYOUTS[layout](X), Pool(1))
+    scattered = np.r_[np.random.default_rng(0).integers(len(X), size=len(X)), 0, len(X) - 1]
+    for rows in (slice(0, len(X)), slice(7, len(X) - 2), scattered):
+        np.testing.assert_array_equal(densified(storage.read(rows), d), X[rows])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_position_outside_the_rows_is_refused(layout):
+    X, _ = counts(40_000, 6)
+    storage, positions = as_storage(LAYOUTS[layout](X), Pool(1)), np.arange(1, 40_001)
+
+    def evaluate():
+        rows = MemoryRows(storage, Pool(1), selection=positions)
+        LinearObjective(rows, Logistic(), 1.0, True).value_and_gradient(np.zeros((7, 1)))
+
+    for use in (evaluate, lambda: storage.read(positions)):
+        with pytest.raises(IndexError):
+            use()
+
+
+def test_a_pickled_frame_reads_its_own_columns():
+    X, _ = counts(20_000, 6)
+    table = np.asfortranarray(X)
+    storage = as_storage(pd.DataFrame(table, copy=False), Pool(1))
+    storage.read(slice(0, len(X)))
+    copied = pickle.loads(pickle.dumps(storage))
+    table[:] = -1
+    np.testing.assert_array_equal(copied.read(slice(0, len(X))), X)
 
 
 @pytest.mark.parametrize("container", ["u1", "f4", "Fortran order", "int64 indices"])

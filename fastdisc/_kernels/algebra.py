@@ -5,15 +5,28 @@ Dense blocks go to BLAS and sparse ones to the loops in `products`.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TypeGuard
 
 import numpy as np
 
 from fastdisc._kernels.jit import kernel
-from fastdisc._kernels.products import Csr, Matrix, add_transposed, multiply, prefetch_entries
+from fastdisc._kernels.products import (
+    Columns,
+    Csr,
+    Layout,
+    Matrix,
+    Picked,
+    add_transposed,
+    entries,
+    holder,
+    multiply,
+)
 
 
-def count_rows(X: Matrix) -> int:
+def count_rows(X: Layout) -> int:
+    if isinstance(X, Picked | Columns):
+        return len(X.rows) if isinstance(X, Picked) else X.n_rows
     return len(X.indptr) - 1 if isinstance(X, Csr) else len(X)
 
 
@@ -28,12 +41,26 @@ def vector_if_single(columns: np.ndarray) -> np.ndarray:
     return columns[:, 0] if columns.shape[1] == 1 else columns
 
 
-def _is_for_blas(X: Matrix, other: np.ndarray) -> TypeGuard[np.ndarray]:
+def for_loops(X: Layout, n_outputs: int) -> Layout:
+    """Adjacent dense rows go as picked ones, so that one compiled loop serves both."""
+    if n_outputs == 1 and isinstance(X, np.ndarray):
+        return Picked(np.ascontiguousarray(X), _counting(len(X).bit_length())[: len(X)])
+    return X
+
+
+@lru_cache(maxsize=8)
+def _counting(n_bits: int) -> np.ndarray:
+    numbers = np.arange(1 << n_bits)
+    numbers.setflags(write=False)
+    return numbers
+
+
+def _is_for_blas(X: Layout, other: np.ndarray) -> TypeGuard[np.ndarray]:
     """NumPy would copy float32 rows to multiply them, which outweighs a single column's product."""
-    return not isinstance(X, Csr) and (X.dtype == np.float64 or other.shape[1] > 1)
+    return isinstance(X, np.ndarray) and (X.dtype == np.float64 or other.shape[1] > 1)
 
 
-def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
+def times(X: Layout, weights: np.ndarray) -> np.ndarray:
     """X @ weights, for a float64 matrix with a row for each column of X.
 
     The result is in Fortran order, where NumPy is quick to reduce over a row's few outputs.
@@ -41,7 +68,9 @@ def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
     if _is_for_blas(X, weights):
         return (weights.T @ X.T).T
     product = np.empty((count_rows(X), weights.shape[1]))
-    _multiply(X, len(product), vector_if_single(weights), product.reshape(-1))
+    if weights.shape[1] == 1:
+        X, weights = for_loops(X, 1), np.ascontiguousarray(weights[:, 0])
+    _multiply(X, len(product), weights, product.reshape(-1))
     return np.asfortranarray(product)
 
 
@@ -50,17 +79,25 @@ def winners(scores: np.ndarray) -> np.ndarray:
     return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
-def add_transposed_times(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
+def add_transposed_times(X: Layout, values: np.ndarray, sums: np.ndarray) -> None:
     """sums += X.T @ values, for a float64 matrix with a row for each row of X."""
     if _is_for_blas(X, values):
         sums += (values.T @ X).T
-    else:
+    elif sums.flags.c_contiguous or isinstance(X, Csr):
+        X = for_loops(X, sums.shape[1])
         _add_transposed(X, len(values), vector_if_single(sums), values.ravel())
+    else:  # the dense loops take adjacent sums
+        own = np.zeros(sums.shape)
+        add_transposed_times(X, values, own)
+        sums += own
 
 
-def add_moments(X: Matrix, values: np.ndarray, sums: np.ndarray) -> None:
-    """sums[:, :, 0] += X.T @ values, and sums[:, :, 1] likewise with X squared."""
-    if isinstance(X, Csr):
+def add_moments(X: Matrix | Picked, values: np.ndarray, sums: np.ndarray) -> None:
+    """sums[:, :, 0] += X.T @ values, and sums[:, :, 1] likewise with X squared.
+
+    Picked rows must be sparse.
+    """
+    if isinstance(X, Csr | Picked):
         _add_moments_csr(X, vector_if_single(np.ascontiguousarray(values)), sums.reshape(-1))
     else:
         add_transposed_times(X, values, sums[:, :, 0])
@@ -117,27 +154,28 @@ def _add_squares_dense(X: np.ndarray, values: np.ndarray, sums: np.ndarray) -> N
 
 
 @kernel
-def _multiply(X: Matrix, n_rows: int, weights: np.ndarray, values: np.ndarray) -> None:
+def _multiply(X: Layout, n_rows: int, weights: np.ndarray, values: np.ndarray) -> None:
     multiply(X, 0, n_rows, weights, values)
 
 
 @kernel
-def _add_transposed(X: Matrix, n_rows: int, sums: np.ndarray, values: np.ndarray) -> None:
+def _add_transposed(X: Layout, n_rows: int, sums: np.ndarray, values: np.ndarray) -> None:
     add_transposed(X, 0, n_rows, sums, values)
 
 
 @kernel
-def _add_moments_csr(X: Csr, values: np.ndarray, sums: np.ndarray) -> None:
-    data, indices, indptr = X
+def _add_moments_csr(X: Csr | Picked, values: np.ndarray, sums: np.ndarray) -> None:
     # For a vector this is a constant, and the inner loop compiles away.
     width = np.uintp(1 if values.ndim == 1 else values.shape[-1])
     flat, one, two = values.ravel(), np.uintp(1), np.uintp(2)
-    for i in range(np.uintp(len(values))):
-        prefetch_entries(X, i)
-        for entry in range(indptr[i], indptr[i + one]):
-            x = data[entry]
+    whole = holder(X)
+    for i in range(len(values)):
+        first, end = entries(X, i, True)
+        own = np.uintp(i) * width
+        for entry in range(first, end):
+            x = whole.data[entry]
             for k in range(width):
-                place, product = two * (indices[entry] * width + k), x * flat[i * width + k]
+                place, product = two * (whole.indices[entry] * width + k), x * flat[own + k]
                 sums[place] += product
                 sums[place + one] += x * product
 

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from fastdisc._kernels.jit import kernel
-from fastdisc._kernels.products import Matrix, add_transposed, multiply
+from fastdisc._kernels.products import Layout, add_transposed, multiply
 
 
 @cache
@@ -16,7 +16,7 @@ def loss_and_gradient_kernel(loss: Callable[..., float]) -> Callable[..., float]
     """The fused kernel for one of the functions in `losses`."""
 
     def loss_and_gradient(
-        X: Matrix,
+        X: Layout,
         y: np.ndarray,
         weight: np.ndarray,
         coef: np.ndarray,

@@ -1,12 +1,13 @@
-"""Copying scattered rows of a dense matrix into a block."""
+"""Copying rows into a block, from scattered places or from columns."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from fastdisc._kernels.jit import kernel, prefetch
+from fastdisc._kernels.products import Columns, Picked, entries, four_columns, holder
 
-_ROWS_AHEAD = 4
+_ROWS_AHEAD, _TILE_ROWS = 4, 256
 
 
 @kernel
@@ -24,3 +25,38 @@ def gather(X: np.ndarray, rows: np.ndarray, block: np.ndarray) -> bool:
         for j in range(width):
             block[i, j] = X[row, j]
     return True
+
+
+@kernel
+def gather_entries(X: Picked, data: np.ndarray, indices: np.ndarray) -> None:
+    """Copies sparse rows end to end, into arrays that have room for exactly their entries."""
+    place = np.uintp(0)
+    whole = holder(X)
+    for i in range(len(X.rows)):
+        first, end = entries(X, i, True)
+        for k in range(end - first):
+            data[place + k] = whole.data[first + k]
+        for k in range(end - first):
+            indices[place + k] = whole.indices[first + k]
+        place += end - first
+
+
+@kernel
+def transpose(X: Columns, rows: np.ndarray, block: np.ndarray) -> None:
+    """block[:] = X[rows], for rows that lie inside X. A tile of the block stays in cache."""
+    width = len(X.addresses)
+    last = width - 1
+    for start in range(0, len(rows), _TILE_ROWS):
+        for j in range(0, width, 4):
+            (a, b, c, d), ahead = four_columns(X, j, 0), four_columns(X, j + 4, 0)
+            at_b, at_c = np.uintp(min(j + 1, last)), np.uintp(min(j + 2, last))
+            at_a, at_d = np.uintp(j), np.uintp(min(j + 3, last))
+            fetched = -8
+            for i in range(np.uintp(start), np.uintp(min(start + _TILE_ROWS, len(rows)))):
+                row = rows[i]
+                if np.uintp(row - fetched) >= np.uintp(8):
+                    fetched = row
+                    for run in ahead:
+                        prefetch(run, row)
+                block[i, at_a], block[i, at_b] = a[row], b[row]
+                block[i, at_c], block[i, at_d] = c[row], d[row]

@@ -83,10 +83,12 @@ def unlikely(typing_context: Any, condition: Any) -> Any:
 
 @intrinsic
 def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
-    """Hints that the element at `offset` from the array's start is needed soon. Reads nothing."""
+    """Hints that the element at `offset` in an array or a run is needed soon. Reads nothing."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        data = arguments[0]
+        if isinstance(array, types.Array):
+            data = context.make_array(array)(context, builder, data).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         flag = cgutils.int32_t
         hint = builder.module.declare_intrinsic(

@@ -1,4 +1,4 @@
-"""Products with the rows `start` to `stop` of a block, dense or CSR, for use inside kernels.
+"""Products with the rows `start` to `stop` of a block, in any layout, for use inside kernels.
 
 Weights are a vector (one output) or a columns-by-outputs matrix. Per-row values are flat, and
 begin at the row `start`. Sums are in float64 whatever the block holds.
@@ -13,9 +13,10 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from fastdisc._kernels.jit import OPTIONS, inlined_helper, prefetch
+from fastdisc._kernels.jit import OPTIONS, ROW_OPTIONS, inlined_helper, prefetch, row_helper
+from fastdisc._kernels.runs import add_four, dot_four, run_at, run_in
 
-_ENTRIES_AHEAD, _WEIGHTS_AHEAD = 512, 8
+_ENTRIES_AHEAD, _WEIGHTS_AHEAD, _ROWS_AHEAD = 512, 8, 4
 
 
 class Csr(NamedTuple):
@@ -29,48 +30,113 @@ class Csr(NamedTuple):
 Matrix = np.ndarray | Csr
 
 
-def multiply(X: Matrix, start: int, stop: int, weights: np.ndarray, values: np.ndarray) -> None:
+class Picked(NamedTuple):
+    """Some rows of a matrix, where they are. `rows` are intp, and are known to lie inside it."""
+
+    whole: Any
+    rows: np.ndarray
+
+
+class Columns(NamedTuple):
+    """Dense rows that are stored by column. Each address begins a run of `n_rows` values."""
+
+    addresses: np.ndarray
+    n_rows: int
+    #: Has the values' type, and keeps alive any columns that had to be converted to it.
+    converted: np.ndarray
+
+
+#: Dense `Picked` rows and `Columns` can be multiplied only by a contiguous vector, and a plain
+#: array only by a matrix; see `algebra.for_loops`.
+Layout = Matrix | Picked | Columns
+
+
+def multiply(X: Layout, start: int, stop: int, weights: np.ndarray, values: np.ndarray) -> None:
     """values = X[start:stop] @ weights"""
     raise TypeError("multiply can be called only from a kernel")
 
 
-def add_transposed(X: Matrix, start: int, stop: int, sums: np.ndarray, values: np.ndarray) -> None:
+def add_transposed(X: Layout, start: int, stop: int, sums: np.ndarray, values: np.ndarray) -> None:
     """sums += X[start:stop].T @ values"""
     raise TypeError("add_transposed can be called only from a kernel")
 
 
-def _dense_times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
-    width = X.shape[1]
-    last = stop - 1
-    # Four rows share each load of the weights; at the end, the last row stands in for the missing.
-    for a in range(start, stop, 4):
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        # Half of the next tile is fetched here and half in the transposed product.
-        for offset in range(0, 2 * width, 64 // X.itemsize):
-            prefetch(X, (a + stop - start) * width + offset)
-        sum_a = sum_b = sum_c = sum_d = 0.0
-        for j in range(width):
-            sum_a += X[a, j] * weights[j]
-            sum_b += X[b, j] * weights[j]
-            sum_c += X[c, j] * weights[j]
-            sum_d += X[d, j] * weights[j]
-        values[d - start], values[c - start] = sum_d, sum_c
-        values[b - start], values[a - start] = sum_b, sum_a
+@row_helper
+def _row(X: Picked, i: int) -> Any:
+    """The last row stands in for any beyond it."""
+    return run_in(X.whole, X.rows[np.uintp(min(i, len(X.rows) - 1))] * X.whole.shape[1])
 
 
-def _add_dense_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
-    width = X.shape[1]
-    last = stop - 1
-    for a in range(start, stop, 4):
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        for offset in range(2 * width, 4 * width, 64 // X.itemsize):
-            prefetch(X, (a + stop - start) * width + offset)
-        value_a = values[a - start]
-        value_b = values[b - start] if b > a else 0.0
-        value_c = values[c - start] if c > b else 0.0
-        value_d = values[d - start] if d > c else 0.0
-        for j in range(width):
-            sums[j] += value_a * X[a, j] + value_b * X[b, j] + value_c * X[c, j] + value_d * X[d, j]
+# The next tile is fetched as two streams, its halves, which run through both products. Any order
+# that jumps about defeats the processor's own prefetching, and takes half as long again.
+def _rows_times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
+    count = stop - start
+    for a in range(0, count, 4):
+        i, later = start + a, stop + (a >> 2)
+        runs = _row(X, i), _row(X, i + 1), _row(X, i + 2), _row(X, i + 3)
+        ahead = _row(X, later), _row(X, later + (count >> 1))
+        products = dot_four(runs, run_in(weights, 0), X.whole.shape[1], ahead)
+        _put_four(run_in(values, a), count - a, products)
+
+
+def _add_rows_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
+    count, last = stop - start, stop - 1
+    for a in range(0, count, 4):
+        i, later = start + a, stop + ((count + a) >> 2)
+        b, c, d = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        runs = _row(X, i), _row(X, b), _row(X, c), _row(X, d)
+        ahead = _row(X, later), _row(X, later + (count >> 1))
+        factors = _get_four(run_in(values, a), count - a)
+        add_four(runs, factors, run_in(sums, 0), X.whole.shape[1], ahead)
+
+
+@row_helper
+def column_run(X: Columns, j: int, start: int) -> Any:
+    """The last column stands in for any beyond it."""
+    return run_at(X.addresses[np.uintp(min(j, len(X.addresses) - 1))], X.converted, start)
+
+
+@row_helper
+def four_columns(X: Columns, j: int, start: int) -> Any:
+    a, b = column_run(X, j, start), column_run(X, j + 1, start)
+    return a, b, column_run(X, j + 2, start), column_run(X, j + 3, start)
+
+
+def _columns_times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
+    width = len(X.addresses)
+    for i in range(stop - start):
+        values[i] = 0.0
+    for j in range(0, width, 4):
+        ahead = column_run(X, j, stop), column_run(X, j + 1, stop)
+        factors = _get_four(run_in(weights, j), width - j)
+        add_four(four_columns(X, j, start), factors, run_in(values, 0), stop - start, ahead)
+
+
+def _add_columns_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
+    width = len(X.addresses)
+    for j in range(0, width, 4):
+        ahead = column_run(X, j + 2, stop), column_run(X, j + 3, stop)
+        a, b, c, d = dot_four(four_columns(X, j, start), run_in(values, 0), stop - start, ahead)
+        p, q, r, s = _get_four(run_in(sums, j), width - j)
+        _put_four(run_in(sums, j), width - j, (p + a, q + b, r + c, s + d))
+
+
+@row_helper
+def _get_four(run: Any, length: int) -> tuple[float, float, float, float]:
+    """Zeros stand in for values past the end."""
+    b, c = run[1] if length > 1 else 0.0, run[2] if length > 2 else 0.0
+    return run[0], b, c, run[3] if length > 3 else 0.0
+
+
+@row_helper
+def _put_four(run: Any, length: int, four: Any) -> None:
+    run[0] = four[0]
+    if length > 1:
+        run[1] = four[1]
+    if length > 2:
+        run[2] = four[2]
+    if length > 3:
+        run[3] = four[3]
 
 
 def _dense_times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
@@ -97,22 +163,66 @@ def prefetch_entries(X: Csr, row: Any) -> None:
         prefetch(X.indices, entry + _ENTRIES_AHEAD)
 
 
-def _csr_times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
-    data, indices, indptr = X
-    for i in range(start, stop):
+def holder(X: Csr | Picked) -> Csr:
+    """The matrix that `entries` refers to."""
+    raise TypeError("holder can be called only from a kernel")
+
+
+@overload(holder, jit_options=OPTIONS, strict=False)
+def _holder(X: Any) -> Callable[..., Csr]:
+    return (lambda X: X.whole) if X.instance_class is Picked else (lambda X: X)
+
+
+def entries(X: Csr | Picked, i: int, looks_ahead: bool) -> tuple[Any, Any]:
+    """Where the sparse row i begins and ends."""
+    raise TypeError("entries can be called only from a kernel")
+
+
+def _adjacent_entries(X: Any, i: Any, looks_ahead: bool) -> Any:
+    if looks_ahead:
         prefetch_entries(X, i)
+    return X.indptr[np.uintp(i)], X.indptr[np.uintp(i + 1)]
+
+
+def _picked_entries(X: Any, i: Any, looks_ahead: bool) -> Any:
+    whole, last = X.whole, len(X.rows) - 1
+    if looks_ahead:
+        prefetch(whole.indptr, X.rows[np.uintp(min(i + 3 * _ROWS_AHEAD, last))])
+        later = X.rows[np.uintp(min(i + _ROWS_AHEAD, last))]
+        entry = np.intp(whole.indptr[np.uintp(later)])
+        # The processor follows on by itself through a long row.
+        stop = min(np.intp(whole.indptr[np.uintp(later + 1)]), entry + _ENTRIES_AHEAD) + 8
+        while entry < stop:
+            prefetch(whole.data, entry)
+            prefetch(whole.data, entry + 8)
+            prefetch(whole.indices, entry)
+            entry += 16
+    row = X.rows[np.uintp(i)]
+    return whole.indptr[np.uintp(row)], whole.indptr[np.uintp(row + 1)]
+
+
+@overload(entries, jit_options=ROW_OPTIONS, strict=False)
+def _entries(X: Any, i: Any, looks_ahead: Any) -> Callable[..., Any]:
+    return _picked_entries if X.instance_class is Picked else _adjacent_entries
+
+
+def _csr_times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
+    whole = holder(X)
+    for i in range(start, stop):
+        first, end = entries(X, i, True)
         total = 0.0
-        for entry in range(indptr[i], indptr[i + 1]):
-            total += data[entry] * weights[indices[entry]]
+        for entry in range(first, end):
+            total += whole.data[entry] * weights[whole.indices[entry]]
         values[i - start] = total
 
 
 def _add_csr_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
-    data, indices, indptr = X
+    whole = holder(X)
     for i in range(start, stop):
+        first, end = entries(X, i, False)
         value = values[i - start]
-        for entry in range(indptr[i], indptr[i + 1]):
-            sums[indices[entry]] += data[entry] * value
+        for entry in range(first, end):
+            sums[whole.indices[entry]] += whole.data[entry] * value
 
 
 @inlined_helper
@@ -126,40 +236,51 @@ def _prefetch_weights(X: Csr, entry: Any, weights: np.ndarray) -> None:
 
 
 def _csr_times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
-    data, indices, indptr = X
     width = np.uintp(weights.shape[1])
+    whole = holder(X)
     for i in range(start, stop):
-        first = np.uintp(i - start) * width
+        first, end = entries(X, i, True)
+        place = np.uintp(i - start) * width
         for k in range(width):
-            values[first + k] = 0.0
-        for entry in range(indptr[i], indptr[i + 1]):
-            x, j = data[entry], indices[entry]
-            _prefetch_weights(X, entry, weights)
+            values[place + k] = 0.0
+        for entry in range(first, end):
+            x, j = whole.data[entry], whole.indices[entry]
+            _prefetch_weights(whole, entry, weights)
             for k in range(width):
-                values[first + k] += x * weights[j, k]
+                values[place + k] += x * weights[j, k]
 
 
 def _add_csr_times_matrix(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
-    data, indices, indptr = X
     width = np.uintp(sums.shape[1])
+    whole = holder(X)
     for i in range(start, stop):
-        first = np.uintp(i - start) * width
-        for entry in range(indptr[i], indptr[i + 1]):
-            x, j = data[entry], indices[entry]
-            _prefetch_weights(X, entry, sums)
+        first, end = entries(X, i, False)
+        place = np.uintp(i - start) * width
+        for entry in range(first, end):
+            x, j = whole.data[entry], whole.indices[entry]
+            _prefetch_weights(whole, entry, sums)
             for k in range(width):
-                sums[j, k] += x * values[first + k]
+                sums[j, k] += x * values[place + k]
+
+
+def _loops(X: Any, n_axes: int) -> tuple[Callable[..., None], Callable[..., None]]:
+    """The product and the transposed product, for the Numba type X."""
+    if isinstance(X, types.Array):
+        return _dense_times_matrix, _add_dense_times_matrix
+    if X.instance_class is Columns:
+        return _columns_times_vector, _add_columns_times_vector
+    if X.instance_class is Picked and isinstance(X[0], types.Array):
+        return _rows_times_vector, _add_rows_times_vector
+    if n_axes == 1:
+        return _csr_times_vector, _add_csr_times_vector
+    return _csr_times_matrix, _add_csr_times_matrix
 
 
 @overload(multiply, jit_options=OPTIONS, strict=False)
 def _multiply(X: Any, start: Any, stop: Any, weights: Any, values: Any) -> Callable[..., None]:
-    if isinstance(X, types.Array):
-        return _dense_times_vector if weights.ndim == 1 else _dense_times_matrix
-    return _csr_times_vector if weights.ndim == 1 else _csr_times_matrix
+    return _loops(X, weights.ndim)[0]
 
 
 @overload(add_transposed, jit_options=OPTIONS, strict=False)
 def _add_transposed(X: Any, start: Any, stop: Any, sums: Any, values: Any) -> Callable[..., None]:
-    if isinstance(X, types.Array):
-        return _add_dense_times_vector if sums.ndim == 1 else _add_dense_times_matrix
-    return _add_csr_times_vector if sums.ndim == 1 else _add_csr_times_matrix
+    return _loops(X, sums.ndim)[1]

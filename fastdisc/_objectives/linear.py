@@ -11,13 +11,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import daxpy
 
-from fastdisc._kernels.algebra import add_moments, add_transposed_times, times, vector_if_single
+from fastdisc._kernels.algebra import (
+    add_moments,
+    add_transposed_times,
+    for_loops,
+    times,
+    vector_if_single,
+)
 from fastdisc._kernels.fused import loss_and_gradient_kernel
+from fastdisc._kernels.products import Columns
 from fastdisc._objectives.losses import Loss, Outputs
 from fastdisc._rows.source import Block, RowSource
 
 # Factors are kept between Hessian products if they take at most this share of the data.
 _KEPT_SHARE = 0.05
+# Shorter runs of a column are slow to fetch, and longer ones leave the second-level cache.
+_COLUMN_TILE_ROWS = 256
 
 
 class SquaresOverflow(ArithmeticError):
@@ -102,29 +111,36 @@ class LinearObjective(Objective):
 
     @cached_property
     def _tile_rows(self) -> int:
-        """Rows handled at once: within the first-level cache, or enough for a matrix product."""
+        """Rows handled at once: within a near cache, or enough for a matrix product."""
         row_length = self.rows.n_stored // self.rows.n_rows + 1
-        if self.loss.n_outputs > 1 and not self.rows.is_sparse:
-            return 64
-        return min(max(3300 // row_length // 8 * 8, 8), 128)
+        if self.rows.is_sparse:
+            return min(max(3300 // row_length // 8 * 8, 8), 128)
+        return 64 if self.loss.n_outputs > 1 else min(max(8192 // row_length // 8 * 8, 8), 512)
+
+    @property
+    def product_rows(self) -> RowSource:
+        """For a pass that reads X only through `block_scores` and `add_transposed_times`."""
+        return self.rows.for_products(self.loss.n_outputs)
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        pointwise = self.loss.pointwise
+        pointwise, x = self.loss.pointwise, np.ascontiguousarray(x)
         coef, intercept = vector_if_single(x[:-1]), x[-1]
         tile_size = self._tile_rows * self.loss.n_outputs
 
         def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
             value, gradient = sums
             value += loss_and_gradient_kernel(pointwise)(
-                *block[:3],
+                for_loops(block.X, len(intercept)),
+                block.y,
+                block.weight,
                 coef,
                 intercept,
                 vector_if_single(gradient[:-1]),
                 gradient[-1],
-                np.empty(tile_size),
+                np.empty(_COLUMN_TILE_ROWS if isinstance(block.X, Columns) else tile_size),
             )
 
-        loss, gradient = self.rows.reduce(lambda: (np.zeros(()), np.zeros(x.shape)), add)
+        loss, gradient = self.product_rows.reduce(lambda: (np.zeros(()), np.zeros(x.shape)), add)
         return float(loss + self.l2 / 2 * np.vdot(coef, coef)), self._penalised(gradient, x)
 
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -143,7 +159,8 @@ class LinearObjective(Objective):
             sums[0][-1] += values.sum(axis=0)
 
         def product(direction: np.ndarray) -> np.ndarray:
-            (image,) = self.rows.reduce(lambda: (np.zeros(x.shape),), partial(add, direction))
+            rows = self.product_rows
+            (image,) = rows.reduce(lambda: (np.zeros(x.shape),), partial(add, direction))
             return self._penalised(image, direction)
 
         return product
@@ -166,7 +183,8 @@ class LinearObjective(Objective):
             add_moments(block.X, curvature, columns)
 
         shapes = (x.shape[1], (*x[:-1].shape, 2))
-        total, columns = self.rows.reduce(lambda: (np.zeros(shapes[0]), np.zeros(shapes[1])), add)
+        rows = self.product_rows if self.rows.is_sparse else self.rows
+        total, columns = rows.reduce(lambda: (np.zeros(shapes[0]), np.zeros(shapes[1])), add)
         first, second = columns[:, :, 0], columns[:, :, 1]
         check_squares(second)
         total = np.maximum(total, 1e-300)

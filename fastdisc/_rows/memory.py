@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._kernels.products import Matrix
+from fastdisc._kernels.products import Layout, Matrix, Picked
 from fastdisc._kernels.shuffle import shuffled
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
-from fastdisc._rows.storage import DenseStorage, Rows, Storage, read_only
+from fastdisc._rows.storage import DenseStorage, Rows, Storage, inside, read_only
 
 # A block's size is counted in stored values, plus this many for each row's own arithmetic.
 _ROW_OVERHEAD = 16
@@ -26,6 +26,7 @@ _BLOCK_SIZES = (1 << 17, 1 << 18)
 _SPARSE_BLOCK_SIZES = (1 << 17, 1 << 20)
 _MERGED_BLOCKS = 4
 _MOST_LANES = 64
+_LEAST_BLOCKS_IN_A_HAND = 8
 _MOST_BYTES_OF_SUMS = 1 << 28
 # A sample is read many times, so it is copied if it is no more than this share of the input.
 _COPIED_SHARE = 0.07
@@ -42,6 +43,7 @@ class MemoryRows(RowSource):
     """
 
     allows_passes_side_by_side = True
+    _is_for_products = False
 
     def __init__(
         self,
@@ -80,6 +82,16 @@ class MemoryRows(RowSource):
         cut._set_blocks([slice(start, stop) for start, stop in pairwise(cuts)])
         return cut, cuts
 
+    def dealt(self, most: int) -> list[RowSource]:
+        count = min(most, len(self._blocks) // _LEAST_BLOCKS_IN_A_HAND)
+        return [self._hand(self._blocks[first::count]) for first in range(count)]
+
+    def _hand(self, blocks: list[slice]) -> MemoryRows:
+        hand = copy(self)
+        hand._blocks, hand.n_rows = blocks, sum(rows.stop - rows.start for rows in blocks)
+        hand.n_stored = self.n_stored * hand.n_rows // self.n_rows
+        return hand
+
     def _partition(self, stored: np.ndarray | None) -> list[slice]:
         """Blocks of equal work. They depend on the data's shape, never on the thread count."""
         work = self.n_stored + _ROW_OVERHEAD * self.n_rows
@@ -96,12 +108,29 @@ class MemoryRows(RowSource):
         """The values of any rows, by their positions in this source."""
         return self._storage.read(rows if self._selection is None else self._selection[rows])
 
+    def for_products(self, n_outputs: int) -> MemoryRows:
+        is_in_place = self._selection is None and self._storage.is_row_major
+        # A single block is copied only once, and BLAS needs adjacent rows for several outputs.
+        if is_in_place or len(self._blocks) < 2 or (n_outputs > 1 and not self.is_sparse):
+            return self
+        loose = copy(self)
+        loose._is_for_products = True
+        return loose
+
+    def _as_stored(self, rows: slice) -> Layout:
+        if self._selection is None:
+            return self._storage.by_column(rows) or self.read(rows)
+        if (whole := self._storage.in_place()) is None:
+            return self.read(rows)
+        return Picked(whole, inside(self._selection[rows], self._storage.shape[0]))
+
     def _block(self, rows: slice) -> Block:
         self.pool.check_abandoned()
         length = rows.stop - rows.start
         y = self._zeros[:length] if self._y is None else self._y[rows]
         weight = self._ones[:length] if self._weight is None else self._weight[rows]
-        return Block(self.read(rows), y, weight, rows.start)
+        X: Any = self._as_stored(rows) if self._is_for_products else self.read(rows)
+        return Block(X, y, weight, rows.start)
 
     @cached_property
     def _only_block(self) -> Block:
@@ -115,7 +144,11 @@ class MemoryRows(RowSource):
         counts, totals = np.zeros(n_classes, np.int64), np.zeros(n_classes)
         for start in range(0, self.n_rows, _BLOCK_SIZES[0]):
             rows = slice(start, start + _BLOCK_SIZES[0])
-            counts += np.bincount(self._labels[rows], minlength=n_classes)
+            if n_classes == 2:  # many times sooner than by bincount
+                ones = np.count_nonzero(labels := self._labels[rows])
+                counts += len(labels) - ones, ones
+            else:
+                counts += np.bincount(self._labels[rows], minlength=n_classes)
             if self._weight is not None:
                 totals += np.bincount(self._labels[rows], self._weight[rows], n_classes)
         return counts, totals + counts if self._weight is None else totals

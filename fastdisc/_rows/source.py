@@ -26,7 +26,8 @@ class Block(NamedTuple):
     """Consecutive rows, valid only during the call that receives them.
 
     Every array is read-only and C-contiguous. X holds float32 or float64, `y` holds int32 class
-    numbers, and `weight` float64. `start` is the first row's position in its source.
+    numbers, and `weight` float64. `start` is the first row's position in its source. From a source
+    `for_products`, X may be any `Layout`.
     """
 
     X: Matrix
@@ -79,6 +80,20 @@ class RowSource(ABC):
         moved = copy(self)
         moved.pool = pool
         return moved
+
+    def for_products(self, n_outputs: int) -> RowSource:
+        """The same rows, for a `reduce` that only multiplies them by so many columns.
+
+        A block's X may then be any `Layout`, which spares copying it.
+        """
+        return self
+
+    def dealt(self, most: int) -> list[RowSource]:
+        """The blocks dealt in turn into at most so many sources, which serve only for `reduce`.
+
+        There are none if the rows are few, or if reading a part is as dear as reading all.
+        """
+        return []
 
     @abstractmethod
     def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> RowSource:

@@ -13,8 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastdisc._kernels.algebra import has_rising_indices
-from fastdisc._kernels.gather import gather
-from fastdisc._kernels.products import Csr, Matrix
+from fastdisc._kernels.gather import gather, gather_entries, transpose
+from fastdisc._kernels.products import Columns, Csr, Matrix, Picked
 
 Rows = slice | np.ndarray
 # Fewer values than this are not worth compiling a kernel for.
@@ -42,13 +42,52 @@ def widened(weights: np.ndarray, columns: np.ndarray | None, n_columns: int) -> 
     return wide
 
 
+def inside(rows: np.ndarray, n_rows: int) -> np.ndarray:
+    """Positions that a kernel may trust."""
+    rows = read_only(np.ascontiguousarray(rows, np.intp))
+    if len(rows) and rows.view(np.uintp).max() >= n_rows:
+        raise IndexError(f"A position lies outside the {n_rows} rows.")
+    return rows
+
+
 def csr_rows(X: Csr, rows: np.ndarray) -> Csr:
     """A copy of some rows."""
     offsets = X.indptr.view(np.int64)
     starts, indptr = offsets[rows], np.zeros(len(rows) + 1, np.int64)
     np.cumsum(offsets[rows + 1] - starts, out=indptr[1:])
-    entries = np.repeat(starts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
-    return Csr(*map(read_only, (X.data[entries], X.indices[entries], indptr.view(np.uint64))))
+    if indptr[-1] < _LEAST_GATHERED or X.data.dtype != _kernel_dtype(X.data.dtype):
+        entries = np.repeat(starts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
+        data, indices = X.data[entries], X.indices[entries]
+    else:
+        data, indices = np.empty(indptr[-1], X.data.dtype), np.empty(indptr[-1], X.indices.dtype)
+        whole = X._replace(indptr=read_only(offsets.view(np.uint64)))
+        gather_entries(Picked(whole, inside(rows, len(offsets) - 1)), data, indices)
+    return Csr(*map(read_only, (data, indices, indptr.view(np.uint64))))
+
+
+def _columns_of(table: np.ndarray) -> Columns:
+    """For a table whose columns are runs of a kernel's type."""
+    addresses = table.ctypes.data + table.strides[1] * np.arange(table.shape[1])
+    return Columns(read_only(addresses), len(table), np.empty(0, table.dtype))
+
+
+def _converted(table: np.ndarray, dtype: np.dtype) -> Columns:
+    flat = np.empty(table.size, dtype)
+    own = flat.reshape(table.shape, order="F")
+    own[:] = table
+    return _columns_of(own)._replace(converted=flat)
+
+
+def _transposed(X: Columns, rows: np.ndarray | None = None) -> np.ndarray:
+    rows = inside(np.arange(X.n_rows) if rows is None else rows, X.n_rows)
+    block = np.empty((len(rows), len(X.addresses)), X.converted.dtype)
+    transpose(X, rows, block)
+    return read_only(block)
+
+
+def _is_worth_a_kernel(rows: Rows, shape: tuple[int, ...]) -> bool:
+    count = len(range(shape[0])[rows] if isinstance(rows, slice) else rows)
+    return count * shape[1] >= _LEAST_GATHERED
 
 
 class Storage(ABC):
@@ -76,6 +115,10 @@ class Storage(ABC):
         """Every row, if kernels can read them without a copy."""
         return None
 
+    def by_column(self, rows: slice) -> Columns | None:
+        """Adjacent rows, if they are stored by column. Valid for as long as this storage lives."""
+        return None
+
     def few_columns(self) -> np.ndarray | None:
         """The column of each stored value, if these are fewer than the columns."""
         return None
@@ -94,9 +137,14 @@ class DenseStorage(Storage):
         self.is_row_major = abs(X.strides[1]) <= abs(X.strides[0])
 
     def read(self, rows: Rows) -> np.ndarray:
+        if not self.is_row_major and _is_worth_a_kernel(rows, self.shape):
+            if isinstance(rows, slice):
+                return _transposed(self._as_columns(self._X[rows]))
+            if self._has_runs(self._X):
+                return _transposed(_columns_of(self._X), rows)
         if isinstance(rows, slice) or not self._X.flags.c_contiguous:
             block = self._X[rows]
-        elif len(rows) * self.shape[1] < _LEAST_GATHERED or self.in_place() is None:
+        elif not _is_worth_a_kernel(rows, self.shape) or self.in_place() is None:
             block = self._X.take(rows, axis=0)
         else:
             block = np.empty((len(rows), self.shape[1]), self.dtype)
@@ -111,6 +159,15 @@ class DenseStorage(Storage):
         X = self._X
         return X if X.dtype == self.dtype and X.flags.c_contiguous and X.flags.aligned else None
 
+    def by_column(self, rows: slice) -> Columns | None:
+        return None if self.is_row_major else self._as_columns(self._X[rows])
+
+    def _has_runs(self, X: np.ndarray) -> bool:
+        return X.dtype == self.dtype and X.strides[0] == X.itemsize and X.flags.aligned
+
+    def _as_columns(self, X: np.ndarray) -> Columns:
+        return _columns_of(X) if self._has_runs(X) else _converted(X, self.dtype)
+
 
 class ColumnStorage(Storage):
     """A frame's columns, each with its own type and place in memory."""
@@ -120,12 +177,48 @@ class ColumnStorage(Storage):
     def __init__(self, columns: Sequence[np.ndarray]) -> None:
         self._columns = columns
         self.shape = (len(columns[0]), len(columns))
+        if any(column.shape != self.shape[:1] for column in columns):
+            raise ValueError("The columns of X must all hold one number for each row.")
         self.nbytes = sum(column.nbytes for column in columns)
         self.dtype = np.result_type(*{_kernel_dtype(column.dtype) for column in columns})
 
     def read(self, rows: Rows) -> np.ndarray:
-        by_column = np.array([column[rows] for column in self._columns], dtype=self.dtype)
-        return read_only(np.ascontiguousarray(by_column.T))
+        if not _is_worth_a_kernel(rows, self.shape):
+            by_column = np.array([column[rows] for column in self._columns], dtype=self.dtype)
+            return read_only(np.ascontiguousarray(by_column.T))
+        if isinstance(rows, slice):
+            return _transposed(self.by_column(rows))
+        if not self._places[1]:
+            return _transposed(self.by_column(slice(None)), rows)
+        return _transposed(self._converting(range(self.shape[1]), rows, len(rows)))
+
+    def by_column(self, rows: slice) -> Columns:
+        addresses, others = self._places
+        start, stop, _ = rows.indices(self.shape[0])
+        own = self._converting(others, slice(start, stop), max(stop - start, 0))
+        addresses = addresses + start * self.dtype.itemsize
+        addresses[others] = own.addresses
+        return own._replace(addresses=read_only(addresses))
+
+    def _converting(self, places: Sequence[int], rows: Rows, n_rows: int) -> Columns:
+        flat = np.empty(len(places) * n_rows, self.dtype)
+        table = flat.reshape(len(places), n_rows)
+        for run, place in zip(table, places, strict=True):
+            run[:] = self._columns[place][rows]
+        return _columns_of(table.T)._replace(converted=flat)
+
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, list[int]]:
+        """Each column's address, and the columns that a kernel cannot read there."""
+        others = [
+            place
+            for place, column in enumerate(self._columns)
+            if not (column.dtype == self.dtype and column.flags.contiguous and column.flags.aligned)
+        ]
+        return np.array([column.ctypes.data for column in self._columns], np.intp), others
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ColumnStorage, (self._columns,)  # a copy's columns have other addresses
 
 
 class CsrStorage(Storage):

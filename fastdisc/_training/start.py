@@ -24,6 +24,9 @@ ROWS_FOR_A_START, _ROWS_FOR_A_HESSIAN = 8, 30
 _MOST_PASSES_FOR_A_HESSIAN = 32
 _MOST_SAMPLE_STEPS = 20
 _SAMPLE_PACE = 4
+# The first pass moves after each of this many parts, unless a part's gradient is this many times
+# what chance explains, by its squared length.
+_PARTS, _MOST_SURPRISE = 8, 8
 
 
 class NotFinite(ArithmeticError):
@@ -47,6 +50,10 @@ class Start(ABC, Generic[Target]):
                 hessian = self._cheap_hessian(sample, given, last)
                 # A column that is constant in the sample need not be so in the other rows.
                 self.preconditioner = None if hessian is None or hessian.skips_columns else hessian
+            share = sample.rows.n_rows / objective.rows.n_rows
+            if (refined := self._refined(given, share)) is not None:
+                self.point = refined
+                return
 
         if given is not None:
             self.point = Point(given, *objective.value_and_gradient(given))
@@ -70,6 +77,10 @@ class Start(ABC, Generic[Target]):
     @abstractmethod
     def _cheap_hessian(self, sample: Target, x: np.ndarray, last: Preconditioner) -> Hessian | None:
         """`last` is the preconditioner with which the sample's own descent ended."""
+
+    def _refined(self, x: np.ndarray, sample_share: float) -> Point | None:
+        """A much better point than the sample's solution x, if one more pass can find it."""
+        return None
 
     def ladder(self) -> Ladder[Target]:
         return self.ladder_type(self._objective, self._rng)
@@ -119,6 +130,36 @@ class RowStart(Start[LinearObjective]):
             return None
         chances = np.clip(rows_per_class / np.maximum(self._counts, 1), share, 1)
         return replace(objective, rows=rows.thin(chances, self._rng))
+
+    def _refined(self, x: np.ndarray, sample_share: float) -> Point | None:
+        """Newton's step from a pass that moves as it reads.
+
+        Each part of the rows gives a quadratic: its own gradient, with the sample's Hessian. The
+        next part is read at the minimum of those so far. The Hessian's error then acts over
+        shorter distances than in a step from x, which leaves about a tenth of that step's gap.
+        """
+        objective, hessian = self._objective, self.preconditioner
+        if hessian is None or len(parts := objective.rows.dealt(_PARTS)) < 2:
+            return None
+        noise = x.size * self._row_noise
+        first, minima, seen, total = x, np.zeros(x.shape), 0.0, 0.0
+        for rows in parts:
+            share = rows.n_rows / objective.rows.n_rows
+            part = replace(objective, rows=rows, l2=share * objective.l2)
+            value, gradient = part.value_and_gradient(x)
+            if not _is_finite(Point(x, value, gradient)):
+                return None
+            step = hessian.solve(gradient)
+            by_chance = noise * (share + share**2 / sample_share)
+            if not np.vdot(gradient, step) <= _MOST_SURPRISE * by_chance:
+                return None  # the parts are unlike, or the sample has missed something
+            minima += share * x - step
+            seen, total = seen + share, total + value
+            unseen_sample = sample_share * (1 - seen)
+            x = (minima + unseen_sample * first) / (seen + unseen_sample)
+        point = Point(x, *objective.value_and_gradient(x))
+        is_better = point.value <= min(total + noise / sample_share, self.constant_value)
+        return point if is_better and _is_finite(point) else None
 
     def _cheap_hessian(
         self, sample: LinearObjective, x: np.ndarray, last: Preconditioner
