@@ -67,3 +67,35 @@ def test_a_ranker_file_of_format_1_still_loads():
     assert (model.C, model.margin, model.n_queries_, model.n_pairs_) == (0.5, 2.0, 9, 276)
     with pytest.raises(ValueError, match="fitted with qid"):
         model.score(np.eye(3), [0, 1, 2])
+
+
+ROWS = np.array([[2, 0, -1], [0, 1.5, 0], [-1, 0.5, 2]])
+FIRST_SCORES = {
+    "lda": [0.6471196887963686, -1.0591461124770345, -5.185057356653521],
+    "qda": [-2.5976005710498535, -3.2491781811697713, -13.09899706298766],
+    "least-squares": [0.7644697582424488, 0.4312413193810447, -0.1957110776234935],
+    "svc": [0.6988692026967722, -0.11641340426544727, -2.0772237549027084],
+    "l1": [1.705297172383649, 0.6007591293498594, -1.6203469346753745],
+    "cv": [2.139843298124598, 0.8438054930889357, -2.9836487912135334],
+    "one-vs-one": [2.2882658393290956, 1.2269742150827831, -0.29835735376104083],
+    "one-vs-rest": [0.7077163944983874, -0.11432417669196754, -2.119009400239392],
+    "basis": [2.477857275228981, 1.4176460961447364, -3.8955033713737186],
+}
+
+
+@pytest.mark.parametrize("name", FIRST_SCORES)
+def test_batch_files_of_format_1_still_load(name):
+    model = fd.load(FIXTURES / f"format-1-{name}.model")
+    np.testing.assert_allclose(model.decision_function(ROWS)[0], FIRST_SCORES[name], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "resumed"),
+    [
+        ("lda", [0.36346806611096416, -1.2988454628206765, -4.166952965295982]),
+        ("qda", [-2.6375207563399883, -3.373701434971747, -7.566132366498491]),
+    ],
+)
+def test_gaussian_files_of_format_1_still_resume(name, resumed):
+    model = fd.load(FIXTURES / f"format-1-{name}.model").partial_fit(ROWS, [2, 0, 1])
+    np.testing.assert_allclose(model.decision_function(ROWS)[0], resumed, rtol=1e-10)
