@@ -16,7 +16,7 @@ from fastdisc._models.linear import log_probabilities, probabilities
 from fastdisc._models.progress import Progress
 from fastdisc._models.summary import Summarised
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.losses import Logistic, Loss, Softmax
+from fastdisc._objectives.losses import cross_entropy
 from fastdisc._training.batch import Ending, Settings, Solution
 from fastdisc._training.descent import GRADIENT_SOLVERS, SOLVERS
 from fastdisc._training.proximal import minimise_l1
@@ -152,7 +152,7 @@ class LogisticRegression(Summarised, BatchClassifier):
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         l1, l2 = self._penalties()
         settings = self._settings(l1)
-        solution = self._fit_loss(X, y, sample_weight, _cross_entropy, l2, settings)
+        solution = self._fit_loss(X, y, sample_weight, cross_entropy, l2, settings)
         warn_of_ending(solution, settings, _SEPARATIONS)
         return self
 
@@ -207,7 +207,3 @@ class LogisticRegression(Summarised, BatchClassifier):
         # Under L1 the best weights do not sum to 0 over the classes.
         objective.project(start[-1:] if self._penalties()[0] else start)
         return start
-
-
-def _cross_entropy(n_classes: int) -> Loss:
-    return Logistic() if n_classes == 2 else Softmax(n_classes)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastdisc._models.targets import weigh_classes
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.losses import Logistic, Softmax
+from fastdisc._objectives.losses import cross_entropy
 from fastdisc._rows.source import RowSource
 from fastdisc._training.batch import Settings, Solution
 from fastdisc._training.path import Path
@@ -63,8 +63,7 @@ class LogisticGrid:
             tally = rows.tally
             rows = rows.relabelled(np.where(is_present, is_present.cumsum() - 1, -1), factors)
             rows.tally = tally
-        loss = Logistic() if n_classes == 2 else Softmax(n_classes)
-        return LinearObjective(rows, loss, 0.0, self.fit_intercept), is_present
+        return LinearObjective(rows, cross_entropy(n_classes), 0.0, self.fit_intercept), is_present
 
     def fit(
         self, rows: RowSource, guide: GridFits | None = None, start: np.ndarray | None = None

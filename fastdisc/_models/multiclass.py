@@ -113,7 +113,8 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
 
     @staticmethod
     def _check_one_label_a_row(y: Any) -> None:
-        if len(shape := getattr(y, "shape", ())) == 2 and shape[1] > 1:
+        shape: tuple[int, ...] = getattr(y, "shape", ())
+        if len(shape) == 2 and shape[1] > 1:
             raise ValueError(
                 f"y should be a 1d array, got the shape {shape}. For several labels a row, put "
                 "the estimator in sklearn.multiclass.OneVsRestClassifier."

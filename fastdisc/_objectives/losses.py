@@ -168,6 +168,10 @@ class Softmax(Loss):
         return scores - scores.mean(), _entropy(class_weights)
 
 
+def cross_entropy(n_classes: int) -> Loss:
+    return Logistic() if n_classes == 2 else Softmax(n_classes)
+
+
 class OneVsRest(Loss):
     """A sum over outputs, each of which sets one class against the rest; two classes have one.
 
