@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*.,pyx pxd pxi h))
 
 .PHONY: demo test lint bench pictures clean harden bounds sanitize fuzz-svmlight fuzz-models
@@ -9,7 +10,7 @@ demo: $(VENV)/.built
 	$(BIN)/fastdisc demo
 
 test: $(VENV)/.with-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
@@ -42,7 +43,7 @@ CYTHON_TESTS = $(shell grep -lE '$(REACHES_CYTHON)' tests/test_*.py)
 harden: bounds sanitize fuzz-svmlight fuzz-models
 
 bounds: $(VENV)/.with-test
-	$(WITH_BOUNDS) $(BIN)/pytest $(ARGS)
+	$(WITH_BOUNDS) $(BIN)/pytest $(IN_PARALLEL) $(ARGS)
 
 # A sanitizer's report goes straight to the descriptor, which pytest must therefore leave alone.
 sanitize: $(SANITIZED)/.copied

@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
 from commands import Result, X, write
+from threadpoolctl import threadpool_limits
 
 from fastdisc.cli import main
 
@@ -15,6 +17,13 @@ def data_folder():
     if not os.environ.get("FASTDISC_DATA"):
         pytest.skip("FASTDISC_DATA does not name a folder of public data sets")
     return Path(os.environ["FASTDISC_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_blas_thread():
+    """Every core runs tests, and BLAS threads that wait for a busy core take many times longer."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(autouse=True)

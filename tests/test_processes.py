@@ -40,6 +40,12 @@ def run(script, **variables):
 
 
 @pytest.fixture
+def _two_blas_threads():
+    with threadpool_limits(2, "blas"):
+        yield
+
+
+@pytest.fixture
 def on_block(monkeypatch):
     """Runs a function before each call of the fused kernel."""
     real = linear.loss_and_gradient_kernel
@@ -118,6 +124,7 @@ print(same, os.waitpid(child, 0)[1])
     assert run(script) == ["True", "0"]
 
 
+@pytest.mark.usefixtures("_two_blas_threads")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_stops_within_a_few_blocks_and_changes_nothing(on_block, n_jobs):
     """A block holds at most a million values, which take about a millisecond."""
