@@ -1,5 +1,6 @@
 """Builds the Cython kernels; everything else is declared in pyproject.toml."""
 
+import os
 import sys
 
 from Cython.Build import cythonize
@@ -13,5 +14,6 @@ setup(
         [Extension("*", ["fastdisc/_kernels/*.pyx"], extra_compile_args=FLAGS)],
         build_dir="build",
         compiler_directives={"language_level": 3},
-    )
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -111,6 +111,8 @@ def test_crossing(length, algorithm, measure):
 )
 def test_kernel(algorithm, name, shrink, measure):
     X, y, qid = workloads.queries(100 // shrink)
+    if algorithm == "sorted":  # the sweep is chosen only for lists of several hundred rows
+        qid = qid // 5
     x = np.append(np.random.default_rng(0).normal(0, 0.05, X.shape[1]), 0)
     if name != OURS:
         pairs = fd.reference.ranking_pairs(y.tolist(), qid.tolist())

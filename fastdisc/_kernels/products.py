@@ -210,10 +210,11 @@ def _csr_times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) 
     whole = holder(X)
     for i in range(start, stop):
         first, end = entries(X, i, True)
-        total = 0.0
+        # Two sums in turn keep the loop scalar; the processors' gather instructions are slower.
+        a = b = 0.0
         for entry in range(first, end):
-            total += whole.data[entry] * weights[whole.indices[entry]]
-        values[i - start] = total
+            a, b = b, a + whole.data[entry] * weights[whole.indices[entry]]
+        values[i - start] = a + b
 
 
 def _add_csr_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:

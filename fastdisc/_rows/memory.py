@@ -180,7 +180,9 @@ class MemoryRows(RowSource):
         n_blocks = len(self._blocks)
         sum_bytes = 1 + sum(getattr(part, "nbytes", 0) for part in sums)
         affordable = min(self.n_stored // (4 * self.n_columns), _MOST_BYTES_OF_SUMS // sum_bytes)
-        count = 1 << int(math.log2(max(min(n_blocks, _MOST_LANES, affordable // 8), 1)))
+        # A second lane halves the time, so it is worth more than the later ones.
+        wanted = max(affordable // 8, min(affordable, 2))
+        count = 1 << int(math.log2(max(min(n_blocks, _MOST_LANES, wanted), 1)))
         edges = [n_blocks * lane // count for lane in range(count + 1)]
         return [range(start, stop) for start, stop in pairwise(edges)]
 

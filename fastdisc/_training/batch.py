@@ -15,6 +15,7 @@ from fastdisc._training.descent import GRADIENT_SOLVERS, ConjugateDescent, Desce
 from fastdisc._training.preconditioners import Hessian, Preconditioner
 from fastdisc._training.span import span_of
 from fastdisc._training.start import RowStart, Start
+from fastdisc._training.tiny import solve_tiny
 from fastdisc.optimize._line_search import Point
 from fastdisc.optimize._nonlinear_cg import POLAK_RIBIERE
 
@@ -69,12 +70,30 @@ def minimise(
 ) -> Solution:
     """Minimises from `given`, or from a sample's solution. Reports each step's objective."""
     is_plain = start_type is RowStart and settings.solver == "auto" and given is None
-    if is_plain and isinstance(objective, LinearObjective) and (span := span_of(objective)):
-        tol = max(settings.tol, LEAST_TOL)
-        given, n_steps = span.solve(tol, settings.max_iter, PACE, settings.rng, on_step)
-        settings = settings._replace(max_iter=settings.max_iter - n_steps)
+    values: list[float] = []
+
+    def report_previous(value: float) -> None:
+        if values:
+            on_step(values[-1])
+        values.append(value)
+
+    if is_plain and isinstance(objective, LinearObjective):
+        given = _head_start(objective, settings, report_previous)
     descent, constant_value = _begin(objective, given, settings, start_type)
-    return descend(objective, descent, constant_value, settings, on_step)
+    if values:  # a head start rounds differently, and the history must end on the fit's objective
+        on_step(descent.point.value)
+    rest = settings._replace(max_iter=settings.max_iter - len(values))
+    return descend(objective, descent, constant_value, rest, on_step)
+
+
+def _head_start(
+    objective: LinearObjective, settings: Settings, on_step: Callable[[float], None]
+) -> np.ndarray | None:
+    """Where a method for few rows gets to. The descent still judges that point."""
+    tol = max(settings.tol, LEAST_TOL)
+    if span := span_of(objective):
+        return span.solve(tol, settings.max_iter, PACE, settings.rng, on_step)
+    return solve_tiny(objective, tol, settings.max_iter, on_step)
 
 
 def descend(

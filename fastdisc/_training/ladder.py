@@ -97,7 +97,7 @@ class Ladder(ABC, Generic[Target]):
         budget = min(self._budget, _SHARE_OF_SAVED * steps_left * self._pass_cost)
         rung = self._best_within(budget)
         climb = _RUNGS.index(rung or Diagonal) - _RUNGS.index(type(current))
-        # Renewing a lower rung gains little, and forgets what L-BFGS has learnt.
+        # Renewing a lower rung gains little.
         least_life = _LEAST_LIFE * (self._diagonal_cost if rung is None else self._pass_cost)
         is_recent = used < max(_LEAST_USE * self._spent_at_build, least_life)
         if climb < 0 or (climb == 0 and is_recent and rung is not Hessian):

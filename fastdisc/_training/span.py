@@ -49,8 +49,8 @@ class Span:
         pace: float,
         rng: np.random.Generator,
         on_step: Callable[[float], None],
-    ) -> tuple[np.ndarray, int]:
-        """Weights for all the columns, and the number of steps taken."""
+    ) -> np.ndarray:
+        """Weights for all the columns."""
         objective = self.objective
         start = RowStart(objective, None, rng)
         descent = Descent(objective, start.point, "auto", start.ladder(), None, pace)
@@ -65,7 +65,7 @@ class Span:
                 break
             n_steps += 1
             on_step(descent.point.value)
-        return self._widened(descent.point.x), n_steps
+        return self._widened(descent.point.x)
 
     def _widened(self, x: np.ndarray) -> np.ndarray:
         rows, centres = self._whole.rows, self._whole.fit_intercept

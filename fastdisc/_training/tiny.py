@@ -1,0 +1,48 @@
+"""The start of a logistic fit so small that Python's share of a step would dwarf its arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastdisc._kernels.algebra import densified
+from fastdisc._kernels.newton import descend
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Logistic
+from fastdisc._rows.memory import MemoryRows
+
+# Work is counted in entries of the rows' outer squares; a row's loss costs about 250 of them.
+_MOST_WORK, _WORK_OF_A_LOSS = 1 << 21, 250
+_MOST_STEPS = 50
+# Ending this far inside `tol` lets the cheapest stopping test hold, as a rule.
+_SHARE_OF_TOL = 1e-3
+
+
+def solve_tiny(
+    objective: LinearObjective, tol: float, max_iter: int, on_step: Callable[[float], None]
+) -> np.ndarray | None:
+    """A point from compiled Newton steps; None if it takes none."""
+    rows, loss, width = objective.rows, objective.loss, objective.shape[0]
+    work = (rows.n_rows + width // 3) * (width**2 + _WORK_OF_A_LOSS)
+    is_suited = isinstance(loss, Logistic) and objective.l2 and work <= _MOST_WORK
+    if not (is_suited and isinstance(rows, MemoryRows)):
+        return None
+    y, weight = rows.targets()
+    weight = np.ones(len(y)) if weight is None else weight
+    X = densified(rows.read(slice(0, len(y))), width - 1)
+    columns, x, centre = np.ones((width, len(y))), np.zeros(width), np.zeros(width - 1)
+    if objective.fit_intercept:
+        totals = np.bincount(y, weight, 2)
+        centre, x[-1] = weight @ X / totals.sum(), np.log(totals[1] / totals[0])
+    np.subtract(X.T, centre[:, None], out=columns[:-1])
+    columns *= 2.0 * y - 1
+    penalty, free = np.full(width, objective.l2), slice(width - 1 + objective.fit_intercept)
+    penalty[-1] = 0
+    limits = _SHARE_OF_TOL * tol, min(max_iter, _MOST_STEPS)
+    steps = descend(columns[free], weight, penalty[free], x[free], *limits)
+    for value, n_reads in steps:
+        rows.tally.rows += n_reads * rows.n_rows
+        on_step(value)
+    x[-1] -= centre @ x[:-1]
+    return x[:, None] if steps else None
