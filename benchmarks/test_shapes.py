@@ -22,7 +22,7 @@ import fastdisc as fd
 
 QUALITY = 1e-6
 #: A peer is cut off after this many times our time.
-PATIENCE = 3
+PATIENCE = 2
 _TOLERANCES = 10 ** (-np.arange(2, 23) / 2)
 _SECONDS_OF_REPEATS, _ROUNDS = 0.3, (2, 100)
 # One factorisation of a larger Hessian outlasts every cut-off here, and cannot be interrupted.

@@ -52,3 +52,12 @@ def test_its_steps_count_towards_max_iter():
         model = fd.LogisticRegression(max_iter=2).fit(*tables.ordinary())
     assert model.n_iter_[0] == 2
     assert model.history_[-1]["objective"] == pytest.approx(model.objective_, rel=1e-12)
+
+
+@pytest.mark.parametrize("size", [0.1, 30, 1e6, 1e200])
+def test_any_warm_start_reaches_the_minimum(size):
+    X, y = tables.ordinary()
+    model = fd.LogisticRegression(warm_start=True).fit(X, y)
+    model.coef_ = -size * model.coef_
+    assert exact.excess(model.fit(X, y), X, y) < 1e-8
+    assert model.fit(X, y).n_iter_[0] <= 1

@@ -134,7 +134,9 @@ def test_a_broken_kernel_is_caught(full, n_classes, fault, monkeypatch):
     monkeypatch.setattr(
         linear, "loss_and_gradient_kernel", lambda loss: lambda *args: fault(sound(loss), *args)
     )
-    assert not verify(fd.LogisticRegression(), *problem(n_classes), full=full).ok
+    # On all of so few rows, the default's own Newton steps would find the right model regardless.
+    estimator = fd.LogisticRegression(solver="lbfgs" if full else "auto")
+    assert not verify(estimator, *problem(n_classes), full=full).ok
 
 
 @both_modes

@@ -69,7 +69,7 @@ def minimise(
     start_type: type[Start] = RowStart,
 ) -> Solution:
     """Minimises from `given`, or from a sample's solution. Reports each step's objective."""
-    is_plain = start_type is RowStart and settings.solver == "auto" and given is None
+    is_plain = start_type is RowStart and settings.solver == "auto"
     values: list[float] = []
 
     def report_previous(value: float) -> None:
@@ -78,7 +78,7 @@ def minimise(
         values.append(value)
 
     if is_plain and isinstance(objective, LinearObjective):
-        given = _head_start(objective, settings, report_previous)
+        given = _head_start(objective, given, settings, report_previous)
     descent, constant_value = _begin(objective, given, settings, start_type)
     if values:  # a head start rounds differently, and the history must end on the fit's objective
         on_step(descent.point.value)
@@ -87,13 +87,17 @@ def minimise(
 
 
 def _head_start(
-    objective: LinearObjective, settings: Settings, on_step: Callable[[float], None]
+    objective: LinearObjective,
+    given: np.ndarray | None,
+    settings: Settings,
+    on_step: Callable[[float], None],
 ) -> np.ndarray | None:
     """Where a method for few rows gets to. The descent still judges that point."""
     tol = max(settings.tol, LEAST_TOL)
-    if span := span_of(objective):
+    if given is None and (span := span_of(objective)):
         return span.solve(tol, settings.max_iter, PACE, settings.rng, on_step)
-    return solve_tiny(objective, tol, settings.max_iter, on_step)
+    reached = solve_tiny(objective, given, tol, settings.max_iter, on_step)
+    return given if reached is None else reached
 
 
 def descend(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -17,16 +19,31 @@ _MOST_WORK, _WORK_OF_A_LOSS = 1 << 21, 250
 _MOST_STEPS = 50
 # Ending this far inside `tol` lets the cheapest stopping test hold, as a rule.
 _SHARE_OF_TOL = 1e-3
+_is_sample = ContextVar("is_sample", default=False)
+
+
+@contextmanager
+def as_sample(is_sample: bool) -> Iterator[None]:
+    """Meanwhile, a small table that stands for a large one is fitted by the large one's kernels."""
+    token = _is_sample.set(is_sample)
+    try:
+        yield
+    finally:
+        _is_sample.reset(token)
 
 
 def solve_tiny(
-    objective: LinearObjective, tol: float, max_iter: int, on_step: Callable[[float], None]
+    objective: LinearObjective,
+    given: np.ndarray | None,
+    tol: float,
+    max_iter: int,
+    on_step: Callable[[float], None],
 ) -> np.ndarray | None:
-    """A point from compiled Newton steps; None if it takes none."""
+    """A point from compiled Newton steps; None if it does not apply, or takes none."""
     rows, loss, width = objective.rows, objective.loss, objective.shape[0]
     work = (rows.n_rows + width // 3) * (width**2 + _WORK_OF_A_LOSS)
     is_suited = isinstance(loss, Logistic) and objective.l2 and work <= _MOST_WORK
-    if not (is_suited and isinstance(rows, MemoryRows)):
+    if not (is_suited and isinstance(rows, MemoryRows)) or _is_sample.get():
         return None
     y, weight = rows.targets()
     weight = np.ones(len(y)) if weight is None else weight
@@ -35,6 +52,8 @@ def solve_tiny(
     if objective.fit_intercept:
         totals = np.bincount(y, weight, 2)
         centre, x[-1] = weight @ X / totals.sum(), np.log(totals[1] / totals[0])
+    if given is not None:
+        x[:-1], x[-1] = given[:-1, 0], given[-1, 0] + centre @ given[:-1, 0]
     np.subtract(X.T, centre[:, None], out=columns[:-1])
     columns *= 2.0 * y - 1
     penalty, free = np.full(width, objective.l2), slice(width - 1 + objective.fit_intercept)

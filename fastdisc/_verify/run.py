@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._models.arguments import check_count, check_number
 from fastdisc._rows.inputs import as_storage
 from fastdisc._rows.pool import Pool
+from fastdisc._training.tiny import as_sample
 from fastdisc._verify.plain import take_rows
 from fastdisc._verify.report import Report
 from fastdisc._verify.twin import timed
@@ -100,7 +101,7 @@ def verify(
         sample = take_rows(X, rows), labels[rows]
         params = twin.sample_params(fit_params, rows, n_rows)
         model = clone(template)
-        with warnings.catch_warnings():
+        with as_sample(size < n_rows), warnings.catch_warnings():
             # A small sample is often separable where the whole is not; the report tells the rest.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "Some rows are perfectly separable")
