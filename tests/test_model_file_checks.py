@@ -86,3 +86,16 @@ def test_a_model_can_be_saved_to_the_null_device():
     """Its position is always about 0, which gave the archive's directory a negative size."""
     for size in range(0, 9000, 300):
         fd.save(Sine().fit(X), os.devnull, {"noise": np.random.default_rng(0).bytes(size)})
+
+
+@pytest.mark.parametrize("wrapper", [fd.OneVsOneClassifier, fd.OneVsRestClassifier])
+def test_a_wrapper_around_something_else(wrapper, tmp_path):
+    fd.save(wrapper(fd.LogisticRegression()).fit(X, Y), path := tmp_path / "model")
+    rewrite(path, lambda description: description["parameters"].update(estimator=[0, 0]))
+    with pytest.raises(ValueError, match=f"{REFUSAL}: .*two-class models"):
+        fd.load(path)
+
+
+def test_an_integer_beyond_every_float_is_named():
+    with pytest.raises(ValueError, match="eta0 must be above 0"):
+        fd.SGDClassifier(eta0=10**400).fit(X, Y)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,9 +17,10 @@ _WORKING_COPIES = 24
 
 
 def check_number(name: str, value: Any, low: float, high: float, wanted: str) -> float:
-    if isinstance(value, bool) or not (isinstance(value, Real) and low <= float(value) <= high):
-        raise ValueError(f"{name} must be {wanted}, got {value!r}.")
-    return float(value)
+    with suppress(OverflowError):  # an integer can be beyond every float
+        if isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high:
+            return float(value)
+    raise ValueError(f"{name} must be {wanted}, got {value!r}.")
 
 
 def check_positive(name: str, value: Any) -> float:

@@ -207,6 +207,7 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
         count = self._count_problems(len(self.classes_))
         is_sound = (
             self.classes_.ndim == 1
+            and hasattr(self.estimator, "fit")
             and self._is_description_sound()
             and len(self.estimators_) == count > 0
             and all(model.classes_.tolist() == [0, 1] for model in self.estimators_)
