@@ -26,10 +26,22 @@ _PACKAGES = (
 _CURVES = pytest.StashKey[dict]()
 _SECONDS_PER_ROW, _MOST_ROUNDS, _LONGEST_REPEATED = 2, 100, 10
 _MOST_TOLERANCES = 13
+_QUICK_CASES = (
+    "logistic",
+    "sparse",
+    "small",
+    "one-row",
+    "svmlight",
+    "perceptron",
+    "sgd",
+    "ranking",
+    "lda",
+    "reference-fit",
+)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="small data; the targets do not apply")
+    parser.addoption("--quick", action="store_true", help="small data and, by default, few cases")
     parser.addoption("--plot", metavar="FILE", help="draw the case logistic: distance against time")
     parser.addoption("--case", action="append", choices=report.TARGETS, help="run only this case")
 
@@ -42,7 +54,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if cases := config.getoption("case"):
+    if cases := config.getoption("case") or (config.getoption("quick") and _QUICK_CASES):
         items[:] = [item for item in items if _case_of(item) in cases]
 
 

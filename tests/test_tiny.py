@@ -11,20 +11,22 @@ import fastdisc as fd
 from fastdisc._kernels.newton import descend
 
 
-@pytest.mark.parametrize(("n", "d"), [(2, 1), (7, 3), (50, 20), (203, 9)])
+@pytest.mark.parametrize(
+    ("n", "d", "classes"), [(2, 1, 2), (7, 3, 2), (50, 20, 2), (203, 9, 2), (9, 2, 3), (90, 4, 5)]
+)
 @pytest.mark.parametrize("C", [0.01, 1e4])
-def test_the_kernel_alone_reaches_the_references_minimum(n, d, C):
+def test_the_kernel_alone_reaches_the_references_minimum(n, d, classes, C):
     rng = np.random.default_rng(n)
-    X, y, weight = rng.normal(size=(n, d)), np.arange(n) % 2, rng.uniform(0.5, 2, n)
-    columns, x = np.vstack([X.T, np.ones(n)]) * (2 * y - 1), np.zeros(d + 1)
+    X, y, weight = rng.normal(size=(n, d)), np.arange(n) % classes, rng.uniform(0.5, 2, n)
+    columns, x = np.vstack([X.T, np.ones(n)]), np.zeros((classes if classes > 2 else 1, d + 1))
     penalty = np.append(np.full(d, 1 / C), 0)
-    steps = descend(np.ascontiguousarray(columns), weight, penalty, x, 1e-15, 100)
+    steps = descend(np.ascontiguousarray(columns), y, weight, penalty, x, 1e-15, 100)
     coef, intercept = fd.reference.fit_logistic(
         X.tolist(), y.tolist(), C, sample_weight=weight.tolist()
     )
     lowest = exact.objective(X, y, np.array(coef), np.array(intercept), C, weight)
     assert steps[-1][0] == pytest.approx(lowest, rel=1e-11)
-    np.testing.assert_allclose(x, np.append(coef, intercept), atol=1e-5)
+    np.testing.assert_allclose(x, np.c_[coef, intercept], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -32,14 +34,24 @@ def test_the_kernel_alone_reaches_the_references_minimum(n, d, C):
 )
 def test_the_kernel_refuses_arrays_that_disagree(sizes):
     with pytest.raises(ValueError, match="differ in length"):
-        descend(np.ones(sizes[:2]), *map(np.ones, sizes[2:]), 1e-8, 5)
+        descend(
+            np.ones(sizes[:2]), np.ones(sizes[1]), *map(np.ones, [*sizes[2:4], (1, sizes[4])]), 0, 5
+        )
+
+
+@pytest.mark.parametrize(("label", "n_outputs"), [(2, 1), (-1, 1), (3, 3)])
+def test_the_kernel_refuses_a_label_of_no_class(label, n_outputs):
+    one = np.ones(1)
+    with pytest.raises(ValueError, match="outside the classes"):
+        descend(np.ones((1, 1)), np.array([label]), one, one, np.zeros((n_outputs, 1)), 0, 5)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array, np.float32])
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_no_further_step_is_needed(container, fit_intercept, monkeypatch):
+@pytest.mark.parametrize("classes", [2, 3])
+def test_no_further_step_is_needed(classes, container, fit_intercept, monkeypatch):
     monkeypatch.delattr("fastdisc._training.descent.Descent.step")
-    X, y = tables.ordinary(300, 5)
+    X, y = tables.ordinary(300, 5, classes)
     X, weight = (X * [1, 10, 100, 1e-3, 1] + 7).astype(np.float32), np.arange(300) % 3
     model = fd.LogisticRegression(fit_intercept=fit_intercept)
     model.fit(container(X.astype(float)), y, weight)

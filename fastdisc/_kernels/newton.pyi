@@ -2,6 +2,7 @@ import numpy as np
 
 def descend(
     columns: np.ndarray,
+    y: np.ndarray,
     weight: np.ndarray,
     penalty: np.ndarray,
     x: np.ndarray,

@@ -1,8 +1,8 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""Damped Newton steps for two-class logistic regression, on a table small enough for the cache."""
+"""Damped Newton steps for logistic and softmax regression, on a table that fits the cache."""
 
-from libc.math cimport exp, fabs, fmax, log1p, sqrt
-from libc.stdint cimport int64_t
+from libc.math cimport exp, log1p, sqrt
+from libc.stdint cimport int32_t, int64_t
 
 import numpy as np
 
@@ -19,106 +19,151 @@ cdef double LEAST_PIVOT = 1e-11
 
 
 cdef struct Problem:
-    # A run of `height` values for each of `width` parameters.
+    # `width` runs of `height` values.
     const double* columns
+    const int32_t* labels
     const double* weight
     const double* penalty
     int64_t height
     int64_t width
-    # Each row's derivatives at the last point evaluated, and room for one more run.
-    double* slopes
-    double* curvatures
+    # A single output has a rival, in the place after it, whose score is 0.
+    int64_t n_outputs
+    int64_t n_classes
+    # A run for each class: its probabilities at the last point evaluated, and 1 less those.
+    double* chances
+    double* doubts
     double* spare
 
 
 cdef cloned evaluate(Problem p, const double* x, double* value) noexcept nogil:
-    cdef int64_t i, j
-    cdef double tail, share, total = 0
-    cdef double* margins = p.spare
-    for i in range(p.height):
-        margins[i] = 0
-    for j in range(p.width):
-        total += p.penalty[j] * x[j] * x[j] / 2
-        for i in range(p.height):
-            margins[i] += x[j] * p.columns[j * p.height + i]
-    for i in range(p.height):
-        tail = exp(-fabs(margins[i]))
-        share = p.weight[i] / (1 + tail)
-        total += p.weight[i] * (log1p(tail) + fmax(-margins[i], 0))
-        p.slopes[i] = -share * (1 if margins[i] < 0 else tail)
-        p.curvatures[i] = share * tail / (1 + tail)
+    cdef int64_t i, j, k, best, n = p.height
+    cdef double top, others, share, total = 0
+    cdef double* scores = p.doubts
+    for i in range(p.n_classes * n):
+        scores[i] = 0
+    for k in range(p.n_outputs):
+        for j in range(p.width):
+            share = x[k * p.width + j]
+            total += p.penalty[j] * share * share / 2
+            for i in range(n):
+                scores[k * n + i] += share * p.columns[j * n + i]
+    for i in range(n):
+        best, others = 0, 0
+        for k in range(1, p.n_classes):
+            best = k if scores[k * n + i] > scores[best * n + i] else best
+        top = scores[best * n + i]
+        for k in range(p.n_classes):
+            p.chances[k * n + i] = 0 if k == best else exp(scores[k * n + i] - top)
+            others += p.chances[k * n + i]
+        total += p.weight[i] * (log1p(others) + (top - scores[p.labels[i] * n + i]))
+        share = 1 / (1 + others)
+        for k in range(p.n_classes):
+            p.chances[k * n + i] *= share
+            p.doubts[k * n + i] = 1 - p.chances[k * n + i]
+        p.chances[best * n + i], p.doubts[best * n + i] = share, others * share
     value[0] = total
 
 
+cdef inline void hessian_row(Problem p, int64_t k, int64_t j, double* row) noexcept nogil:
+    """For output k and column j, up to the diagonal."""
+    cdef int64_t i, m, other, n = p.height
+    cdef const double* partner
+    cdef double sign
+    for m in range(k + 1):
+        partner, sign = (p.doubts if m == k else p.chances) + m * n, 1 if m == k else -1
+        for i in range(n):
+            p.spare[i] = p.weight[i] * p.chances[k * n + i] * partner[i] * p.columns[j * n + i]
+        for other in range(j + 1 if m == k else p.width):
+            row[m * p.width + other] = sign * any_order_dot(p.spare, p.columns + other * n, n)
+    row[k * p.width + j] += p.penalty[j]
+
+
+cdef inline double slope(Problem p, int64_t k, int64_t j) noexcept nogil:
+    cdef int64_t i, n = p.height
+    for i in range(n):
+        p.spare[i] = -p.doubts[k * n + i] if p.labels[i] == k else p.chances[k * n + i]
+        p.spare[i] *= p.weight[i]
+    return any_order_dot(p.spare, p.columns + j * n, n)
+
+
 cdef cloned aim(
-    Problem p, const double* x, double* lower, double* step, double* gain
+    Problem p, const double* x, double* lower, double* stiffness, double* step, double* gain
 ) noexcept nogil:
     """Newton's step, and the decrease that it promises; 0 if the Hessian is too near singular."""
-    cdef int64_t i, j, k
-    cdef double entry = 0, rest = 0, squares = 0
-    cdef const double* column
+    cdef int64_t a, b, j, k, size = p.n_outputs * p.width
+    cdef double pivot, squares = 0
     cdef double* row
     gain[0] = 0
     # Each row of the Hessian is factored, and solved forwards, as soon as it is known.
-    for j in range(p.width):
-        column, row = p.columns + j * p.height, lower + j * p.width
-        for i in range(p.height):
-            p.spare[i] = p.curvatures[i] * column[i]
-        for k in range(j + 1):
-            entry = any_order_dot(p.spare, p.columns + k * p.height, p.height)
-            entry += p.penalty[j] if k == j else 0
-            rest = entry - any_order_dot(row, lower + k * p.width, k)
-            if k < j:
-                row[k] = rest / lower[k * p.width + k]
-        if not rest > LEAST_PIVOT * entry:
+    for a in range(size):
+        k, j, row = a // p.width, a % p.width, lower + a * size
+        hessian_row(p, k, j, row)
+        # A shift of every class's weight changes no probability. The gradient has no part along
+        # it, so stiffening that direction changes no step.
+        if k == 0:
+            stiffness[j] = row[j] if p.n_outputs > 1 else 0
+        for b in range(k + 1):
+            row[b * p.width + j] += stiffness[j]
+        for b in range(a):
+            row[b] = (row[b] - any_order_dot(row, lower + b * size, b)) / lower[b * size + b]
+        pivot = row[a] - any_order_dot(row, row, a)
+        if not pivot > LEAST_PIVOT * row[a]:
             return
-        row[j] = sqrt(rest)
-        entry = any_order_dot(p.slopes, column, p.height) + p.penalty[j] * x[j]
-        step[j] = -(entry + any_order_dot(row, step, j)) / row[j]
-        squares += step[j] * step[j]
-    for j in range(p.width - 1, -1, -1):
-        step[j] /= lower[j * p.width + j]
-        for k in range(j):
-            step[k] -= step[j] * lower[j * p.width + k]
+        row[a] = sqrt(pivot)
+        step[a] = -(slope(p, k, j) + p.penalty[j] * x[a] + any_order_dot(row, step, a)) / row[a]
+        squares += step[a] * step[a]
+    for a in range(size - 1, -1, -1):
+        step[a] /= lower[a * size + a]
+        for b in range(a):
+            step[b] -= step[a] * lower[a * size + b]
     gain[0] = squares / 2
 
 
 def descend(
-    const double[:, ::1] columns, const double[::1] weight, const double[::1] penalty,
-    double[::1] x, double tol, int64_t max_steps,
+    const double[:, ::1] columns, y, const double[::1] weight, const double[::1] penalty,
+    double[:, ::1] x, double tol, int64_t max_steps,
 ):
-    """Lowers the sum of weight * log(1 + exp(-x @ columns)) and penalty * x^2 / 2, moving x.
+    """Moves x to lower the weighted cross-entropy of the scores x @ columns, plus penalty * x^2 / 2.
 
-    It stops when a step promises less than `tol` of the objective, or fails. Returns each step's
-    objective and how often it read the rows.
+    x has one row for two classes; otherwise a row for each, and these sum to 0. It stops when a
+    step promises less than `tol` of the objective, or fails. Returns each step's objective and
+    how often it read the rows.
     """
-    cdef int64_t width = columns.shape[0], height = columns.shape[1], j, halvings
-    if not (0 < width == len(penalty) == len(x) and 0 < height == len(weight)):
+    cdef int64_t width = columns.shape[0], height = columns.shape[1], n_outputs = x.shape[0]
+    cdef int64_t a, halvings, n_classes = max(n_outputs, 2), size = n_outputs * width
+    cdef int32_t[::1] labels = np.array(y if n_outputs > 1 else 1 - y, np.int32)
+    if not (size and width == len(penalty) == x.shape[1] and 0 < height == len(weight) == len(y)):
         raise ValueError("The arrays differ in length.")
-    cdef double[:, ::1] by_row = np.empty((3, height)), lower = np.empty((width, width))
-    cdef double[::1] step = np.empty(width), trial = np.empty(width)
+    for a in range(height):
+        if not 0 <= labels[a] < n_classes:
+            raise ValueError("A label lies outside the classes.")
+    cdef double[:, ::1] runs = np.empty((2 * n_classes + 1, height)), lower = np.empty((size, size))
+    cdef double[::1] step = np.empty(size), trial = np.empty(size), stiffness = np.empty(width)
     cdef Problem p = Problem(
-        &columns[0, 0], &weight[0], &penalty[0], height, width,
-        &by_row[0, 0], &by_row[1, 0], &by_row[2, 0],
+        &columns[0, 0], &labels[0], &weight[0], &penalty[0], height, width, n_outputs, n_classes,
+        &runs[1, 0], &runs[1 + n_classes, 0], &runs[0, 0],
     )
     cdef double value, gain, length, reached
+    cdef double* point = &x[0, 0]
     steps = []
-    evaluate(p, &x[0], &value)
+    evaluate(p, point, &value)
     for _ in range(max_steps):
         with nogil:
-            aim(p, &x[0], &lower[0, 0], &step[0], &gain)
+            aim(p, point, &lower[0, 0], &stiffness[0], &step[0], &gain)
         if not gain > tol * value:
             break
         length = 1
         for halvings in range(MOST_HALVINGS):
-            for j in range(width):
-                trial[j] = x[j] + length * step[j]
+            for a in range(size):
+                trial[a] = point[a] + length * step[a]
             evaluate(p, &trial[0], &reached)
             if reached < value - 2 * SUFFICIENT_DECREASE * length * gain:
                 break
             length /= 2
         else:
             break
-        x[:], value = trial, reached
+        for a in range(size):
+            point[a] = trial[a]
+        value = reached
         steps.append((value, halvings + 1))
     return steps

@@ -11,7 +11,7 @@ import numpy as np
 from fastdisc._kernels.algebra import densified
 from fastdisc._kernels.newton import descend
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.losses import Logistic
+from fastdisc._objectives.losses import Logistic, Softmax
 from fastdisc._rows.memory import MemoryRows
 
 # Work is counted in entries of the rows' outer squares; a row's loss costs about 250 of them.
@@ -40,28 +40,29 @@ def solve_tiny(
     on_step: Callable[[float], None],
 ) -> np.ndarray | None:
     """A point from compiled Newton steps; None if it does not apply, or takes none."""
-    rows, loss, width = objective.rows, objective.loss, objective.shape[0]
-    work = (rows.n_rows + width // 3) * (width**2 + _WORK_OF_A_LOSS)
-    is_suited = isinstance(loss, Logistic) and objective.l2 and work <= _MOST_WORK
+    rows, loss, (width, n_outputs) = objective.rows, objective.loss, objective.shape
+    size = width * n_outputs
+    work = (rows.n_rows + size // 3) * (size**2 + _WORK_OF_A_LOSS * n_outputs)
+    is_suited = isinstance(loss, Logistic | Softmax) and objective.l2 and work <= _MOST_WORK
     if not (is_suited and isinstance(rows, MemoryRows)) or _is_sample.get():
         return None
     y, weight = rows.targets()
     weight = np.ones(len(y)) if weight is None else weight
     X = densified(rows.read(slice(0, len(y))), width - 1)
-    columns, x, centre = np.ones((width, len(y))), np.zeros(width), np.zeros(width - 1)
+    columns, centre = np.ones((width, len(y))), np.zeros(width - 1)
+    x = np.zeros(objective.shape) if given is None else given.copy()
     if objective.fit_intercept:
-        totals = np.bincount(y, weight, 2)
-        centre, x[-1] = weight @ X / totals.sum(), np.log(totals[1] / totals[0])
-    if given is not None:
-        x[:-1], x[-1] = given[:-1, 0], given[-1, 0] + centre @ given[:-1, 0]
+        totals = np.maximum(np.bincount(y, weight, loss.n_classes), 1e-300)
+        centre = weight @ X / totals.sum()
+        x[-1] = loss.best_constant(totals)[0] if given is None else x[-1] + centre @ x[:-1]
     np.subtract(X.T, centre[:, None], out=columns[:-1])
-    columns *= 2.0 * y - 1
     penalty, free = np.full(width, objective.l2), slice(width - 1 + objective.fit_intercept)
     penalty[-1] = 0
-    limits = _SHARE_OF_TOL * tol, min(max_iter, _MOST_STEPS)
-    steps = descend(columns[free], weight, penalty[free], x[free], *limits)
+    moved, limits = x[free].T.copy(), (_SHARE_OF_TOL * tol, min(max_iter, _MOST_STEPS))
+    steps = descend(columns[free], y, weight, penalty[free], moved, *limits)
     for value, n_reads in steps:
         rows.tally.rows += n_reads * rows.n_rows
         on_step(value)
+    x[free] = moved.T
     x[-1] -= centre @ x[:-1]
-    return x[:, None] if steps else None
+    return objective.project(x) if steps else None
