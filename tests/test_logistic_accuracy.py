@@ -131,6 +131,15 @@ def test_wide_sparse_data_with_empty_columns(classes):
     assert model.fit(hashed, y).n_iter_[0] <= 1
 
 
+def test_wide_sparse_rows_under_a_weak_penalty_go_straight_to_newton_cg():
+    rng = np.random.default_rng(0)
+    X, y = sp.random_array((300, 12_000), density=0.003, rng=rng, format="csr"), np.arange(300) % 2
+    auto, by_cg = (fd.LogisticRegression(C=1e4, solver=s).fit(X, y) for s in ("auto", "newton-cg"))
+    assert auto.n_iter_ == by_cg.n_iter_
+    row_space = np.linalg.cholesky((X @ X.T).toarray())
+    assert exact.excess(auto, X, y, 1e4, lowest=exact.minimum(row_space, y, 1e4)) < NEAR
+
+
 def test_many_classes_and_columns_climb_to_a_sampled_hessian():
     X, y = tables.ordinary(6000, 120, 6)
     X = np.cumsum(X, axis=1)
