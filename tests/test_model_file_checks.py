@@ -2,6 +2,7 @@
 
 import os
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -99,3 +100,14 @@ def test_a_wrapper_around_something_else(wrapper, tmp_path):
 def test_an_integer_beyond_every_float_is_named():
     with pytest.raises(ValueError, match="eta0 must be above 0"):
         fd.SGDClassifier(eta0=10**400).fit(X, Y)
+
+
+@pytest.mark.parametrize("text", ["sNaN", "1e999999999"])
+def test_a_decimal_that_cannot_be_used(text, tmp_path):
+    model, path = Sine().fit(X), tmp_path / "model"
+    with pytest.raises(ValueError, match="out of range"):
+        fd.save(model, path, {"price": Decimal(text)})
+    fd.save(model, path)
+    rewrite(path, lambda description: description["parameters"].update(frequency={"decimal": text}))
+    with pytest.raises(ValueError, match=f"{REFUSAL}: .*out of range"):
+        fd.load(path)

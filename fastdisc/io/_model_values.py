@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+_MOST_DIGITS = 1000
 _BIT_GENERATORS = {
     generator.__name__: generator
     for generator in (
@@ -50,7 +51,7 @@ def encode(
     if type(value) is bytes:
         return {"bytes": value.hex()}
     if type(value) is Decimal:
-        return {"decimal": str(value)}
+        return {"decimal": str(_checked_decimal(value))}
     if type(value) in (date, datetime):
         return {type(value).__name__: value.isoformat()}
     if "pandas" in sys.modules and type(value) is sys.modules["pandas"].Timestamp:
@@ -94,7 +95,7 @@ def decode(value: Any, read_array: Callable[[str], np.ndarray], build: Callable[
         case "bytes":
             return bytes.fromhex(content)
         case "decimal":
-            return Decimal(content)
+            return _checked_decimal(Decimal(content))
         case "date":
             return date.fromisoformat(content)
         case "datetime":
@@ -126,6 +127,13 @@ def decode(value: Any, read_array: Callable[[str], np.ndarray], build: Callable[
             bits.state = _checked_state(content)
             return np.random.Generator(bits)
     raise ValueError(f"it holds a value of the unknown kind {tag!r}")
+
+
+def _checked_decimal(value: Decimal) -> Decimal:
+    """Comparing a signalling NaN raises, and making an integer of 1e999999999 takes hours."""
+    if value.is_snan() or abs(value.adjusted()) > _MOST_DIGITS:
+        raise ValueError(f"the decimal {value} is out of range")
+    return value
 
 
 def _checked_state(state: Any) -> Any:
