@@ -118,7 +118,8 @@ def on_cluster(shrink):
 def _dask_glm(solver, rows, labels, tol):
     from dask_glm.estimators import LogisticRegression
 
-    model = LogisticRegression(solver=solver, tol=tol, lamduh=1.0, max_iter=1000).fit(rows, labels)
+    # Newton's method needs fewer steps, and at that many L-BFGS is already far the slower.
+    model = LogisticRegression(solver=solver, tol=tol, lamduh=1.0, max_iter=20).fit(rows, labels)
     return SimpleNamespace(coef_=model.coef_, intercept_=model.intercept_)
 
 
