@@ -77,8 +77,14 @@ def test_any_container(container, n, classes):
     assert snapshot(stored) == before
 
 
+def unaligned(X):
+    return np.frombuffer(b"\0" + X.tobytes(), X.dtype, offset=1).reshape(X.shape)
+
+
 LAYOUTS = {
     "C order": np.asarray,
+    "unaligned": unaligned,
+    "unaligned integers": lambda X: unaligned(X.astype(np.int32)),
     "Fortran order": np.asfortranarray,
     "Fortran, integers": lambda X: np.asfortranarray(X, np.int16),
     "Fortran, reversed": lambda X: np.asfortranarray(X[::-1, ::-1])[::-1, ::-1],

@@ -142,7 +142,10 @@ class DenseStorage(Storage):
                 return _transposed(self._as_columns(self._X[rows]))
             if self._has_runs(self._X):
                 return _transposed(_columns_of(self._X), rows)
-        if isinstance(rows, slice) or not self._X.flags.c_contiguous:
+        if self._X.flags.c_contiguous and not self._X.flags.aligned:
+            # Dask delivers arrays so. NumPy would copy them value by value, or whole for a `take`.
+            block = self._X.view(np.uint8)[rows].copy().view(self._X.dtype)
+        elif isinstance(rows, slice) or not self._X.flags.c_contiguous:
             block = self._X[rows]
         elif not _is_worth_a_kernel(rows, self.shape) or self.in_place() is None:
             block = self._X.take(rows, axis=0)
