@@ -42,7 +42,9 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("shape", [(37, 3), (30_011, 5), (30_013, 17)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(37, 3, 2), (30_011, 5, 2), (30_013, 17, 2), (9_001, 37, 3)], ids=str
+)
 @pytest.mark.parametrize(
     "model",
     [
@@ -54,7 +56,7 @@ LAYOUTS = {
     ids=lambda model: type(model).__name__,
 )
 def test_a_fit_reads_nothing_beyond_its_rows(model, shape, layout):
-    X, y = tables.ordinary(*shape, 2)
+    X, y = tables.ordinary(*shape)
     X = X.astype(np.float32).astype(float)
     expected = model.fit(X, y).decision_function(X)
     for at_end in (False, True):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from fastdisc._kernels.elementary import exp_nonpositive, log1p_unit
+from fastdisc._kernels.elementary import exp_nonpositive, log1p, log1p_unit
 from fastdisc._kernels.products import Columns, Picked
 from fastdisc._objectives import terms
 from fastdisc._objectives.grams import exact_grams
@@ -178,11 +178,10 @@ BY_COLUMN = {
 }
 
 
-@pytest.mark.parametrize("d", [2, 3, 8, 14, 33])
 @pytest.mark.parametrize(
-    ("storage", "classes"),
-    [*((name, 2) for name in STORAGES | BY_COLUMN), ("csr", 3)],
+    ("d", "classes"), [(2, 2), (3, 2), (8, 2), (14, 2), (33, 2), (3, 3), (41, 7)]
 )
+@pytest.mark.parametrize("storage", STORAGES | BY_COLUMN)
 def test_rows_read_where_they_are(storage, classes, d, monkeypatch):
     monkeypatch.setattr(memory, "_BLOCK_SIZES", (270 * (d + 16),) * 2)
     monkeypatch.setattr(memory, "_SPARSE_BLOCK_SIZES", (1000, 1000))
@@ -199,7 +198,8 @@ def test_rows_read_where_they_are(storage, classes, d, monkeypatch):
         (kinds,) = objective.product_rows.reduce(
             lambda: ([],), lambda sums, block: sums[0].append(type(block.X))
         )
-        x = rng.normal(0, 0.5, objective.shape)
+        # Small enough that no probability meets the floor that `moments` puts under it.
+        x = rng.normal(0, 1 / math.sqrt(d), objective.shape)
         (value, gradient), image = objective.value_and_gradient(x), objective.hessian_at(x)(x**2)
         total, mean, scatter = objective.moments(x)
     assert set(kinds) == {Columns if storage in BY_COLUMN else Picked}
@@ -224,6 +224,7 @@ def test_sampled_terms_are_unbiased(pair):
     [
         (exp_nonpositive, math.exp, -np.r_[0, np.geomspace(1e-20, 45.9, 5000)]),
         (log1p_unit, math.log1p, np.r_[0, np.geomspace(1e-20, 1, 2000), np.linspace(0, 1, 3000)]),
+        (log1p, math.log1p, np.r_[0, np.geomspace(1e-20, 1e20, 2000), np.linspace(0, 40, 3000)]),
     ],
 )
 def test_polynomials_are_within_a_few_units_in_the_last_place(fast, plain, arguments):

@@ -1,6 +1,6 @@
 """Linear algebra on a whole block, dense or CSR, for use from Python.
 
-Dense blocks go to BLAS and sparse ones to the loops in `products`.
+Plain float64 arrays go to BLAS, and most other blocks to the loops in `products`.
 """
 
 from __future__ import annotations
@@ -23,6 +23,14 @@ from fastdisc._kernels.products import (
     multiply,
 )
 
+# Beyond these the weights leave the second-level cache, or BLAS's copies cost little.
+_MOST_OUTPUTS, _MOST_WEIGHTS = 32, 1 << 15
+#: Fewer values than this are not worth compiling a kernel for.
+LEAST_VALUES_FOR_A_KERNEL = 1 << 16
+# Shorter runs of a column are slow to fetch, and longer ones leave the second-level cache.
+_COLUMN_TILE_ROWS = 256
+_BLAS_TILE_ROWS = 64
+
 
 def count_rows(X: Layout) -> int:
     if isinstance(X, Picked | Columns):
@@ -41,11 +49,44 @@ def vector_if_single(columns: np.ndarray) -> np.ndarray:
     return columns[:, 0] if columns.shape[1] == 1 else columns
 
 
+def suits_loops(n_columns: int, n_outputs: int) -> bool:
+    """Whether dense rows are multiplied sooner where they lie than by BLAS."""
+    is_few = 1 < n_outputs <= _MOST_OUTPUTS and n_columns * n_outputs <= _MOST_WEIGHTS
+    return is_few or n_outputs == 1
+
+
 def for_loops(X: Layout, n_outputs: int) -> Layout:
     """Adjacent dense rows go as picked ones, so that one compiled loop serves both."""
-    if n_outputs == 1 and isinstance(X, np.ndarray):
-        return Picked(np.ascontiguousarray(X), _counting(len(X).bit_length())[: len(X)])
+    if isinstance(X, np.ndarray) and suits_loops(X.shape[1], n_outputs):
+        whole = np.ascontiguousarray(X).view()
+        whole.setflags(write=False)
+        return Picked(whole, _counting(len(X).bit_length())[: len(X)])
     return X
+
+
+def _is_sparse(X: Layout) -> bool:
+    return isinstance(X.whole if isinstance(X, Picked) else X, Csr)
+
+
+def in_loop_order(weights: np.ndarray, is_sparse: bool) -> np.ndarray:
+    """A view of columns-by-outputs matrices with the axes that the loops take."""
+    if weights.shape[-1] == 1:
+        return weights[..., 0]
+    return weights if is_sparse else weights.swapaxes(-1, -2)
+
+
+def tile_rows(X: Layout, n_outputs: int) -> int:
+    """Rows handled at once: within a near cache, or enough for a matrix product."""
+    if isinstance(X, np.ndarray):
+        return _BLAS_TILE_ROWS
+    if isinstance(X, Columns):
+        return _COLUMN_TILE_ROWS
+    whole = X.whole if isinstance(X, Picked) else X
+    if isinstance(whole, Csr):
+        row_length = len(whole.data) // max(count_rows(whole), 1) + 1
+        return min(max(3300 // row_length // 8 * 8, 8), 128)
+    values, least, most = (8192, 8, 512) if n_outputs == 1 else (25_000, 16, 64)
+    return min(max(values // (whole.shape[1] + 1) // 8 * 8, least), most)
 
 
 @lru_cache(maxsize=8)
@@ -55,9 +96,12 @@ def _counting(n_bits: int) -> np.ndarray:
     return numbers
 
 
-def _is_for_blas(X: Layout, other: np.ndarray) -> TypeGuard[np.ndarray]:
-    """NumPy would copy float32 rows to multiply them, which outweighs a single column's product."""
-    return isinstance(X, np.ndarray) and (X.dtype == np.float64 or other.shape[1] > 1)
+def _is_for_blas(X: Layout, n_outputs: int) -> TypeGuard[np.ndarray]:
+    """BLAS needs no compiling, but NumPy would first copy float32 rows."""
+    if not isinstance(X, np.ndarray):
+        return False
+    is_worth_loops = n_outputs == 1 or X.size >= LEAST_VALUES_FOR_A_KERNEL
+    return X.dtype == np.float64 or not (is_worth_loops and suits_loops(X.shape[1], n_outputs))
 
 
 def times(X: Layout, weights: np.ndarray) -> np.ndarray:
@@ -65,13 +109,23 @@ def times(X: Layout, weights: np.ndarray) -> np.ndarray:
 
     The result is in Fortran order, where NumPy is quick to reduce over a row's few outputs.
     """
-    if _is_for_blas(X, weights):
+    if _is_for_blas(X, weights.shape[1]):
         return (weights.T @ X.T).T
-    product = np.empty((count_rows(X), weights.shape[1]))
-    if weights.shape[1] == 1:
-        X, weights = for_loops(X, 1), np.ascontiguousarray(weights[:, 0])
-    _multiply(X, len(product), weights, product.reshape(-1))
-    return np.asfortranarray(product)
+    return times_each(X, weights[None])[0]
+
+
+def times_each(X: Layout, stack: np.ndarray) -> np.ndarray:
+    """`times` for each of a stack of matrices, in one read of X."""
+    count, n_columns, n_outputs = stack.shape
+    if _is_for_blas(X, n_outputs) and (X.size < LEAST_VALUES_FOR_A_KERNEL or n_outputs > 1):
+        by_output = stack.transpose(0, 2, 1).reshape(-1, n_columns) @ X.T
+        return by_output.reshape(count, n_outputs, len(X)).transpose(0, 2, 1)
+    X, products = for_loops(X, n_outputs), np.empty((count, n_outputs, count_rows(X)))
+    stack = in_loop_order(stack, is_sparse := _is_sparse(X))
+    if not is_sparse or n_outputs == 1:
+        stack = np.ascontiguousarray(stack)
+    _multiply(X, tile_rows(X, n_outputs), stack, products)
+    return products.transpose(0, 2, 1)
 
 
 def winners(scores: np.ndarray) -> np.ndarray:
@@ -81,14 +135,14 @@ def winners(scores: np.ndarray) -> np.ndarray:
 
 def add_transposed_times(X: Layout, values: np.ndarray, sums: np.ndarray) -> None:
     """sums += X.T @ values, for a float64 matrix with a row for each row of X."""
-    if _is_for_blas(X, values):
+    if _is_for_blas(X, values.shape[1]):
         sums += (values.T @ X).T
-    elif sums.flags.c_contiguous or isinstance(X, Csr):
-        X = for_loops(X, sums.shape[1])
-        _add_transposed(X, len(values), vector_if_single(sums), values.ravel())
-    else:  # the dense loops take adjacent sums
-        own = np.zeros(sums.shape)
-        add_transposed_times(X, values, own)
+        return
+    X, by_output = for_loops(X, sums.shape[1]), np.ascontiguousarray(values.T)
+    sums = in_loop_order(sums, _is_sparse(X))
+    own = sums if sums.flags.c_contiguous or _is_sparse(X) else np.zeros(sums.shape)
+    _add_transposed(X, tile_rows(X, len(by_output)), own, by_output)
+    if own is not sums:
         sums += own
 
 
@@ -154,13 +208,28 @@ def _add_squares_dense(X: np.ndarray, values: np.ndarray, sums: np.ndarray) -> N
 
 
 @kernel
-def _multiply(X: Layout, n_rows: int, weights: np.ndarray, values: np.ndarray) -> None:
-    multiply(X, 0, n_rows, weights, values)
+def _multiply(X: Layout, tile: int, stack: np.ndarray, products: np.ndarray) -> None:
+    _, n_outputs, n_rows = products.shape
+    values = np.empty(n_outputs * tile)
+    for start in range(0, n_rows, tile):
+        count = min(tile, n_rows - start)
+        for layer in range(len(stack)):
+            multiply(X, start, start + count, stack[layer], values)
+            for k in range(n_outputs):
+                for i in range(count):
+                    products[layer, k, np.uintp(start + i)] = values[np.uintp(k * count + i)]
 
 
 @kernel
-def _add_transposed(X: Layout, n_rows: int, sums: np.ndarray, values: np.ndarray) -> None:
-    add_transposed(X, 0, n_rows, sums, values)
+def _add_transposed(X: Layout, tile: int, sums: np.ndarray, by_output: np.ndarray) -> None:
+    n_outputs, n_rows = by_output.shape
+    values = np.empty(n_outputs * tile)
+    for start in range(0, n_rows, tile):
+        count = min(tile, n_rows - start)
+        for k in range(n_outputs):
+            for i in range(count):
+                values[np.uintp(k * count + i)] = by_output[k, np.uintp(start + i)]
+        add_transposed(X, start, start + count, sums, values)
 
 
 @kernel

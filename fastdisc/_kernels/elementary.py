@@ -1,11 +1,13 @@
 """exp and log1p as polynomials, which vectorise where calls to the C library cannot.
 
-Both are within a few units in the last place on their stated ranges.
+They are within a few units in the last place on their stated ranges.
 """
 
 from __future__ import annotations
 
 import math
+
+import numpy as np
 
 from fastdisc._kernels.jit import bits_of_float, float_from_bits, inlined_helper
 
@@ -19,6 +21,7 @@ _ROUNDER = 1.5 * 2.0**52
 # Results below 1e-20 become 0. A probability so small moves no sum, even through a value of 2^63,
 # and an exact 0 lets a fit stop pushing rows that it can separate.
 _SMALLEST_ARGUMENT = -46.0
+_FRACTION = (1 << 52) - 1
 
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(1 / power for power in range(21, 0, -2))
@@ -47,3 +50,12 @@ def log1p_unit(x: float) -> float:
     for coefficient in _ATANH_SERIES:
         series = series * square + coefficient
     return 2.0 * s * series + (_LN2 if halved else 0.0)
+
+
+@inlined_helper
+def log1p(x: float) -> float:
+    """log(1 + x) for any finite x >= 0, by taking a power of two out of a large one."""
+    bits, is_large = bits_of_float(1.0 + x), x > 1.0
+    fraction = float_from_bits(bits & _FRACTION | 1023 << 52) - 1.0
+    exponent = np.int32(bits >> 52) - 1023 if is_large else 0
+    return log1p_unit(fraction if is_large else x) + _LN2 * exponent

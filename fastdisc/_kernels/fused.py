@@ -31,16 +31,17 @@ def loss_and_gradient_kernel(loss: Callable[..., float]) -> Callable[..., float]
         total = 0.0
         for start in range(0, len(y), tile):
             stop = min(start + tile, len(y))
+            count = stop - start
             multiply(X, start, stop, coef, scores)
             for k in range(n_outputs):
-                for i in range(stop - start):
-                    scores[i * n_outputs + k] += intercept[k]
+                for i in range(count):
+                    scores[np.uintp(k * count + i)] += intercept[k]
             total += loss(scores, n_outputs, y[start:stop], weight[start:stop])
             add_transposed(X, start, stop, coef_gradient, scores)
             for k in range(n_outputs):
                 subtotal = 0.0
-                for i in range(stop - start):
-                    subtotal += scores[i * n_outputs + k]
+                for i in range(count):
+                    subtotal += scores[np.uintp(k * count + i)]
                 intercept_gradient[k] += subtotal
         return total
 

@@ -24,6 +24,8 @@ inlined_helper = register_jitable(fastmath={"contract"}, error_model="numpy", fo
 ROW_OPTIONS = {**OPTIONS, "forceinline": True, "_nrt": False}
 row_helper = register_jitable(**ROW_OPTIONS)
 rare_row_helper = register_jitable(**OPTIONS, _nrt=False)
+# Written into its caller before either is compiled; a helper's long loops are optimised twice.
+pasted = numba.njit(inline="always", **OPTIONS)
 strict_row_helper = register_jitable(**ROW_OPTIONS | {"fastmath": False})
 
 # Numba notices a change only in a kernel's own file, so its cache key gets a digest of them all.
@@ -81,23 +83,31 @@ def unlikely(typing_context: Any, condition: Any) -> Any:
     return types.boolean(types.boolean), generate
 
 
+def emit_place(context: Any, builder: Any, kind: Any, values: Any, offset: Any) -> Any:
+    """The address of an element of an array or a run."""
+    if isinstance(kind, types.Array):
+        values = context.make_array(kind)(context, builder, values).data
+    return builder.gep(values, [offset])
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    flag = cgutils.int32_t
+    hint = builder.module.declare_intrinsic(
+        "llvm.prefetch",
+        [cgutils.voidptr_t],
+        ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag]),
+    )
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    for_reading, into_l2, data_cache = flag(0), flag(2), flag(1)
+    builder.call(hint, [address, for_reading, into_l2, data_cache])
+
+
 @intrinsic
 def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
     """Hints that the element at `offset` in an array or a run is needed soon. Reads nothing."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = arguments[0]
-        if isinstance(array, types.Array):
-            data = context.make_array(array)(context, builder, data).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        flag = cgutils.int32_t
-        hint = builder.module.declare_intrinsic(
-            "llvm.prefetch",
-            [cgutils.voidptr_t],
-            ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag]),
-        )
-        for_reading, into_l2, data_cache = flag(0), flag(2), flag(1)
-        builder.call(hint, [address, for_reading, into_l2, data_cache])
+        emit_prefetch(builder, emit_place(context, builder, array, *arguments))
         return context.get_dummy_value()
 
     return types.void(array, types.intp), generate

@@ -27,16 +27,34 @@ LANES = _Lanes("fastdisc.lanes")
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _pick(builder: Any, vector: Any, places: Any) -> Any:
+def pick(builder: Any, vector: Any, places: Any, second: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(places)), list(places))
-    return builder.shuffle_vector(vector, vector, mask)
+    return builder.shuffle_vector(vector, second or vector, mask)
 
 
-def _spread(builder: Any, value: Any) -> Any:
+def spread(builder: Any, value: Any, width: int = WIDTH) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
-    empty = ir.Constant(ir.VectorType(value.type, WIDTH), None)
-    return _pick(builder, builder.insert_element(empty, value, cgutils.int32_t(0)), [0] * WIDTH)
+    empty = ir.Constant(ir.VectorType(value.type, width), None)
+    return pick(builder, builder.insert_element(empty, value, cgutils.int32_t(0)), [0] * width)
+
+
+def _call_masked(builder: Any, name: str, vector: Any, result: Any, operands: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    name = f"llvm.masked.{name}.v{vector.count}{vector.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def masked_load(builder: Any, pointer: Any, mask: Any) -> Any:
+    """Values that the mask leaves out are 0, and are not read."""
+    vector = pointer.type.pointee
+    operands = [pointer, cgutils.int32_t(4), mask, ir.Constant(vector, None)]
+    return _call_masked(builder, "load", vector, vector, operands)
+
+
+def masked_store(builder: Any, values: Any, pointer: Any, mask: Any) -> None:
+    operands = [values, pointer, cgutils.int32_t(4), mask]
+    _call_masked(builder, "store", values.type, ir.VoidType(), operands)
 
 
 def _define(operation: Any, instruction: str) -> None:
@@ -44,7 +62,7 @@ def _define(operation: Any, instruction: str) -> None:
     type_callable(operation)(lambda context: lambda a, b: LANES if (a, b) in pairs else None)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return getattr(builder, instruction)(*(_spread(builder, value) for value in arguments))
+        return getattr(builder, instruction)(*(spread(builder, value) for value in arguments))
 
     for pair in pairs:
         lower_builtin(operation, *pair)(generate)
@@ -68,7 +86,7 @@ def where_non_zero(typing_context: Any, x: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         zero = ir.Constant(arguments[0].type, None)
-        kept = _spread(builder, arguments[1]) if x == LANES else arguments[1]
+        kept = spread(builder, arguments[1]) if x == LANES else arguments[1]
         return builder.select(builder.fcmp_unordered("!=", arguments[0], zero), kept, zero)
 
     return x(x, value), generate
@@ -91,7 +109,7 @@ def three_leading_bits(typing_context: Any, values: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kept = ir.IntType(64)(-1 << 50)
-        kept = _spread(builder, kept) if values == LANES else kept
+        kept = spread(builder, kept) if values == LANES else kept
         bits = builder.and_(builder.bitcast(arguments[0], kept.type), kept)
         return builder.bitcast(bits, arguments[0].type)
 
@@ -105,7 +123,7 @@ def total(typing_context: Any, values: Any) -> Any:
         if values != LANES:
             return vector
         while half := vector.type.count // 2:
-            parts = (_pick(builder, vector, range(first, first + half)) for first in (0, half))
+            parts = (pick(builder, vector, range(first, first + half)) for first in (0, half))
             vector = builder.fadd(*parts)
         return builder.extract_element(vector, cgutils.int32_t(0))
 
@@ -163,15 +181,9 @@ def load_group(typing_context: Any, X: Any, row: Any, group: Any) -> Any:
                 builder.store(builder.load(pointer, align=4), values)
             with part:
                 places = ir.Constant(ir.VectorType(width.type, WIDTH), list(range(WIDTH)))
-                left = _spread(builder, builder.urem(width, width.type(WIDTH)))
+                left = spread(builder, builder.urem(width, width.type(WIDTH)))
                 mask = builder.icmp_unsigned("<", places, left)
-                operands = [pointer, cgutils.int32_t(4), mask, ir.Constant(vector, None)]
-                masked_load = cgutils.get_or_insert_function(
-                    builder.module,
-                    ir.FunctionType(vector, [operand.type for operand in operands]),
-                    f"llvm.masked.load.v{WIDTH}f{X.dtype.bitwidth}.p0",
-                )
-                builder.store(builder.call(masked_load, operands), values)
+                builder.store(masked_load(builder, pointer, mask), values)
         loaded = builder.load(values)
         return loaded if vector == _VECTOR else builder.fpext(loaded, _VECTOR)
 

@@ -1,16 +1,14 @@
 """Pointwise losses.
 
-Each takes flat `scores`, `n_outputs` for each label in `y`, overwrites them with the weighted
-loss's derivatives, and returns the weighted loss.
+Each takes flat `scores`, one output after another, overwrites them with the weighted loss's
+derivatives, and returns the weighted loss. Inner loops run over the rows, so that they vectorise.
 """
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from fastdisc._kernels.elementary import exp_nonpositive, log1p_unit
+from fastdisc._kernels.elementary import exp_nonpositive, log1p, log1p_unit
 from fastdisc._kernels.jit import helper, inlined_helper
 
 
@@ -31,51 +29,50 @@ def logistic(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarr
 @helper
 def softmax(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray) -> float:
     """logsumexp(g) - g[y], which keeps its relative accuracy as the loss goes to 0."""
-    total = 0.0
-    width = np.uintp(n_outputs)
-    for i in range(len(y)):
-        first = np.uintp(i) * width
-        largest = scores[first]
-        for k in range(width):
-            largest = scores[first + k] if scores[first + k] > largest else largest
-        for k in range(width):
-            scores[first + k] -= largest
-        total -= weight[i] * scores[first + np.uintp(y[i])]
-    for position in range(len(y) * n_outputs):
-        scores[position] = exp_nonpositive(scores[position])
-    for i in range(len(y)):
-        first = np.uintp(i) * width
-        label = first + np.uintp(y[i])
-        own = scores[label]
-        scores[label] = 0.0
-        others = 0.0
-        for k in range(width):
-            others += scores[first + k]
-        total += weight[i] * math.log1p(others if own == 1.0 else others + own - 1.0)
-        share = weight[i] / (others + own)
-        for k in range(width):
-            scores[first + k] *= share
-        scores[label] = -others * share
+    count, total = len(y), 0.0
+    largest, own, others = np.empty(count), np.empty(count), np.empty(count)
+    for i in range(count):
+        largest[i], others[i] = scores[i], 0.0
+    for k in range(1, n_outputs):
+        for i in range(count):
+            score = scores[np.uintp(k * count + i)]
+            largest[i] = score if score > largest[i] else largest[i]
+    for i in range(count):
+        own[i] = scores[np.uintp(y[i] * count + i)] - largest[i]
+    for k in range(n_outputs):
+        for i in range(count):
+            place = np.uintp(k * count + i)
+            scores[place] = odds = exp_nonpositive(scores[place] - largest[i])
+            others[i] += 0.0 if y[i] == k else odds
+    shares = largest
+    for i in range(count):
+        odds = exp_nonpositive(own[i])
+        total += weight[i] * (log1p(others[i] if odds == 1.0 else others[i] + odds - 1.0) - own[i])
+        shares[i] = weight[i] / (others[i] + odds)
+    for i in range(count):
+        scores[np.uintp(y[i] * count + i)] = -others[i]
+    for k in range(n_outputs):
+        for i in range(count):
+            scores[np.uintp(k * count + i)] *= shares[i]
     return total
+
+
+@inlined_helper
+def _label_of(output: int, n_outputs: int) -> int:
+    """The class that an output sets against the rest."""
+    return 1 if n_outputs == 1 else output
 
 
 @helper
 def squared_error(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray) -> float:
     """|g - r|^2 / 2, where r is one-hot, or +-1/2 for a single output."""
-    total = 0.0
-    if n_outputs == 1:
+    total, low = 0.0, -0.5 if n_outputs == 1 else 0.0
+    for k in range(n_outputs):
+        label = _label_of(k, n_outputs)
         for i in range(len(y)):
-            error = scores[i] - (0.5 if y[i] else -0.5)
-            scores[i] = weight[i] * error
-            total += scores[i] * error
-        return total / 2
-    width = np.uintp(n_outputs)
-    for i in range(len(y)):
-        first = np.uintp(i) * width
-        scores[first + np.uintp(y[i])] -= 1.0
-        for k in range(width):
-            error = scores[first + k]
-            scores[first + k] = weight[i] * error
+            place = np.uintp(k * len(y) + i)
+            error = scores[place] - (low + 1.0 if y[i] == label else low)
+            scores[place] = weight[i] * error
             total += weight[i] * error * error
     return total / 2
 
@@ -97,16 +94,10 @@ def sigmoid_squared_error(
 ) -> float:
     """|sigmoid(g) - r|^2 / 2, where r is one-hot, or the label for a single output."""
     total = 0.0
-    if n_outputs == 1:
+    for k in range(n_outputs):
+        label = _label_of(k, n_outputs)
         for i in range(len(y)):
-            sign = 1.0 if y[i] else -1.0
-            square, slope = _sigmoid_error(sign * scores[i])
-            total += weight[i] * square
-            scores[i] = -sign * weight[i] * slope
-        return total / 2
-    for k in range(n_outputs):  # an output at a time, since the long loop is the one to vectorise
-        for i in range(len(y)):
-            place, sign = np.uintp(i * n_outputs + k), 1.0 if y[i] == k else -1.0
+            place, sign = np.uintp(k * len(y) + i), 1.0 if y[i] == label else -1.0
             square, slope = _sigmoid_error(sign * scores[place])
             total += weight[i] * square
             scores[place] = -sign * weight[i] * slope
@@ -117,16 +108,10 @@ def sigmoid_squared_error(
 def squared_hinge(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray) -> float:
     """The sum of max(0, 1 - t g)^2, where t is +1 for the output's class and -1 for the rest."""
     total = 0.0
-    if n_outputs == 1:
-        for i in range(len(y)):
-            sign = 1.0 if y[i] else -1.0
-            slack = _slack(sign * scores[i])
-            total += weight[i] * slack * slack
-            scores[i] = -2.0 * sign * weight[i] * slack
-        return total
     for k in range(n_outputs):
+        label = _label_of(k, n_outputs)
         for i in range(len(y)):
-            place, sign = np.uintp(i * n_outputs + k), 1.0 if y[i] == k else -1.0
+            place, sign = np.uintp(k * len(y) + i), 1.0 if y[i] == label else -1.0
             slack = _slack(sign * scores[place])
             total += weight[i] * slack * slack
             scores[place] = -2.0 * sign * weight[i] * slack

@@ -1,7 +1,9 @@
 """Products with the rows `start` to `stop` of a block, in any layout, for use inside kernels.
 
-Weights are a vector (one output) or a columns-by-outputs matrix. Per-row values are flat, and
-begin at the row `start`. Sums are in float64 whatever the block holds.
+Weights and their sums are a vector for one output. Otherwise they are columns by outputs for sparse
+rows, and outputs by columns for dense ones, which need them contiguous. Per-row values are flat,
+one output after another, and begin at the row `start`. Sums are in float64 whatever the block
+holds.
 """
 
 from __future__ import annotations
@@ -13,7 +15,8 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from fastdisc._kernels.jit import OPTIONS, ROW_OPTIONS, inlined_helper, prefetch, row_helper
+from fastdisc._kernels.jit import OPTIONS, ROW_OPTIONS, helper, inlined_helper, prefetch, row_helper
+from fastdisc._kernels.panels import add_combinations, add_dots
 from fastdisc._kernels.runs import add_four, dot_four, run_at, run_in
 
 _ENTRIES_AHEAD, _WEIGHTS_AHEAD, _ROWS_AHEAD = 512, 8, 4
@@ -46,8 +49,7 @@ class Columns(NamedTuple):
     converted: np.ndarray
 
 
-#: Dense `Picked` rows and `Columns` can be multiplied only by a contiguous vector, and a plain
-#: array only by a matrix; see `algebra.for_loops`.
+#: A plain array goes to BLAS, and can be multiplied only by a matrix; see `algebra.for_loops`.
 Layout = Matrix | Picked | Columns
 
 
@@ -104,8 +106,7 @@ def four_columns(X: Columns, j: int, start: int) -> Any:
 
 def _columns_times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
     width = len(X.addresses)
-    for i in range(stop - start):
-        values[i] = 0.0
+    _cleared(values, stop - start)
     for j in range(0, width, 4):
         ahead = column_run(X, j, stop), column_run(X, j + 1, stop)
         factors = _get_four(run_in(weights, j), width - j)
@@ -139,19 +140,76 @@ def _put_four(run: Any, length: int, four: Any) -> None:
         run[3] = four[3]
 
 
+@helper
+def row_addresses(X: Picked, start: int, count: int) -> np.ndarray:
+    """The last row stands in for any beyond it."""
+    addresses, first = np.empty(count, np.intp), np.intp(X.whole.ctypes.data)
+    for i in range(count):
+        row = X.rows[np.uintp(min(start + i, len(X.rows) - 1))]
+        addresses[i] = first + row * X.whole.strides[0]
+    return addresses
+
+
+@row_helper
+def _cleared(values: np.ndarray, count: int) -> None:
+    for i in range(count):
+        values[i] = 0.0
+
+
+# Each of the two products fetches half of the next tile.
+def _rows_times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
+    count = stop - start
+    runs = row_addresses(X, start, count + ((count + 1) >> 1))
+    _cleared(values, len(weights) * count)
+    like, ahead = run_in(X.whole, 0), (runs[count:], X.whole.strides[0])
+    add_dots(runs[:count], like, run_in(weights, 0), weights.shape, run_in(values, 0), ahead)
+
+
+def _add_rows_times_matrix(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
+    count = stop - start
+    runs = row_addresses(X, start, 2 * count)
+    ahead = runs[count + (count >> 1) :], X.whole.strides[0]
+    like, factors, into = run_in(X.whole, 0), run_in(values, 0), run_in(sums, 0)
+    add_combinations(runs[:count], like, factors, (count, 1), into, sums.shape, ahead, False)
+
+
+@helper
+def _column_addresses(X: Columns, start: int) -> np.ndarray:
+    addresses = np.empty(len(X.addresses), np.intp)
+    for j in range(len(addresses)):
+        addresses[j] = X.addresses[j] + start * X.converted.itemsize
+    return addresses
+
+
+def _columns_times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
+    (n_outputs, width), count = weights.shape, stop - start
+    ahead = _column_addresses(X, stop)[: (width + 1) >> 1], count * X.converted.itemsize
+    _cleared(values, n_outputs * count)
+    runs, shape = _column_addresses(X, start), (n_outputs, count)
+    like, factors, into = run_in(X.converted, 0), run_in(weights, 0), run_in(values, 0)
+    add_combinations(runs, like, factors, (width, 1), into, shape, ahead, False)
+
+
+def _add_columns_times_matrix(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
+    (n_outputs, width), count = sums.shape, stop - start
+    ahead = _column_addresses(X, stop)[width >> 1 :], count * X.converted.itemsize
+    runs, like = _column_addresses(X, start), run_in(X.converted, 0)
+    add_dots(runs, like, run_in(values, 0), (n_outputs, count), run_in(sums, 0), ahead)
+
+
 def _dense_times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
-    shape = (stop - start, weights.shape[1])
+    shape = (len(weights), stop - start)
     rows = np.asarray(X[start:stop], np.float64)
-    np.dot(rows, weights, values[: shape[0] * shape[1]].reshape(shape))
+    np.dot(weights, rows.T, values[: shape[0] * shape[1]].reshape(shape))
 
 
 def _add_dense_times_matrix(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
-    shape = (stop - start, sums.shape[1])
+    shape = (len(sums), stop - start)
     rows = np.asarray(X[start:stop], np.float64)
-    product = np.dot(rows.T, values[: shape[0] * shape[1]].reshape(shape))
-    for j in range(sums.shape[0]):
-        for k in range(sums.shape[1]):
-            sums[j, k] += product[j, k]
+    product = np.dot(values[: shape[0] * shape[1]].reshape(shape), rows)
+    for k in range(sums.shape[0]):
+        for j in range(sums.shape[1]):
+            sums[k, j] += product[k, j]
 
 
 @inlined_helper
@@ -238,30 +296,31 @@ def _prefetch_weights(X: Csr, entry: Any, weights: np.ndarray) -> None:
 
 def _csr_times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
     width = np.uintp(weights.shape[1])
-    whole = holder(X)
+    whole, own = holder(X), np.empty(weights.shape[1])
     for i in range(start, stop):
         first, end = entries(X, i, True)
-        place = np.uintp(i - start) * width
-        for k in range(width):
-            values[place + k] = 0.0
+        _cleared(own, len(own))
         for entry in range(first, end):
             x, j = whole.data[entry], whole.indices[entry]
             _prefetch_weights(whole, entry, weights)
             for k in range(width):
-                values[place + k] += x * weights[j, k]
+                own[k] += x * weights[j, k]
+        for k in range(len(own)):
+            values[np.uintp(k * (stop - start) + i - start)] = own[k]
 
 
 def _add_csr_times_matrix(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
     width = np.uintp(sums.shape[1])
-    whole = holder(X)
+    whole, own = holder(X), np.empty(sums.shape[1])
     for i in range(start, stop):
         first, end = entries(X, i, False)
-        place = np.uintp(i - start) * width
+        for k in range(len(own)):
+            own[k] = values[np.uintp(k * (stop - start) + i - start)]
         for entry in range(first, end):
             x, j = whole.data[entry], whole.indices[entry]
             _prefetch_weights(whole, entry, sums)
             for k in range(width):
-                sums[j, k] += x * values[place + k]
+                sums[j, k] += x * own[k]
 
 
 def _loops(X: Any, n_axes: int) -> tuple[Callable[..., None], Callable[..., None]]:
@@ -269,9 +328,13 @@ def _loops(X: Any, n_axes: int) -> tuple[Callable[..., None], Callable[..., None
     if isinstance(X, types.Array):
         return _dense_times_matrix, _add_dense_times_matrix
     if X.instance_class is Columns:
-        return _columns_times_vector, _add_columns_times_vector
+        if n_axes == 1:
+            return _columns_times_vector, _add_columns_times_vector
+        return _columns_times_matrix, _add_columns_times_matrix
     if X.instance_class is Picked and isinstance(X[0], types.Array):
-        return _rows_times_vector, _add_rows_times_vector
+        if n_axes == 1:
+            return _rows_times_vector, _add_rows_times_vector
+        return _rows_times_matrix, _add_rows_times_matrix
     if n_axes == 1:
         return _csr_times_vector, _add_csr_times_vector
     return _csr_times_matrix, _add_csr_times_matrix

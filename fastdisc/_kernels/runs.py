@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastdisc._kernels.jit import prefetch, row_helper
+from fastdisc._kernels.jit import emit_place, prefetch, row_helper
 from fastdisc._kernels.lanes import LANES, WIDTH, total
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -20,11 +20,10 @@ _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 
 @intrinsic
 def run_in(typing_context: Any, array: Any, offset: Any) -> Any:
-    """The run that begins `offset` values into a contiguous array."""
+    """The run that begins `offset` values into a contiguous array, or into another run."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        return builder.gep(data, [arguments[1]])
+        return emit_place(context, builder, array, *arguments)
 
     return types.CPointer(array.dtype)(array, types.intp), generate
 

@@ -8,16 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._kernels.algebra import count_rows, densified, rows_of
-from fastdisc._kernels.hessian import standardise
+from fastdisc._kernels.algebra import (
+    LEAST_VALUES_FOR_A_KERNEL,
+    count_rows,
+    densified,
+    for_loops,
+    rows_of,
+)
+from fastdisc._kernels.hessian import add_gram, standardise
 from fastdisc._objectives.extremes import square_root
-from fastdisc._objectives.linear import LinearObjective, block_scores, check_squares
+from fastdisc._objectives.linear import LinearObjective, check_squares, scores_at_each
 from fastdisc._objectives.lost import UNBOUNDED, Lost
-from fastdisc._rows.source import Block
+from fastdisc._rows.source import Block, RowSource
 
 #: A column that varies by less than this share of its mean varies by rounding alone.
 CONSTANT_SPREAD = 1e-11
 _CHUNK_VALUES, _LEAST_CHUNK_ROWS = 1 << 17, 1024
+_WIDTHS_FOR_THE_KERNEL = range(16, 257)
 
 _Sums = tuple[np.ndarray, list[tuple[int, np.ndarray]]]
 
@@ -64,6 +71,12 @@ def standardised(
     rows: np.ndarray = np.empty((len(X), len(scale)), dtype)
     standardise(X, centre, scale, weight, rows)
     return rows
+
+
+def _suits_gram_kernel(rows: RowSource) -> bool:
+    """It reads rows where they lie. BLAS is as fast on other widths, and needs no compiling."""
+    is_large = not rows.is_sparse and rows.n_stored >= 4 * LEAST_VALUES_FOR_A_KERNEL
+    return is_large and rows.n_columns in _WIDTHS_FOR_THE_KERNEL
 
 
 def exact_grams(
@@ -135,7 +148,18 @@ def _sum_grams(
             X = densified(rows_of(block.X, rows), width - 1)
             add_chunk(sums, X, factors[rows], block.weight[rows])
 
-    return objective.rows.reduce(lambda: (np.zeros((len(pairs), width, width)), []), add)
+    def add_in_place(sums: _Sums, block: Block) -> None:
+        factors, X = objective.steering_factors(block, x), for_loops(block.X, 1)
+        for gram, (a, b) in zip(sums[0], pairs, strict=True):
+            objective.rows.pool.check_abandoned()
+            add_gram(X, centre, scale, factors[:, a] * factors[:, b] * block.weight, gram)
+
+    def zeros() -> _Sums:
+        return np.zeros((len(pairs), width, width)), []
+
+    if limits is None and _suits_gram_kernel(objective.rows):
+        return objective.rows.for_products(x.shape[1], by_row=True).reduce(zeros, add_in_place)
+    return objective.rows.reduce(zeros, add)
 
 
 def exact_drift(
@@ -146,22 +170,24 @@ def exact_drift(
         return NO_DRIFT
     if objective.loss.has_edge:
         return _edge_drift(objective, built_at, x, step)
+    points = [x] if x is built_at else [built_at, x]
 
     def add(sums: tuple[list[float], list[float]], block: Block) -> None:
-        before = objective.steering_factors(block, built_at)
-        now = before if x is built_at else objective.steering_factors(block, x)
+        of_step, *at_points = scores_at_each(block, step, *points)
+        factors = [objective.loss.steering_factors(scores, block.y) for scores in at_points]
+        before, now = factors[0], factors[-1]
         is_live = (before > 0) & (block.weight[:, None] > 0)
         is_curved = is_live.sum(axis=1) > 1
         ratios = (before / np.maximum(now, 1e-40)).max(axis=1) * is_curved
         changes = np.zeros(before.shape, order="F")
-        changes[:, : x.shape[1]] = block_scores(block, step)
+        changes[:, : x.shape[1]] = of_step
         # Only differences between scores matter, and only among classes that are still possible.
         highest = changes.max(axis=1, where=is_live, initial=-np.inf)
         lowest = changes.min(axis=1, where=is_live, initial=np.inf)
         sums[0].append(ratios.max())
         sums[1].append((ratios * (highest - lowest)).max(where=is_curved, initial=0))
 
-    ratios, moves = objective.rows.reduce(lambda: ([1.0], [0.0]), add)
+    ratios, moves = objective.product_rows.reduce(lambda: ([1.0], [0.0]), add)
     return Drift(float(max(ratios)), float(max(moves)))
 
 
@@ -174,7 +200,7 @@ def is_leaving(
     rounding decides on which side it lands. Hence the half.
     """
     now, later = (
-        objective.loss.factors(block_scores(block, at), block.y) for at in (x, x + 2 * step)
+        objective.loss.factors(scores, block.y) for scores in scores_at_each(block, x, x + 2 * step)
     )
     return np.asarray(now[:, :-1] * later[:, :-1] == 0)
 

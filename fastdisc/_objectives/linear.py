@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +15,17 @@ from fastdisc._kernels.algebra import (
     add_moments,
     add_transposed_times,
     for_loops,
+    in_loop_order,
+    tile_rows,
     times,
-    vector_if_single,
+    times_each,
 )
 from fastdisc._kernels.fused import loss_and_gradient_kernel
-from fastdisc._kernels.products import Columns
 from fastdisc._objectives.losses import Loss, Outputs
 from fastdisc._rows.source import Block, RowSource
 
 # Factors are kept between Hessian products if they take at most this share of the data.
 _KEPT_SHARE = 0.05
-# Shorter runs of a column are slow to fetch, and longer ones leave the second-level cache.
-_COLUMN_TILE_ROWS = 256
 
 
 class SquaresOverflow(ArithmeticError):
@@ -48,6 +47,14 @@ def block_scores(block: Block, x: np.ndarray) -> np.ndarray:
         return np.repeat(x.T, len(block.y), axis=1).T
     scores = times(block.X, x[:-1])
     scores += x[-1]
+    return scores
+
+
+def scores_at_each(block: Block, *points: np.ndarray) -> np.ndarray:
+    """The `block_scores` of several points, in one read."""
+    stack = np.array(points)
+    scores = times_each(block.X, stack[:, :-1])
+    scores += stack[:, -1:]
     return scores
 
 
@@ -109,38 +116,33 @@ class LinearObjective(Objective):
 
     loss: Loss
 
-    @cached_property
-    def _tile_rows(self) -> int:
-        """Rows handled at once: within a near cache, or enough for a matrix product."""
-        row_length = self.rows.n_stored // self.rows.n_rows + 1
-        if self.rows.is_sparse:
-            return min(max(3300 // row_length // 8 * 8, 8), 128)
-        return 64 if self.loss.n_outputs > 1 else min(max(8192 // row_length // 8 * 8, 8), 512)
-
     @property
     def product_rows(self) -> RowSource:
         """For a pass that reads X only through `block_scores` and `add_transposed_times`."""
         return self.rows.for_products(self.loss.n_outputs)
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        pointwise, x = self.loss.pointwise, np.ascontiguousarray(x)
-        coef, intercept = vector_if_single(x[:-1]), x[-1]
-        tile_size = self._tile_rows * self.loss.n_outputs
+        pointwise, is_sparse, n_outputs = self.loss.pointwise, self.rows.is_sparse, x.shape[1]
+        coef = np.ascontiguousarray(in_loop_order(x[:-1], is_sparse))
+        intercept = np.ascontiguousarray(x[-1])
 
         def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
-            value, gradient = sums
+            (value, flat), X = sums, for_loops(block.X, n_outputs)
             value += loss_and_gradient_kernel(pointwise)(
-                for_loops(block.X, len(intercept)),
+                X,
                 block.y,
                 block.weight,
                 coef,
                 intercept,
-                vector_if_single(gradient[:-1]),
-                gradient[-1],
-                np.empty(_COLUMN_TILE_ROWS if isinstance(block.X, Columns) else tile_size),
+                flat[: coef.size].reshape(coef.shape),
+                flat[coef.size :],
+                np.empty(tile_rows(X, n_outputs) * n_outputs),
             )
 
-        loss, gradient = self.product_rows.reduce(lambda: (np.zeros(()), np.zeros(x.shape)), add)
+        loss, flat = self.product_rows.reduce(lambda: (np.zeros(()), np.zeros(x.size)), add)
+        gradient = flat.reshape(x.shape)
+        if not is_sparse and n_outputs > 1:
+            gradient[:-1] = flat[: coef.size].reshape(coef.shape).T
         return float(loss + self.l2 / 2 * np.vdot(coef, coef)), self._penalised(gradient, x)
 
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

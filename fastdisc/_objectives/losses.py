@@ -95,8 +95,9 @@ class Loss(Outputs):
 
 def _tempered(probabilities: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Adjusts both extremes, in place. `own` is the column of each row's label."""
-    if probabilities.min() < _LEAST_OWN_FACTOR:
-        probabilities[probabilities < _NEGLIGIBLE_FACTOR] = 0
+    if (least := probabilities.min()) < _LEAST_OWN_FACTOR:
+        if least < _NEGLIGIBLE_FACTOR:
+            probabilities *= probabilities >= _NEGLIGIBLE_FACTOR
         places = (np.arange(len(probabilities)), own)
         probabilities[places] = np.maximum(probabilities[places], _LEAST_OWN_FACTOR)
     return probabilities
@@ -145,7 +146,8 @@ class Softmax(Loss):
         return np.column_stack(np.triu_indices(self.n_classes, 1))
 
     def factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        odds = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -_WIDEST_GAP))
+        odds = scores - scores.max(axis=1, keepdims=True)
+        np.exp(np.maximum(odds, -_WIDEST_GAP, out=odds), out=odds)
         odds /= odds.sum(axis=1, keepdims=True)
         return odds
 

@@ -16,7 +16,7 @@ import numpy as np
 from fastdisc._kernels.algebra import densified, squared, times
 from fastdisc._kernels.hessian import draw_terms
 from fastdisc._objectives.grams import NO_DRIFT, Drift, Grams, chunk_rows, is_leaving, standardised
-from fastdisc._objectives.linear import LinearObjective, Moments, block_scores, reciprocal_or_zero
+from fastdisc._objectives.linear import LinearObjective, Moments, reciprocal_or_zero, scores_at_each
 from fastdisc._objectives.lost import Lost
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
@@ -74,16 +74,17 @@ class Terms:
         def add(sums: tuple[list[float], list[float]], block: Block) -> None:
             own = slice(*self.row.searchsorted([block.start, block.start + len(block.y)]))
             row, pair = self.row[own] - block.start, self.pair[own]
-            factors = self.objective.steering_factors(block, x).T
+            scores, of_step = scores_at_each(block, x, step)
+            factors = self.objective.loss.steering_factors(scores, block.y).T
             now = np.multiply(*_at_both_ends(factors, pairs, row, pair))
             ratios = self.curvature[own] / np.maximum(now, 1e-40)
             changes = np.zeros(factors.shape)
-            changes[: x.shape[1]] = block_scores(block, step).T
+            changes[: x.shape[1]] = of_step.T
             moves = np.abs(np.subtract(*_at_both_ends(changes, pairs, row, pair)))
             sums[0].append(ratios.max())
             sums[1].append((ratios * moves).max())
 
-        ratios, moves = self.rows.reduce(lambda: ([1.0], [0.0]), add)
+        ratios, moves = self.rows.for_products(x.shape[1]).reduce(lambda: ([1.0], [0.0]), add)
         return Drift(float(max(ratios)), float(max(moves)))
 
     def _edge_drift(self, x: np.ndarray, step: np.ndarray) -> Drift:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fastdisc._kernels.algebra import suits_loops
 from fastdisc._kernels.products import Layout, Matrix, Picked
 from fastdisc._kernels.shuffle import shuffled
 from fastdisc._rows.pool import Pool
@@ -36,6 +37,12 @@ def _unsigned(positions: np.ndarray) -> np.ndarray:
     return read_only(positions.view(np.uintp))
 
 
+def _joined(blocks: list[slice], count: int) -> list[slice]:
+    """Adjacent blocks, `count` at a time."""
+    groups = (blocks[first : first + count] for first in range(0, len(blocks), count))
+    return [slice(group[0].start, group[-1].stop) for group in groups]
+
+
 class MemoryRows(RowSource):
     """Rows of a `Storage`: all of them, or those at the positions `selection`.
 
@@ -54,7 +61,8 @@ class MemoryRows(RowSource):
         selection: np.ndarray | None = None,
         tally: Tally | None = None,
     ) -> None:
-        self._storage, self._selection = storage, selection
+        self._storage = storage
+        self._selection = None if selection is None else inside(selection, storage.shape[0])
         self.pool = pool
         self.tally = tally or Tally()
         self.capacity = sys.maxsize  # a selection copies nothing
@@ -75,9 +83,7 @@ class MemoryRows(RowSource):
 
     def cut_at(self, edges: np.ndarray) -> tuple[MemoryRows, list[int]]:
         """The same rows in blocks that end only at `edges`, and the edges of those blocks."""
-        # Such a block takes many short calls, each a wait for the GIL, so it is made larger.
-        merged = 1 if self.is_sparse else min(max(len(self._blocks) // 8, 1), _MERGED_BLOCKS)
-        ends = edges[edges.searchsorted([rows.stop for rows in self._blocks[::-merged]])]
+        ends = edges[edges.searchsorted([rows.stop for rows in self._blocks[:: -self._n_merged]])]
         cut, cuts = copy(self), [0, *np.unique(ends).tolist()]
         cut._set_blocks([slice(start, stop) for start, stop in pairwise(cuts)])
         return cut, cuts
@@ -108,21 +114,31 @@ class MemoryRows(RowSource):
         """The values of any rows, by their positions in this source."""
         return self._storage.read(rows if self._selection is None else self._selection[rows])
 
-    def for_products(self, n_outputs: int) -> MemoryRows:
-        is_in_place = self._selection is None and self._storage.is_row_major
-        # A single block is copied only once, and BLAS needs adjacent rows for several outputs.
-        if is_in_place or len(self._blocks) < 2 or (n_outputs > 1 and not self.is_sparse):
+    def for_products(self, n_outputs: int, by_row: bool = False) -> MemoryRows:
+        is_for_blas = not (self.is_sparse or suits_loops(self.n_columns, n_outputs))
+        is_transposed = by_row and not self._storage.is_row_major
+        # A single block is copied only once.
+        if is_for_blas or is_transposed or len(self._blocks) < 2:
             return self
         loose = copy(self)
-        loose._is_for_products = True
+        loose._is_for_products = self._selection is not None or self._storage.in_place() is None
+        is_whole = self._blocks[0].stop == self._blocks[1].start  # unlike a dealt hand
+        if is_whole and self._n_merged > 1 and self._storage.for_picking() is not None:
+            loose._set_blocks(_joined(self._blocks, self._n_merged))
         return loose
 
+    @property
+    def _n_merged(self) -> int:
+        """Each of a block's calls is a wait for the GIL, so where it may be larger, it is."""
+        return 1 if self.is_sparse else min(max(len(self._blocks) // 8, 1), _MERGED_BLOCKS)
+
     def _as_stored(self, rows: slice) -> Layout:
-        if self._selection is None:
-            return self._storage.by_column(rows) or self.read(rows)
-        if (whole := self._storage.in_place()) is None:
-            return self.read(rows)
-        return Picked(whole, inside(self._selection[rows], self._storage.shape[0]))
+        if (whole := self._storage.for_picking()) is None:
+            return (self._selection is None and self._storage.by_column(rows)) or self.read(rows)
+        places = (
+            np.arange(rows.start, rows.stop) if self._selection is None else self._selection[rows]
+        )
+        return Picked(whole, read_only(places))
 
     def _block(self, rows: slice) -> Block:
         self.pool.check_abandoned()
@@ -180,7 +196,7 @@ class MemoryRows(RowSource):
         n_blocks = len(self._blocks)
         sum_bytes = 1 + sum(getattr(part, "nbytes", 0) for part in sums)
         affordable = min(self.n_stored // (4 * self.n_columns), _MOST_BYTES_OF_SUMS // sum_bytes)
-        # A second lane halves the time, so it is worth more than the later ones.
+        # A second lane saves more time than any later one.
         wanted = max(affordable // 8, min(affordable, 2))
         count = 1 << int(math.log2(max(min(n_blocks, _MOST_LANES, wanted), 1)))
         edges = [n_blocks * lane // count for lane in range(count + 1)]

@@ -151,6 +151,9 @@ class PiecedRows(RowSource):
         self.n_rows, self._totals, self.tally = n_rows, (counts.astype(np.int64), weights), Tally()
         return self
 
+    def for_products(self, n_outputs: int, by_row: bool = False) -> PiecedRows:
+        return self._through(lambda rows, _: rows.for_products(n_outputs, by_row))
+
     def without_repeats(self) -> PiecedRows:
         return self._through(lambda rows, _: rows.without_repeats())
 

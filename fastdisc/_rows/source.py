@@ -81,10 +81,10 @@ class RowSource(ABC):
         moved.pool = pool
         return moved
 
-    def for_products(self, n_outputs: int) -> RowSource:
+    def for_products(self, n_outputs: int, by_row: bool = False) -> RowSource:
         """The same rows, for a `reduce` that only multiplies them by so many columns.
 
-        A block's X may then be any `Layout`, which spares copying it.
+        A block's X may then be any `Layout`, which spares copying it; with `by_row`, not `Columns`.
         """
         return self
 

@@ -12,13 +12,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.algebra import has_rising_indices
+from fastdisc._kernels.algebra import LEAST_VALUES_FOR_A_KERNEL, has_rising_indices
 from fastdisc._kernels.gather import gather, gather_entries, transpose
 from fastdisc._kernels.products import Columns, Csr, Matrix, Picked
 
 Rows = slice | np.ndarray
-# Fewer values than this are not worth compiling a kernel for.
-_LEAST_GATHERED = 1 << 16
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -55,7 +53,7 @@ def csr_rows(X: Csr, rows: np.ndarray) -> Csr:
     offsets = X.indptr.view(np.int64)
     starts, indptr = offsets[rows], np.zeros(len(rows) + 1, np.int64)
     np.cumsum(offsets[rows + 1] - starts, out=indptr[1:])
-    if indptr[-1] < _LEAST_GATHERED or X.data.dtype != _kernel_dtype(X.data.dtype):
+    if indptr[-1] < LEAST_VALUES_FOR_A_KERNEL or X.data.dtype != _kernel_dtype(X.data.dtype):
         entries = np.repeat(starts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
         data, indices = X.data[entries], X.indices[entries]
     else:
@@ -87,7 +85,7 @@ def _transposed(X: Columns, rows: np.ndarray | None = None) -> np.ndarray:
 
 def _is_worth_a_kernel(rows: Rows, shape: tuple[int, ...]) -> bool:
     count = len(range(shape[0])[rows] if isinstance(rows, slice) else rows)
-    return count * shape[1] >= _LEAST_GATHERED
+    return count * shape[1] >= LEAST_VALUES_FOR_A_KERNEL
 
 
 class Storage(ABC):
@@ -114,6 +112,10 @@ class Storage(ABC):
     def in_place(self) -> Matrix | None:
         """Every row, if kernels can read them without a copy."""
         return None
+
+    def for_picking(self) -> Matrix | None:
+        """Like `in_place`, for the loops over `Picked` rows, which need no alignment."""
+        return self.in_place()
 
     def by_column(self, rows: slice) -> Columns | None:
         """Adjacent rows, if they are stored by column. Valid for as long as this storage lives."""
@@ -159,8 +161,10 @@ class DenseStorage(Storage):
         return block
 
     def in_place(self) -> np.ndarray | None:
-        X = self._X
-        return X if X.dtype == self.dtype and X.flags.c_contiguous and X.flags.aligned else None
+        return self.for_picking() if self._X.flags.aligned else None
+
+    def for_picking(self) -> np.ndarray | None:
+        return self._X if self._X.dtype == self.dtype and self._X.flags.c_contiguous else None
 
     def by_column(self, rows: slice) -> Columns | None:
         return None if self.is_row_major else self._as_columns(self._X[rows])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
@@ -222,6 +222,13 @@ class RowLadder(Ladder[LinearObjective]):
             self._dtype = np.float64
             built = rung(objective, drawn.grams(self._dtype, pooled=rung is Pooled))
         return built, len(drawn.row)
+
+    def from_terms(self, x: np.ndarray, count: int) -> Hessian | None:
+        """A sampled Hessian, unless it would cost more than hundreds of passes."""
+        price, count = self._price(Hessian), min(count, _MOST_TERMS)
+        if price.fixed + price.per_term * count > _REMOTE_PASSES * self._pass_cost:
+            return None
+        return cast(Hessian, self._sampled(Hessian, x, count)[0])
 
     def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         drift = exact_drift(self._objective, x, x, step)

@@ -55,7 +55,7 @@ class _Start(RowStart):
     """The constant model and the sample, without the smooth solver's descent."""
 
     def __init__(self, objective: LinearObjective, rng: np.random.Generator) -> None:
-        self._objective, self._rng = objective, rng
+        self._objective, self._rng, self._is_sample = objective, rng, False
         self.constant, self.constant_value, _ = self._constant_model()
         self.sample = self._sample()
 

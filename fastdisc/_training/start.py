@@ -18,9 +18,13 @@ from fastdisc._training.preconditioners import Hessian, Preconditioner
 from fastdisc.optimize._line_search import Point
 
 SAMPLE_SHARE = 1 / 16
+_LARGEST_SHARE = 1 / 4
 _LEAST_WORK_WORTH_SAMPLING = 1 << 20
 # Sample rows for each parameter: to give a useful start, and to give a useful Hessian as well.
 ROWS_FOR_A_START, _ROWS_FOR_A_HESSIAN = 8, 30
+# A sample grows towards the first, for a Hessian that can serve to the end of the fit, unless it
+# cannot reach the second. It then aims only at the third, for a good start.
+_ROWS_FOR_A_LASTING_HESSIAN, _ROWS_WORTH_GROWING_FOR, _ROWS_FOR_A_GOOD_START = 150, 40, 16
 _MOST_PASSES_FOR_A_HESSIAN = 32
 _MOST_SAMPLE_STEPS = 20
 _SAMPLE_PACE = 4
@@ -39,13 +43,17 @@ class Start(ABC, Generic[Target]):
     ladder_type: type[Ladder[Target]]
 
     def __init__(
-        self, objective: Target, given: np.ndarray | None, rng: np.random.Generator
+        self,
+        objective: Target,
+        given: np.ndarray | None,
+        rng: np.random.Generator,
+        is_sample: bool = False,
     ) -> None:
-        self._objective, self._rng = objective, rng
+        self._objective, self._rng, self._is_sample = objective, rng, is_sample
         self.preconditioner: Hessian | None = None
         constant, self.constant_value, self._row_noise = self._constant_model()
         if given is None and (sample := self._sample()) is not None:
-            given, last = type(self)(sample, None, rng)._loose_solution()
+            given, last = type(self)(sample, None, rng, is_sample=True)._loose_solution()
             if sample.rows.n_rows >= _ROWS_FOR_A_HESSIAN * given.size:
                 hessian = self._cheap_hessian(sample, given, last)
                 # A column that is constant in the sample need not be so in the other rows.
@@ -121,7 +129,7 @@ class RowStart(Start[LinearObjective]):
 
     def _sample(self) -> LinearObjective | None:
         objective, rows = self._objective, self._objective.rows
-        share = min(SAMPLE_SHARE, rows.capacity / rows.n_rows)
+        share = min(self._wanted_share(), rows.capacity / rows.n_rows)
         rows_per_class = ROWS_FOR_A_START * objective.shape[0]
         if (
             share * rows.n_rows < rows_per_class * objective.shape[1]
@@ -130,6 +138,12 @@ class RowStart(Start[LinearObjective]):
             return None
         chances = np.clip(rows_per_class / np.maximum(self._counts, 1), share, 1)
         return replace(objective, rows=rows.thin(chances, self._rng))
+
+    def _wanted_share(self) -> float:
+        for_each = self._objective.rows.n_rows / math.prod(self._objective.shape)
+        may_last = not self._is_sample and _LARGEST_SHARE * for_each >= _ROWS_WORTH_GROWING_FOR
+        wanted = _ROWS_FOR_A_LASTING_HESSIAN if may_last else _ROWS_FOR_A_GOOD_START
+        return min(max(wanted / for_each, SAMPLE_SHARE), _LARGEST_SHARE)
 
     def _refined(self, x: np.ndarray, sample_share: float) -> Point | None:
         """Newton's step from a pass that moves as it reads.
@@ -165,5 +179,5 @@ class RowStart(Start[LinearObjective]):
         self, sample: LinearObjective, x: np.ndarray, last: Preconditioner
     ) -> Hessian | None:
         if exact_cost(sample) > _MOST_PASSES_FOR_A_HESSIAN * costs.pass_cost(sample):
-            return None
+            return RowLadder(sample, self._rng).from_terms(x, _ROWS_FOR_A_LASTING_HESSIAN * x.size)
         return Hessian(sample, exact_grams(sample, x, last.mean[:, 0]))
