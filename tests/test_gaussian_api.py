@@ -37,7 +37,9 @@ def test_any_container_gives_the_same_model(kind, store):
 
 @both
 def test_sparse_blocks_too_large_to_make_dense_at_once(kind):
-    rows = sp.random_array((6000, 150), density=0.05, format="csr", rng=0)
+    rows = sp.random_array(
+        (6000, 150), density=0.05, format="csr", random_state=np.random.default_rng(0)
+    )
     labels, dense = np.arange(6000) % 3, rows.toarray()
     found = kind().fit(rows, labels).decision_function(rows)
     assert_allclose(found, kind().fit(dense, labels).decision_function(dense), atol=1e-10)

@@ -163,7 +163,9 @@ def test_twin_columns_get_equal_weights():
 
 @pytest.mark.parametrize("shape", [(20, 50), (300, 20_000)])
 def test_more_columns_than_rows_meet_every_target(shape):
-    X = sp.random_array(shape, density=30 / shape[1], rng=0, format="csr")
+    X = sp.random_array(
+        shape, density=30 / shape[1], random_state=np.random.default_rng(0), format="csr"
+    )
     y = np.arange(shape[0]) % 3
     model = fd.LeastSquaresClassifier().fit(X, y)
     assert model.converged_

@@ -36,7 +36,9 @@ def test_raw_columns_reach_the_minimum(options, n_classes, C):
 
 
 def test_on_wide_data_conjugate_directions_beat_gradient_descent():
-    X = sp.random_array((400, 20_000), density=0.003, format="csr", rng=0)
+    X = sp.random_array(
+        (400, 20_000), density=0.003, format="csr", random_state=np.random.default_rng(0)
+    )
     y = np.arange(400) % 2
     best = fd.LogisticRegression(C=10, tol=1e-12).fit(X, y).objective_
     models = [fd.LogisticRegression(C=10, **options).fit(X, y) for options in SEARCHING]

@@ -120,7 +120,7 @@ def test_a_stream_goes_on_from_edited_weights(model, stored):
 
 def test_a_sparse_chunk_allocates_nothing_of_the_models_width(model):
     width, rng = 500_000, np.random.default_rng(0)
-    X = sp.random_array((20, width), density=20 / width, format="csr", rng=rng)
+    X = sp.random_array((20, width), density=20 / width, format="csr", random_state=rng)
     model.partial_fit(X, y[:20], CLASSES).predict(X)
     tracemalloc.start()
     try:

@@ -46,7 +46,7 @@ def test_a_bounded_sample_and_a_class_in_the_last_batch(estimator, small_samples
 @pytest.mark.parametrize("solver", ["auto", "newton-cg"])
 def test_wide_sparse_rows(solver, small_samples):
     rng = np.random.default_rng(0)
-    rows = sp.random_array((20_000, 1500), density=0.01, format="csr", rng=rng)
+    rows = sp.random_array((20_000, 1500), density=0.01, format="csr", random_state=rng)
     y = rows @ rng.normal(size=1500) + rng.logistic(size=20_000) > 0
     model = fd.LogisticRegression(solver=solver).fit(stream_of(rows, y))
     assert_is_the_fit_in_memory(model, rows, y)

@@ -12,6 +12,17 @@ from fastdisc._kernels.products import Layout, add_transposed, multiply
 
 
 @cache
+def loss_kernel(loss: Callable[..., float]) -> Callable[..., float]:
+    """One of the functions in `losses`, for scores that are known already."""
+
+    def of_scores(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray) -> float:
+        return loss(scores, n_outputs, y, weight)
+
+    of_scores.__qualname__ = f"{loss.__name__}_of_scores"
+    return kernel(of_scores)
+
+
+@cache
 def loss_and_gradient_kernel(loss: Callable[..., float]) -> Callable[..., float]:
     """The fused kernel for one of the functions in `losses`."""
 

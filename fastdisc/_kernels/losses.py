@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastdisc._kernels.elementary import exp_nonpositive, log1p, log1p_unit
-from fastdisc._kernels.jit import helper, inlined_helper
+from fastdisc._kernels.jit import helper, inlined_helper, kernel
 
 
 @helper
@@ -55,6 +55,26 @@ def softmax(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarra
         for i in range(count):
             scores[np.uintp(k * count + i)] *= shares[i]
     return total
+
+
+@kernel
+def softmax_hessian_times(probabilities: np.ndarray, changes: np.ndarray) -> None:
+    """Overwrites each row's changes with its Hessian times them. Both are outputs by rows."""
+    n_outputs, count = changes.shape
+    # Measured from the leading class, large changes cancel before they are rounded.
+    largest, origin, mean = np.zeros(count), np.zeros(count), np.zeros(count)
+    for k in range(n_outputs):
+        for i in range(count):
+            probability, change, known = probabilities[k, i], changes[k, i], origin[i]
+            origin[i] = change if probability > largest[i] else known
+            largest[i] = max(probability, largest[i])
+    for k in range(n_outputs):
+        for i in range(count):
+            changes[k, i] -= origin[i]
+            mean[i] += probabilities[k, i] * changes[k, i]
+    for k in range(n_outputs):
+        for i in range(count):
+            changes[k, i] = probabilities[k, i] * (changes[k, i] - mean[i])
 
 
 @inlined_helper

@@ -98,8 +98,8 @@ def _tempered(probabilities: np.ndarray, own: np.ndarray) -> np.ndarray:
     if (least := probabilities.min()) < _LEAST_OWN_FACTOR:
         if least < _NEGLIGIBLE_FACTOR:
             probabilities *= probabilities >= _NEGLIGIBLE_FACTOR
-        places = (np.arange(len(probabilities)), own)
-        probabilities[places] = np.maximum(probabilities[places], _LEAST_OWN_FACTOR)
+        is_own = np.arange(probabilities.shape[1], dtype=own.dtype)[:, None] == own
+        np.maximum(probabilities, _LEAST_OWN_FACTOR * is_own.T, out=probabilities)
     return probabilities
 
 
@@ -161,9 +161,10 @@ class Softmax(Loss):
         return factors * np.where(leads, others, 1 - factors)
 
     def hessian_times(self, factors: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        # Measured from the leading class, large changes cancel before they are rounded.
-        changes = changes - changes[np.arange(len(changes)), factors.argmax(axis=1), None]
-        return factors * (changes - np.einsum("ik,ik->i", factors, changes)[:, None])
+        product = np.empty(factors.T.shape)
+        product[:] = changes.T
+        losses.softmax_hessian_times(np.ascontiguousarray(factors.T), product)
+        return product.T
 
     def best_constant(self, class_weights: np.ndarray) -> tuple[np.ndarray, float]:
         scores = np.log(class_weights)

@@ -13,6 +13,7 @@ from fastdisc._objectives.linear import LinearObjective, Objective
 from fastdisc._training.costs import MOST_PARAMETERS
 from fastdisc._training.descent import GRADIENT_SOLVERS, ConjugateDescent, Descent, FixedDescent
 from fastdisc._training.preconditioners import Hessian, Preconditioner
+from fastdisc._training.score_space import score_space_of
 from fastdisc._training.span import span_of
 from fastdisc._training.start import RowStart, Start
 from fastdisc._training.tiny import solve_tiny
@@ -96,6 +97,8 @@ def _head_start(
     tol = max(settings.tol, LEAST_TOL)
     if given is None and (span := span_of(objective)):
         return span.solve(tol, settings.max_iter, PACE, settings.rng, on_step)
+    if given is None and (space := score_space_of(objective)):
+        return space.solve(objective.l2, tol, settings.max_iter, on_step)[0]
     reached = solve_tiny(objective, given, tol, settings.max_iter, on_step)
     return given if reached is None else reached
 

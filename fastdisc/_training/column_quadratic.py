@@ -8,46 +8,17 @@ from itertools import pairwise
 from typing import cast
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastdisc._kernels import coordinates
-from fastdisc._kernels.products import Csr, Matrix
+from fastdisc._kernels.products import Csr
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.memory import MemoryRows
-from fastdisc._rows.source import Block
-from fastdisc._rows.storage import read_only
-from fastdisc._training.quadratics import Quadratic, WorkingSet, as_scipy, inverse_of
+from fastdisc._training.by_column import as_scipy
+from fastdisc._training.quadratics import Quadratic, WorkingSet, inverse_of
 
 _MOST_BLOCK_VALUES = 1 << 23
 # Without this share of the diagonal, a block's inverse would send CG along repeated columns.
 _BLOCK_RIDGE = 1e-3
-
-
-def transposed(rows: MemoryRows) -> Csr:
-    """A copy of the values by columns, each cell once."""
-    rows = rows.without_repeats()
-
-    def count(sums: tuple[np.ndarray], block: Block) -> None:
-        coordinates.count_columns(_as_csr(block.X), sums[0][1:])
-
-    def fill(ends: np.ndarray, block: Block) -> np.ndarray:
-        if not coordinates.fill_columns(_as_csr(block.X), block.start, by_column, ends):
-            raise ValueError("X changed during the fit.")
-        return ends
-
-    (counts,) = rows.reduce(lambda: (np.zeros(rows.n_columns + 1, np.int64),), count)
-    indptr, index_type = counts.cumsum().view(np.uint64), "u4" if rows.n_rows < 2**31 else "u8"
-    by_column = Csr(np.zeros(indptr[-1]), np.zeros(indptr[-1], index_type), indptr)
-    rows.scan(indptr[:-1].copy(), fill)
-    return by_column
-
-
-def _as_csr(X: Matrix) -> Csr:
-    if isinstance(X, Csr):
-        return X
-    sparse = sp.csr_array(X)
-    parts = sparse.data, sparse.indices.astype(np.uint32), sparse.indptr.astype(np.uint64)
-    return Csr(*map(read_only, parts))
 
 
 class ColumnQuadratic(Quadratic):

@@ -8,7 +8,6 @@ from collections import deque
 import numpy as np
 
 from fastdisc._objectives.linear import Objective
-from fastdisc._objectives.losses import Logistic, Softmax
 from fastdisc._training import gap
 from fastdisc._training.ladder import Ladder
 from fastdisc._training.preconditioners import Diagonal, Hessian, Preconditioner
@@ -31,8 +30,6 @@ _PATIENCE, _LEAST_GAIN = 10, 20
 # Hard wide problems have many directions where the penalty is all the curvature. CG resolves
 # those in one step unless the diagonal spreads them out, so the loss's part is played down.
 _DATA_SHARE_FOR_CG = 1e-3
-# A penalty is weak if an average row has this many times its curvature.
-_WEAK_PENALTY = 300
 _MOST_CG_STEPS = 500
 # A direction this much flatter than a factored matrix expects is rounding error among collinear
 # columns, along which CG would take an endless step.
@@ -68,9 +65,6 @@ class Descent:
         if solver == "newton-cg":
             self._turn_to_cg()
         self._adopt(preconditioner or self._built(None))
-        if solver == "auto" and self._will_crawl():
-            self._turn_to_cg()
-            self._adopt(self._built(self.preconditioner))
 
     def step(self) -> bool:
         """Takes one step. False means that no lower point can be found."""
@@ -137,16 +131,6 @@ class Descent:
         is_slow = len(self._gains) > _PATIENCE and self._gains[-1] * _LEAST_GAIN >= self._gains[0]
         is_diagonal = isinstance(self.preconditioner, Diagonal)
         return is_slow and is_diagonal and self._ladder.hessian_is_remote
-
-    def _will_crawl(self) -> bool:
-        """L-BFGS does, from a cold start, on wide sparse rows under a weak penalty."""
-        objective, rows, first = self._objective, self._objective.rows, self.preconditioner
-        is_wide = rows.is_sparse and rows.n_columns > rows.n_rows
-        if not (is_wide and isinstance(first, Diagonal) and self._ladder.hessian_is_remote):
-            return False
-        is_smooth = isinstance(objective.loss, Logistic | Softmax)
-        is_weak = first.trace > _WEAK_PENALTY * objective.l2 * rows.n_rows > 0
-        return is_smooth and is_weak and not self.point.x[:-1].any()
 
     def _turn_to_cg(self) -> None:
         self._uses_cg = True

@@ -9,11 +9,19 @@ import numpy as np
 
 from fastdisc._objectives.grams import Grams
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._training.batch import PACE, Settings, Solution, check_hessian_fits, descend
+from fastdisc._training.batch import (
+    LEAST_TOL,
+    PACE,
+    Settings,
+    Solution,
+    check_hessian_fits,
+    descend,
+)
 from fastdisc._training.descent import Descent
 from fastdisc._training.ladder import RowLadder
 from fastdisc._training.preconditioners import Hessian, Preconditioner
 from fastdisc._training.reach import BoundedDrift, Reach
+from fastdisc._training.score_space import ScoreSpace, score_space_of
 from fastdisc._training.start import RowStart
 from fastdisc.optimize._line_search import Point
 
@@ -67,12 +75,19 @@ class Path:
             check_hessian_fits(objective)
         self._objective, self._settings, self._reach = objective, settings, reach
         self._last: Descent | None = None
+        self._space: ScoreSpace | None = None
 
     def minimise(
         self, l2: float, guess: np.ndarray | None, on_step: Callable[[float], None]
     ) -> Solution:
         """Starts from `guess`, if that is better than the last solution."""
         settings, objective = self._settings, replace(self._objective, l2=l2)
+        if settings.solver == "auto" and self._space is None:
+            self._space = score_space_of(objective)
+        if self._space is not None and l2:
+            tol = max(settings.tol, LEAST_TOL)
+            guess, n_steps = self._space.solve(l2, tol, settings.max_iter, on_step)
+            settings = settings._replace(max_iter=settings.max_iter - n_steps)
         if self._last is None:
             start = RowStart(objective, guess, settings.rng)
             self._constant_value, point = start.constant_value, start.point

@@ -46,8 +46,6 @@ class Diagonal(Preconditioner):
 
     def __init__(self, objective: Objective, moments: Moments, data_share: float) -> None:
         super().__init__(objective, moments, moments.mean)
-        #: The loss's curvature, summed over the coefficients.
-        self.trace = float(moments.scatter.sum())
         diagonal = np.vstack([moments.scatter, moments.total]) * data_share
         diagonal[:-1] += objective.l2
         self._inverse = reciprocal_or_zero(diagonal)

@@ -13,7 +13,8 @@ from fastdisc._objectives.grams import exact_drift
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._training.batch import LEAST_TOL, OBJECTIVE_FLOOR, Ending, Settings, Solution
-from fastdisc._training.column_quadratic import ColumnQuadratic, transposed
+from fastdisc._training.by_column import transposed
+from fastdisc._training.column_quadratic import ColumnQuadratic
 from fastdisc._training.lasso import solve_lasso
 from fastdisc._training.quadratics import (
     MatrixQuadratic,

@@ -12,17 +12,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastdisc._kernels import coordinates
-from fastdisc._kernels.algebra import count_rows, rows_of
+from fastdisc._kernels.algebra import rows_of
 from fastdisc._kernels.products import Csr, Matrix
 from fastdisc._objectives.grams import chunk_rows, standardised
 from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
 from fastdisc._rows.source import Block
 from fastdisc._rows.storage import read_only
+from fastdisc._training.by_column import as_scipy
 
 # This share of the diagonal is added to it, so that repeated columns leave the model convex.
 _RIDGE = 1e-13
@@ -214,19 +214,6 @@ def _working_hessian(
     for member, own_block in zip(members, blocks, strict=True):
         hessian[np.ix_(member, member)] = own_block
     return hessian
-
-
-def as_scipy(X: Matrix, width: int) -> sp.csr_array:
-    if not isinstance(X, Csr):
-        return sp.csr_array(X)
-    entries = slice(int(X.indptr[0]), int(X.indptr[-1]))
-    signed = f"i{X.indices.itemsize}"
-    parts = (
-        X.data[entries],
-        X.indices[entries].view(signed),
-        (X.indptr - X.indptr[0]).astype(signed),
-    )
-    return sp.csr_array(parts, shape=(count_rows(X), width))
 
 
 def _dense_columns(X: Matrix, used: np.ndarray, width: int) -> np.ndarray:

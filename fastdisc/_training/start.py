@@ -111,6 +111,15 @@ def _is_finite(point: Point) -> bool:
     return math.isfinite(point.value) and bool(np.isfinite(point.gradient).all())
 
 
+def constant_model(objective: LinearObjective, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The best model that ignores the columns, and its objective, from the classes' weights."""
+    constant = np.zeros(objective.shape)
+    if not objective.fit_intercept:
+        return constant, objective.loss.at_zero * weights.sum()
+    constant[-1], value = objective.loss.best_constant(np.maximum(weights, 1e-300))
+    return constant, value
+
+
 class RowStart(Start[LinearObjective]):
     """For a loss that is a sum over rows."""
 
@@ -119,13 +128,8 @@ class RowStart(Start[LinearObjective]):
     def _constant_model(self) -> tuple[np.ndarray, float, float]:
         objective = self._objective
         self._counts, weights = objective.rows.class_totals(objective.loss.n_classes)
-        constant = np.zeros(objective.shape)
-        if objective.fit_intercept:
-            constant[-1], value = objective.loss.best_constant(np.maximum(weights, 1e-300))
-        else:
-            value = objective.loss.at_zero * weights.sum()
         mean_weight = weights.sum() / max(self._counts.sum(), 1)
-        return constant, value, mean_weight * objective.loss.dispersion
+        return *constant_model(objective, weights), mean_weight * objective.loss.dispersion
 
     def _sample(self) -> LinearObjective | None:
         objective, rows = self._objective, self._objective.rows
