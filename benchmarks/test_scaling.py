@@ -71,6 +71,8 @@ def test_start(name, measure, tmp_path):
     def start():
         cache = tmp_path if name == OURS else tempfile.mkdtemp(dir=tmp_path)
         environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+        # pip compiled the peer's bytecode, while that of a checkout is written on first use.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
     if name == OURS:

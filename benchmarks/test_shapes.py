@@ -77,6 +77,7 @@ SHAPES = (
     Shape(2000, 20_000, kind="sparse"),
     Shape(10_000, 30_000, C=1e4, kind="sparse"),
     Shape(5000, 10_000, 20, kind="sparse"),
+    Shape(4000, 60_000, 20, C=100, kind="sparse"),
     Shape(100_000, 100, layout="float32"),
     Shape(100_000, 100, layout="Fortran"),
     Shape(100_000, 100, layout="frame"),

@@ -135,8 +135,10 @@ def test_wide_sparse_rows_under_a_weak_penalty():
     rng = np.random.default_rng(0)
     X = sp.random_array((300, 12_000), density=0.003, random_state=rng, format="csr")
     y = np.arange(300) % 2
-    auto, by_cg = (fd.LogisticRegression(C=1e4, solver=s).fit(X, y) for s in ("auto", "newton-cg"))
-    assert auto.objective_ == pytest.approx(by_cg.objective_, rel=1e-8)
+    lowest = exact.minimum(np.linalg.cholesky((X @ X.T).toarray()), y, 1e4)
+    for solver in ("auto", "newton-cg"):
+        model = fd.LogisticRegression(C=1e4, solver=solver).fit(X, y)
+        assert exact.excess(model, X, y, 1e4, lowest=lowest) < NEAR
 
 
 def test_many_classes_and_columns_climb_to_a_sampled_hessian():
