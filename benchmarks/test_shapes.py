@@ -208,6 +208,7 @@ def test_shape(shape, shrink, note, missing):
     seconds = _best_time(ours, X, y)
     note(f"{shape}: {OURS}", seconds, distance(ours))
 
+    LogisticRegression(max_iter=1).fit(X, y)  # a cut-off must not land in a first import
     best = (PATIENCE * seconds, f"scikit-learn, over {PATIENCE}x", None)
     for peer in _peers(shape):
         limit = 1.2 * best[0] + 0.01  # a lone fit is often held up
