@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import report
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from peak_memory import added_bytes
 
 _ROWS = pytest.StashKey[list]()
@@ -174,6 +175,8 @@ def _draw(curves, file):
         ax.loglog(seconds, [max(value, 1e-12) for value in distances], "o-", label=name)
     ax.axhline(1e-6, color="0.5", linestyle="dotted", label="equal quality")
     ax.set(xlabel="seconds for the whole fit", ylabel="objective above the minimum (relative)")
+    ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+    ax.xaxis.set_major_formatter("{x:g}")
     ax.legend()
     figure.savefig(file, dpi=90)
 
