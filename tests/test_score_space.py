@@ -102,6 +102,19 @@ def test_a_column_that_drowns_the_others_is_left_to_the_descent(scale, solve):
     assert exact.excess(fd.LogisticRegression().fit(X, y), X, y) < 1e-7
 
 
+@pytest.mark.parametrize("C", [1e8, 1e13, 1e16, 1e30])
+@pytest.mark.parametrize("classes", [2, 3, 10])
+def test_a_very_weak_penalty_does_not_stall(classes, C):
+    X = 3 * sp.random_array((40, 200), density=0.1, random_state=np.random.default_rng(0))
+    y = np.arange(40) % classes
+    ours, plain = (
+        fd.LogisticRegression(C=C, solver=solver).fit(X.tocsr(), y) for solver in ("auto", "lbfgs")
+    )
+    assert ours.converged_
+    assert ours.n_iter_ < 60
+    assert ours.objective_ == pytest.approx(plain.objective_, rel=1e-7, abs=1e-16)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("row", [0, 1])
 def test_a_value_that_is_not_finite_is_named(row, value):

@@ -12,6 +12,7 @@ import numpy as np
 from fastdisc._objectives.linear import LinearObjective, Objective
 from fastdisc._training.costs import MOST_PARAMETERS
 from fastdisc._training.descent import GRADIENT_SOLVERS, ConjugateDescent, Descent, FixedDescent
+from fastdisc._training.gap import OBJECTIVE_FLOOR
 from fastdisc._training.preconditioners import Hessian, Preconditioner
 from fastdisc._training.score_space import score_space_of
 from fastdisc._training.span import span_of
@@ -20,8 +21,6 @@ from fastdisc._training.tiny import solve_tiny
 from fastdisc.optimize._line_search import Point
 from fastdisc.optimize._nonlinear_cg import POLAK_RIBIERE
 
-#: `tol` is relative to the objective, or to this share of the constant model's if that is larger.
-OBJECTIVE_FLOOR = 1e-10
 #: A smaller `tol` asks for more than float64 can tell, and is raised to this.
 LEAST_TOL = 1e-16
 

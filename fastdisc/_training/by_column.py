@@ -66,8 +66,8 @@ class Overlaps:
 
     def __init__(self, rows: MemoryRows, n_outputs: int) -> None:
         self._rows = rows
-        self.transposed = as_scipy(rows.read(slice(0, rows.n_rows)), rows.n_columns).T
-        columns = self.transposed.tocsr()
+        self.X = as_scipy(rows.read(slice(0, rows.n_rows)), rows.n_columns)
+        columns = self.X.T.tocsr()  # unlike `transposed`, this has nothing to compile
         # A loop as long as the last one has its end predicted, which saves a third of the time.
         columns = columns[np.diff(columns.indptr).argsort(kind="stable")]
         data, indices, indptr = _as_csr(columns.astype(float, copy=False))

@@ -9,6 +9,8 @@ import numpy as np
 from fastdisc._objectives.grams import Drift
 from fastdisc._training.preconditioners import Preconditioner
 
+#: `tol` is relative to the objective, or to this share of the constant model's if that is larger.
+OBJECTIVE_FLOOR = 1e-10
 # Newton's step moves a score by about 1 when that row alone holds a direction's curvature and
 # loses it on the way, as an outlier does. The quadratic model then says nothing of what lies
 # beyond. A row that stands for sixteen in a sample moves a sixteenth as far.

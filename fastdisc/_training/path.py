@@ -80,7 +80,10 @@ class Path:
     def minimise(
         self, l2: float, guess: np.ndarray | None, on_step: Callable[[float], None]
     ) -> Solution:
-        """Starts from `guess`, if that is better than the last solution."""
+        """Starts from `guess`, if that is better than the last solution.
+
+        On wide sparse rows the guess is replaced by the solution in their scores.
+        """
         settings, objective = self._settings, replace(self._objective, l2=l2)
         if settings.solver == "auto" and self._space is None:
             self._space = score_space_of(objective)

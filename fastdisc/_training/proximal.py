@@ -12,9 +12,10 @@ from fastdisc._kernels.products import Csr
 from fastdisc._objectives.grams import exact_drift
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.memory import MemoryRows
-from fastdisc._training.batch import LEAST_TOL, OBJECTIVE_FLOOR, Ending, Settings, Solution
+from fastdisc._training.batch import LEAST_TOL, Ending, Settings, Solution
 from fastdisc._training.by_column import transposed
 from fastdisc._training.column_quadratic import ColumnQuadratic
+from fastdisc._training.gap import OBJECTIVE_FLOOR
 from fastdisc._training.lasso import solve_lasso
 from fastdisc._training.quadratics import (
     MatrixQuadratic,

@@ -17,6 +17,7 @@ from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax, SquaredHinge
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._training.by_column import Overlaps, as_scipy
+from fastdisc._training.gap import OBJECTIVE_FLOOR
 from fastdisc._training.start import constant_model
 from fastdisc.optimize._line_search import Point, search_line
 from fastdisc.optimize._truncated_cg import truncated_cg
@@ -28,6 +29,8 @@ _ROWS_FOR_A_GUESS = 64
 _LEAST_STIFFNESS, _LEAST_STIFFNESS_IF_DEAR, _COLUMNS_PER_ROW = 1.5, 0.1, 3
 # Columns cannot be scaled here, so the largest one's squares may be only this many median ones.
 _MOST_IMBALANCE = 1e7
+# A start that stalls must leave steps to the descent.
+_MOST_STEPS = 80
 _LOOSEST_RESIDUAL, _MOST_CG_STEPS, _FLATNESS = 0.3, 2000, 0.3
 
 
@@ -41,7 +44,8 @@ class ScoreSpace:
         self._objective, self._overlaps = objective, overlaps
         self._y, weight = rows.targets()
         self._weight = np.ones(rows.n_rows) if weight is None else weight
-        constant, _ = constant_model(objective, rows.class_totals(objective.loss.n_classes)[1])
+        constant, value = constant_model(objective, rows.class_totals(objective.loss.n_classes)[1])
+        self._floor = OBJECTIVE_FLOOR * value
         self._x = np.zeros((2, objective.loss.n_outputs, rows.n_rows))
         self._x[_SCORES] = constant[-1, :, None]
 
@@ -55,17 +59,15 @@ class ScoreSpace:
         self._objective = replace(self._objective, l2=l2)
         point, gain, n_steps = Point(self._x, *self._evaluate(self._x)), math.inf, 0
         is_solved = True
-        while is_solved and n_steps < max_iter:
+        while is_solved and n_steps < min(max_iter, _MOST_STEPS):
             self._curve_at(point.x)
             # The penalty's bound on the gap, which is the only cheap evidence on all the columns.
             bound = float(np.vdot(point.gradient, self._precondition(point.gradient))) / 2
-            if not bound > (target := tol * point.value / 2) > 0:
+            if not bound > (target := tol * max(point.value, self._floor) / 2) > 0:
                 break
             enough = _LOOSEST_RESIDUAL * math.sqrt(target / bound)
             rtol = min(_LOOSEST_RESIDUAL, max((gain / point.value) ** 0.25, enough))
-            step, is_solved = truncated_cg(
-                self._product, self._precondition, -point.gradient, rtol, _MOST_CG_STEPS
-            )
+            step, is_solved = self._newton_step(point.gradient, rtol)
             gain = abs(float(np.vdot(point.gradient, step))) / 2
             if (lower := search_line(self._evaluate, point, step, _FLATNESS, strong=True)) is None:
                 break
@@ -73,6 +75,16 @@ class ScoreSpace:
             on_step(point.value)
         self._x = point.x
         return self._widened(point.x), n_steps
+
+    def _newton_step(self, gradient: np.ndarray, rtol: float) -> tuple[np.ndarray, bool]:
+        # The intercepts go first: under a weak penalty their residual is too small for CG to see.
+        first = np.zeros(gradient.shape)
+        first[_SCORES] = -self._intercepts_for(gradient[_SCORES])
+        residual = -gradient - self._product(first)
+        rest, is_solved = truncated_cg(
+            self._product, self._precondition, residual, rtol, _MOST_CG_STEPS
+        )
+        return first + rest, is_solved
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         objective, gradient = self._objective, np.zeros(x.shape)
@@ -120,7 +132,7 @@ class ScoreSpace:
 
     def _widened(self, x: np.ndarray) -> np.ndarray:
         intercepts = (x[_SCORES] - self._overlaps.times(x[_SHARES])).mean(axis=1)
-        coef = self._overlaps.transposed @ x[_SHARES].T
+        coef = self._overlaps.X.T @ x[_SHARES].T
         return self._objective.project(np.vstack([coef, intercepts]))
 
 
@@ -128,6 +140,7 @@ def score_space_of(objective: LinearObjective) -> ScoreSpace | None:
     """None unless it is likely to be the quicker way."""
     rows, loss = objective.rows, objective.loss
     is_wide = rows.is_sparse and rows.n_columns > rows.n_rows
+    # A stiff squared hinge would be slow here; `support_start` takes those before this is asked.
     is_strictly_convex = objective.l2 > 0 and isinstance(loss, Logistic | Softmax | SquaredHinge)
     if not (is_wide and is_strictly_convex and isinstance(rows, MemoryRows)):
         return None

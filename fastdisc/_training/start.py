@@ -22,9 +22,10 @@ _LARGEST_SHARE = 1 / 4
 _LEAST_WORK_WORTH_SAMPLING = 1 << 20
 # Sample rows for each parameter: to give a useful start, and to give a useful Hessian as well.
 ROWS_FOR_A_START, _ROWS_FOR_A_HESSIAN = 8, 30
-# A sample grows towards the first, for a Hessian that can serve to the end of the fit, unless it
-# cannot reach the second. It then aims only at the third, for a good start.
-_ROWS_FOR_A_LASTING_HESSIAN, _ROWS_WORTH_GROWING_FOR, _ROWS_FOR_A_GOOD_START = 150, 40, 16
+# A sample grows towards this many, whose Hessian can serve to the end of the fit.
+_ROWS_FOR_A_LASTING_HESSIAN = 150
+# If even the largest sample has under 40, it aims only at a good start.
+_ROWS_WORTH_GROWING_FOR, _ROWS_FOR_A_GOOD_START = 40, 16
 _MOST_PASSES_FOR_A_HESSIAN = 32
 _MOST_SAMPLE_STEPS = 20
 _SAMPLE_PACE = 4
@@ -144,10 +145,10 @@ class RowStart(Start[LinearObjective]):
         return replace(objective, rows=rows.thin(chances, self._rng))
 
     def _wanted_share(self) -> float:
-        for_each = self._objective.rows.n_rows / math.prod(self._objective.shape)
-        may_last = not self._is_sample and _LARGEST_SHARE * for_each >= _ROWS_WORTH_GROWING_FOR
+        per_parameter = self._objective.rows.n_rows / math.prod(self._objective.shape)
+        may_last = not self._is_sample and _LARGEST_SHARE * per_parameter >= _ROWS_WORTH_GROWING_FOR
         wanted = _ROWS_FOR_A_LASTING_HESSIAN if may_last else _ROWS_FOR_A_GOOD_START
-        return min(max(wanted / for_each, SAMPLE_SHARE), _LARGEST_SHARE)
+        return min(max(wanted / per_parameter, SAMPLE_SHARE), _LARGEST_SHARE)
 
     def _refined(self, x: np.ndarray, sample_share: float) -> Point | None:
         """Newton's step from a pass that moves as it reads.
