@@ -231,3 +231,9 @@ def test_a_failed_fit_leaves_the_basis_as_it_was(monkeypatch):
 def test_a_width_that_changes_after_the_fit_is_refused(basis, change):
     with pytest.raises(ValueError, match="now gives"):
         basis.fit(X).set_params(**change).transform(X)
+
+
+def test_names_cost_only_the_chosen_columns():
+    wide = sp.csr_array(([2.0], [2**33], [0, 1]), (1, 2**40))
+    basis = Polynomial(2, columns=[1, 2**33]).fit(wide)
+    assert basis.get_feature_names_out()[:2].tolist() == ["x1", f"x{2**33}"]

@@ -61,10 +61,10 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
         known = getattr(self, "feature_names_in_", None)
+        if input_features is None and known is None:  # sparse X can have billions of columns
+            return np.array(self._names([f"x{j}" for j in self.columns_]), dtype=object)
         if input_features is None:
-            input_features = (
-                [f"x{j}" for j in range(self.n_features_in_)] if known is None else known
-            )
+            input_features = known
         elif known is not None and not np.array_equal(known, input_features):
             raise ValueError("input_features is not equal to feature_names_in_.")
         if len(input_features) != self.n_features_in_:
