@@ -87,6 +87,7 @@ cdef inline void sweep_list(Sweep s, int64_t width) noexcept nogil:
     for turn in range(s.size):
         while entered < s.size and s.scores[entered] - s.scores[turn] < s.margin:
             prefetch(s.values + s.order[min(entered + ROWS_AHEAD, last) * s.step] * width)
+            prefetch(s.tree + s.places[min(entered + ROWS_AHEAD, last)] * width)
             value, node = s.values + s.order[entered * s.step] * width, s.places[entered] + 1
             while node < s.n_levels:
                 for j in range(width):
@@ -94,6 +95,7 @@ cdef inline void sweep_list(Sweep s, int64_t width) noexcept nogil:
                 node += node & -node
             entered += 1
         prefetch(s.sums + s.order[min(turn + ROWS_AHEAD, last) * s.step] * width)
+        prefetch(s.tree + s.places[min(turn + ROWS_AHEAD, last)] * width)
         total, node = s.sums + s.order[turn * s.step] * width, s.places[turn]
         while node > 0:
             for j in range(width):
