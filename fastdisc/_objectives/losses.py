@@ -41,6 +41,7 @@ class Outputs(ABC):
     attains_minimum = False
     #: Whether a row's curvature is a constant that drops to 0 at some score.
     has_edge = False
+    is_convex = True
 
     @property
     def n_matrices(self) -> int:
@@ -260,6 +261,7 @@ class SigmoidSquaredError(OneVsRest):
     """Not convex: the curvature is negative where the error e = sigmoid(-margin) is above 2/3."""
 
     pointwise = staticmethod(losses.sigmoid_squared_error)
+    is_convex = False
     dispersion = 0.1
 
     def __init__(self, n_classes: int) -> None:

@@ -112,7 +112,7 @@ def descend(
     """Steps until `tol` is met. `constant_value` is the objective of the best constant model."""
     tol, max_iter = settings.tol, settings.max_iter
     floor = OBJECTIVE_FLOOR * constant_value
-    watch = _SeparationWatch()
+    watch = _SeparationWatch(objective.loss.is_convex)
     for n_steps in range(max_iter + 1):
         value = descent.point.value
         size = max(value, floor)
@@ -176,7 +176,9 @@ def check_hessian_fits(objective: Objective) -> None:
 class _SeparationWatch:
     """Notices curvature that keeps fading after the objective has stopped falling."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_convex: bool) -> None:
+        self._is_convex, self._saw_earlier = is_convex, False
+        self._last_x = np.empty(0)
         self._latest: Preconditioner | None = None
         self._settled: Hessian | None = None
         self._settled_value = math.inf
@@ -184,12 +186,15 @@ class _SeparationWatch:
     def observe(self, descent: Descent) -> None:
         value, current = descent.point.value, descent.preconditioner
         if value < (1 - _SETTLED) * self._settled_value:
+            # A convex objective that falls again was only held up by an outlier. Any other can
+            # win a row at its very last step, while the separable rows stay so.
+            self._saw_earlier = not self._is_convex and self.saw_separation(self._last_x)
             self._settled, self._settled_value = None, value
         elif self._settled is None and current is not self._latest and isinstance(current, Hessian):
             self._settled = current
-        self._latest = current
+        self._latest, self._last_x = current, descent.point.x
 
     def saw_separation(self, x: np.ndarray) -> bool:
-        if (hessian := self._settled) is None:
-            return False
+        if self._saw_earlier or (hessian := self._settled) is None:
+            return self._saw_earlier
         return hessian.drift(x, np.zeros_like(x)).ratio > _FADED
