@@ -44,7 +44,7 @@ def batch_attributes(solution: Solution | None, progress: Progress) -> dict[str,
     attributes = {"n_passes_": progress.passes, "history_": progress.history}
     if solution is not None:
         attributes["objective_"] = solution.value
-        attributes["converged_"] = solution.ending in (Ending.CONVERGED, Ending.PARTLY_SEPARATED)
+        attributes["converged_"] = solution.ending.is_converged
     return attributes
 
 
@@ -72,6 +72,8 @@ def warn_of_ending(
         f"{gap}. Raise tol, {stronger}, or look for extreme values in X.",
         Ending.OVERSHOT: f"step={settings.step} is too long: it raised the objective, and the fit "
         "did not converge. Lower step, or use step=None for a line search.",
+        Ending.SWAMPED: "Some rows outweigh the others so far that the fit cannot be confirmed "
+        "for the light ones. Narrow the range of the weights that you pass.",
     }[solution.ending]
     category = UserWarning if solution.ending is Ending.PARTLY_SEPARATED else ConvergenceWarning
     warnings.warn(message, category, stacklevel=stacklevel)

@@ -16,6 +16,7 @@ from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Loss
 from fastdisc._rows.pool import Pool
 from fastdisc._training.batch import Settings, Solution, minimise
+from fastdisc._training.swamping import judge_rows
 
 
 class BatchClassifier(LinearClassifier):
@@ -43,6 +44,7 @@ class BatchClassifier(LinearClassifier):
             given = self._warm_start(objective, data)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
                 solution = self._minimise(objective, given, settings, progress)
+                solution = judge_rows(solution, objective, settings.tol)
         self._set_fitted(
             X,
             **data.attributes,

@@ -167,7 +167,6 @@ class LogisticRegressionCV(LinearClassifier):
                 fits = [each.fits for each in tested]
                 choice = choose(grid, data, fits, scores)
         endings = choice.endings + [ending for each in fits for ending in each.endings]
-        sound = Ending.CONVERGED, Ending.PARTLY_SEPARATED
         self._set_fitted(
             X,
             **data.attributes,
@@ -181,7 +180,7 @@ class LogisticRegressionCV(LinearClassifier):
             coefs_paths_=_paths(fits, data, fit_intercept),
             n_iter_=np.array([each.n_steps for each in fits]),
             objective_=choice.value,
-            converged_=all(each.ending in sound for each in endings),
+            converged_=all(each.ending.is_converged for each in endings),
             n_passes_=progress.passes,
             history_=progress.history,
         )

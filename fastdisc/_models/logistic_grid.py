@@ -16,6 +16,7 @@ from fastdisc._training.batch import Settings, Solution
 from fastdisc._training.path import Path
 from fastdisc._training.proximal import minimise_l1
 from fastdisc._training.reach import Reach
+from fastdisc._training.swamping import judge_rows
 
 #: The intercept of a class that the rows lack: finite, but never chosen and of probability 0.
 ABSENT = -1e30
@@ -99,6 +100,7 @@ class LogisticGrid:
                     solution = minimise_l1(penalised, l1, guess, self.settings, on_step)
                 else:
                     solution = path.minimise(l2, guess, on_step)
+                solution = judge_rows(solution, objective, self.settings.tol)
                 points[at], values[at], last = solution.x, solution.value, at
                 endings.append(solution._replace(x=np.empty(0)))
         absent = np.flatnonzero(~is_present)

@@ -37,6 +37,7 @@ from fastdisc._training.batch import Ending
 from fastdisc._training.descent import SOLVERS
 from fastdisc._training.pair_rule import follow_rule
 from fastdisc._training.ranking import minimise_pairs
+from fastdisc._training.swamping import judge_pairs
 
 _LOSSES = {"squared_hinge": SQUARED_HINGE, "hinge": HINGE, "logistic": LOGISTIC}
 RULES = ("sgd", "gd")
@@ -241,6 +242,7 @@ class PairwiseRanker(LinearModel):
                 else:
                     objective = RankingObjective.of(preferences, loss, l2)
                     solution = minimise_pairs(objective, start, settings, progress.record)
+                    solution = judge_pairs(solution, objective, settings.tol)
                     x, attributes = solution.x, batch_attributes(solution, progress)
         self._set_fitted(
             X,

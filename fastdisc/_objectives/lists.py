@@ -61,6 +61,9 @@ class Lists(Pairs):
         is_looped = has_pairs & np.logical_not(is_swept)
         self._calls = _calls(levels.spans[is_looped], visited[is_looped])
 
+    def least_weight(self) -> float:
+        return float(self._weight.min(initial=np.inf, where=self._weight > 0) ** 2)
+
     def slopes(self, scores: np.ndarray, loss: PairLoss) -> Slopes:
         scores = scores.take(self._levels.order)
         lists = scores, self._weight, self._levels.level_start

@@ -68,6 +68,10 @@ class Pairs(ABC):
     height: int
 
     @abstractmethod
+    def least_weight(self) -> float:
+        """No pair that has weight has less than this."""
+
+    @abstractmethod
     def slopes(self, scores: np.ndarray, loss: PairLoss) -> Slopes: ...
 
     @abstractmethod
@@ -106,6 +110,9 @@ class ListedPairs(Pairs):
         self.count, self.total_weight = int(np.count_nonzero(weight)), float(weight.sum())
         self.cost, self.column_cost = 20.0 * len(pairs), 5.0 * len(pairs)
         self.height = max(len(pairs), n_rows)
+
+    def least_weight(self) -> float:
+        return float(self.weight.min(initial=np.inf, where=self.weight > 0))
 
     @cached_property
     def _leads(self) -> sp.csr_array:

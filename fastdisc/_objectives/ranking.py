@@ -32,6 +32,12 @@ class RankingObjective(Objective):
     def of(cls, preferences: Preferences, loss: PairLoss, l2: float) -> RankingObjective:
         return cls(preferences.rows, loss, l2, False, preferences)
 
+    @property
+    def constant_value(self) -> float:
+        """The objective when every score is the same."""
+        loss = self.loss.pointwise(np.array(self.loss.margin))[0]
+        return float(loss) * self.preferences.total_weight
+
     def slopes(self, x: np.ndarray) -> Slopes:
         """Without the penalty; `by_row` holds the gradient, shaped like x."""
 

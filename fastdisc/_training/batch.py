@@ -51,6 +51,12 @@ class Ending(Enum):
     STALLED = auto()
     #: Not converged, with a fixed step that raised the objective.
     OVERSHOT = auto()
+    #: Not confirmed, as some rows outweigh the others by too much.
+    SWAMPED = auto()
+
+    @property
+    def is_converged(self) -> bool:
+        return self in (Ending.CONVERGED, Ending.PARTLY_SEPARATED)
 
 
 class Solution(NamedTuple):

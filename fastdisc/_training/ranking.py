@@ -66,9 +66,7 @@ class RankingStart(Start[RankingObjective]):
     ladder_type = RankingLadder
 
     def _constant_model(self) -> tuple[np.ndarray, float, float]:
-        objective = self._objective
-        loss = objective.loss.pointwise(np.array(objective.loss.margin))[0]
-        value = float(loss) * objective.preferences.total_weight
+        objective, value = self._objective, self._objective.constant_value
         return np.zeros(objective.shape), value, value / objective.rows.n_rows / 2
 
     def _sample(self) -> RankingObjective | None:
