@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*.,pyx pxd pxi h))
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*/*.,pyx pxd pxi h))
 
 .PHONY: demo test lint bench pictures clean harden bounds sanitize fuzz-svmlight fuzz-models
 
@@ -37,8 +37,8 @@ WITH_SANITIZERS = PYTHONPATH=$(abspath $(SANITIZED)) PYTHONSAFEPATH=1 \
 	LD_PRELOAD="$(foreach lib,asan stdc++,$(shell $(CC) -print-file-name=lib$(lib).so))" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:abort_on_error=1 \
 	UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1
-REACHES_CYTHON := svmlight|_kernels\.newton|[Rr]anker|(fd|fastdisc)\.metrics|import metrics|commands|\.cli|\.md|HOMES
-CYTHON_TESTS = $(shell grep -lE '$(REACHES_CYTHON)' tests/test_*.py)
+REACHES_CYTHON := svmlight|solver\.newton|[Rr]anker|(fd|fastdisc)\.metrics|import metrics|commands|\.cli|\.md|HOMES
+CYTHON_TESTS = $(shell grep -rlE '$(REACHES_CYTHON)' tests --include='test_*.py')
 
 harden: bounds sanitize fuzz-svmlight fuzz-models
 
@@ -67,7 +67,7 @@ $(SANITIZED)/.copied: $(SANITIZED)/.built $(shell find fastdisc -name '*.py')
 	@touch $@
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info fastdisc/_kernels/*.so
+	rm -rf $(VENV) build dist *.egg-info fastdisc/_kernels/*/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -6,12 +6,13 @@ import sys
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+KERNELS = "fastdisc/_kernels"
 # Without traps a choice between two numbers vectorises. No result changes.
 FLAGS = [] if sys.platform == "win32" else ["-O3", "-fno-trapping-math"]
 
 setup(
     ext_modules=cythonize(
-        [Extension("*", ["fastdisc/_kernels/*.pyx"], extra_compile_args=FLAGS)],
+        [Extension("*", [f"{KERNELS}/*/*.pyx"], include_dirs=[KERNELS], extra_compile_args=FLAGS)],
         build_dir="build",
         compiler_directives={"language_level": 3},
     ),

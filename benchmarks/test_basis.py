@@ -11,7 +11,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from test_logistic import QUALITY, _room_below
 
 import fastdisc as fd
-from fastdisc._rows.inputs import as_storage
+from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc.reference._basis import polynomial_basis

@@ -9,12 +9,12 @@ from report import CROSSING_LENGTHS, LOOP_PAIRS, LOOP_ROWS, OURS
 from sklearn.svm import LinearSVC
 
 import fastdisc as fd
-from fastdisc._kernels.pair_loop import SQUARED_HINGE
-from fastdisc._objectives.lists import Lists
-from fastdisc._objectives.pairs import PairLoss
-from fastdisc._objectives.preferences import Queries
-from fastdisc._objectives.ranking import RankingObjective
-from fastdisc._rows.inputs import as_storage
+from fastdisc._kernels.ranking.pair_loop import SQUARED_HINGE
+from fastdisc._objectives.ranking.lists import Lists
+from fastdisc._objectives.ranking.objective import RankingObjective
+from fastdisc._objectives.ranking.pairs import PairLoss
+from fastdisc._objectives.ranking.preferences import Queries
+from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 

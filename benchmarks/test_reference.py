@@ -9,10 +9,10 @@ from plain_rows import plain_rows
 from report import KERNELS, OURS
 
 import fastdisc as fd
-from fastdisc._objectives.grams import exact_grams
+from fastdisc._objectives.hessian.grams import exact_grams
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
-from fastdisc._rows.inputs import as_storage
+from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc.reference._logistic import _Problem

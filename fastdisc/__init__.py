@@ -3,23 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastdisc import _moved  # noqa: F401  (for old pickles)
 from fastdisc._models import HOMES as _ESTIMATOR_HOMES
 
 if TYPE_CHECKING:
     from fastdisc import basis, geometry, io, metrics, optimize, plot, reference
+    from fastdisc._models.gaussian.linear import LinearDiscriminantAnalysis
+    from fastdisc._models.gaussian.quadratic import QuadraticDiscriminantAnalysis
     from fastdisc._models.least_squares import LeastSquaresClassifier
-    from fastdisc._models.linear_discriminant import LinearDiscriminantAnalysis
-    from fastdisc._models.logistic import LogisticRegression
-    from fastdisc._models.logistic_cv import LogisticRegressionCV
-    from fastdisc._models.multiclass import OneVsOneClassifier, OneVsRestClassifier
-    from fastdisc._models.perceptron import Perceptron
-    from fastdisc._models.quadratic_discriminant import QuadraticDiscriminantAnalysis
-    from fastdisc._models.ranker import PairwiseRanker
-    from fastdisc._models.sgd import SGDClassifier
+    from fastdisc._models.logistic.cross_validation import LogisticRegressionCV
+    from fastdisc._models.logistic.regression import LogisticRegression
+    from fastdisc._models.multiclass.wrappers import OneVsOneClassifier, OneVsRestClassifier
+    from fastdisc._models.online.perceptron import Perceptron
+    from fastdisc._models.online.sgd import SGDClassifier
+    from fastdisc._models.ranking.ranker import PairwiseRanker
     from fastdisc._models.svc import LinearSVC
     from fastdisc._rows.stream import Batch, Stream
     from fastdisc._verify import verify
-    from fastdisc.io._model_file import load, save
+    from fastdisc.io._model_file.archive import load, save
 
 __version__ = "0.1.0"
 __all__ = [

@@ -10,8 +10,8 @@ import scipy.linalg
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
-from fastdisc._models.linear import LinearModel
-from fastdisc._models.multiclass import OneVsOneClassifier
+from fastdisc._models.base.linear import LinearModel
+from fastdisc._models.multiclass.wrappers import OneVsOneClassifier
 
 __all__ = ["Hyperplane", "hyperplane"]
 

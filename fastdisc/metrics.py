@@ -14,11 +14,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from fastdisc._kernels.sweep import sort_lists
-from fastdisc._models.arguments import check_choice, check_flag
-from fastdisc._models.concordance import concordance
-from fastdisc._models.queries import as_numbers, group
-from fastdisc._models.ranker import MISSING_QID
+from fastdisc._inputs.arguments import check_choice, check_flag
+from fastdisc._inputs.queries import as_numbers, group
+from fastdisc._kernels.ranking.sweep import sort_lists
+from fastdisc._models.ranking.concordance import concordance
+from fastdisc._models.ranking.ranker import MISSING_QID
 
 __all__ = [
     "mean_average_precision",

@@ -14,9 +14,9 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_array, check_consistent_length
 
 from fastdisc import optimize
-from fastdisc._models.arguments import check_choice, check_count
-from fastdisc._models.perceptron import Perceptron
-from fastdisc._rows.inputs import column_names
+from fastdisc._inputs.arguments import check_choice, check_count
+from fastdisc._models.online.perceptron import Perceptron
+from fastdisc._rows.containers import column_names
 
 try:
     import matplotlib.pyplot as plt

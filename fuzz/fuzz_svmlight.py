@@ -15,8 +15,10 @@ from functools import partial
 import numpy as np
 from mutations import mutated
 
-from fastdisc._kernels.svmlight_parse import Fault, Parser, count
-from fastdisc.io import _svmlight_rows, _svmlight_text, load_svmlight, scan_svmlight
+from fastdisc._kernels.svmlight.parse import Fault, Parser, count
+from fastdisc.io import load_svmlight, scan_svmlight
+from fastdisc.io._svmlight import rows as svmlight_rows
+from fastdisc.io._svmlight import text as svmlight_text
 from fastdisc.reference._svmlight import parse_svmlight
 
 CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
@@ -183,7 +185,7 @@ def run_case(_, random, folder):
         "dtype": random.choice([np.float64, np.float64, np.float32]),
     }
     sizes = random.choice([7, 64, 64, 500, 4096]), random.choice([5, 100, 10**6, 10**6])
-    _svmlight_text.CHUNK_BYTES, _svmlight_rows.BATCH_NUMBERS = sizes
+    svmlight_text.CHUNK_BYTES, svmlight_rows.BATCH_NUMBERS = sizes
     path, held = write(text, random, folder)
 
     parse_without_slack(text, random)
@@ -193,7 +195,7 @@ def run_case(_, random, folder):
     for read in (loaded, random.choice([scanned, cached])):
         try:
             found = read(path, options | {"n_jobs": random.choice([1, 1, 1, 3])})
-        except _svmlight_text.LineError as error:
+        except svmlight_text.LineError as error:
             found = error.line
         agrees = isinstance(found, int) if held is None else found == wanted
         assert agrees, f"{read.__name__} with {options}, {sizes}:\n{found}\nand not\n{wanted}"

@@ -33,6 +33,24 @@ def _close_figures():
         sys.modules["matplotlib.pyplot"].close("all")
 
 
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client, LocalCluster
+
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": 50}
+    web = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(**options, **web) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def cluster(client):
+    import dask
+
+    with client.as_current(), dask.config.set(scheduler=client):
+        yield client
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Runs commands in a folder that holds the file `data`, and `model` trained on it."""

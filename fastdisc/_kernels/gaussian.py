@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fastdisc._kernels.jit import kernel
-from fastdisc._kernels.lanes import WIDTH, load, store, zero_for
+from fastdisc._kernels.simd.lanes import WIDTH, load, store, zero_for
 
 _GROUPS_IN_TILE = 4
 

@@ -30,7 +30,7 @@ strict_row_helper = register_jitable(**ROW_OPTIONS | {"fastmath": False})
 
 # Numba notices a change only in a kernel's own file, so its cache key gets a digest of them all.
 _DIGEST = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 ).hexdigest()[:12]
 
 

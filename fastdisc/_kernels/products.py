@@ -16,8 +16,8 @@ from numba import types
 from numba.extending import overload
 
 from fastdisc._kernels.jit import OPTIONS, ROW_OPTIONS, helper, inlined_helper, prefetch, row_helper
-from fastdisc._kernels.panels import add_combinations, add_dots
-from fastdisc._kernels.runs import add_four, dot_four, run_at, run_in
+from fastdisc._kernels.simd.panels import add_combinations, add_dots
+from fastdisc._kernels.simd.runs import add_four, dot_four, run_at, run_in
 
 _ENTRIES_AHEAD, _WEIGHTS_AHEAD, _ROWS_AHEAD = 512, 8, 4
 

@@ -3,14 +3,14 @@
 #: Each public estimator's module.
 HOMES = {
     "LeastSquaresClassifier": "least_squares",
-    "LinearDiscriminantAnalysis": "linear_discriminant",
+    "LinearDiscriminantAnalysis": "gaussian.linear",
     "LinearSVC": "svc",
     "LogisticRegression": "logistic",
-    "LogisticRegressionCV": "logistic_cv",
+    "LogisticRegressionCV": "logistic.cross_validation",
     "OneVsOneClassifier": "multiclass",
     "OneVsRestClassifier": "multiclass",
-    "PairwiseRanker": "ranker",
-    "Perceptron": "perceptron",
-    "QuadraticDiscriminantAnalysis": "quadratic_discriminant",
-    "SGDClassifier": "sgd",
+    "PairwiseRanker": "ranking.ranker",
+    "Perceptron": "online.perceptron",
+    "QuadraticDiscriminantAnalysis": "gaussian.quadratic",
+    "SGDClassifier": "online.sgd",
 }

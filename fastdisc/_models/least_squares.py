@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastdisc._models import arguments
-from fastdisc._models.batch import batch_settings, warn_of_ending
-from fastdisc._models.batch_classifier import BatchClassifier
-from fastdisc._models.progress import Progress
+from fastdisc._inputs import arguments
+from fastdisc._models.base.solver_classifier import BatchClassifier
+from fastdisc._models.base.solver_results import batch_settings, warn_of_ending
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
-from fastdisc._training.batch import Ending, Settings, Solution, minimise
-from fastdisc._training.direct import DirectStart
-from fastdisc._training.row_space import RowSpaceStart
-from fastdisc._training.start import RowStart
+from fastdisc._training.precondition.row_space import RowSpaceStart
+from fastdisc._training.progress import Progress
+from fastdisc._training.solve import Ending, Settings, Solution, minimise
+from fastdisc._training.starts.normal_equations import DirectStart
+from fastdisc._training.starts.sample import RowStart
 
 _LINKS = {"identity": SquaredError, "sigmoid": SigmoidSquaredError}
 _STARTS = (DirectStart, RowSpaceStart)

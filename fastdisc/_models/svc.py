@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastdisc._models import arguments
-from fastdisc._models.batch import batch_settings, warn_of_ending
-from fastdisc._models.batch_classifier import BatchClassifier
-from fastdisc._models.progress import Progress
+from fastdisc._inputs import arguments
+from fastdisc._models.base.solver_classifier import BatchClassifier
+from fastdisc._models.base.solver_results import batch_settings, warn_of_ending
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SquaredHinge
-from fastdisc._training.batch import Settings, Solution
-from fastdisc._training.support import support_start
+from fastdisc._training.progress import Progress
+from fastdisc._training.solve import Settings, Solution
+from fastdisc._training.starts.support_vectors import support_start
 
 #: The values of scikit-learn's arguments that mean this model, and what to use for the others.
 _ONLY = {

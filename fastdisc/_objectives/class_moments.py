@@ -9,7 +9,7 @@ import numpy as np
 
 from fastdisc._kernels.algebra import densified, rows_of
 from fastdisc._kernels.gaussian import update_means
-from fastdisc._objectives.grams import chunk_rows
+from fastdisc._objectives.hessian.grams import chunk_rows
 from fastdisc._rows.source import Block, RowSource
 
 

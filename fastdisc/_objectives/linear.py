@@ -20,7 +20,7 @@ from fastdisc._kernels.algebra import (
     times,
     times_each,
 )
-from fastdisc._kernels.fused import loss_and_gradient_kernel
+from fastdisc._kernels.solver.fused import loss_and_gradient_kernel
 from fastdisc._objectives.losses import Loss, Outputs
 from fastdisc._rows.source import Block, RowSource
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastdisc._kernels import losses
+from fastdisc._kernels.solver import losses
 
 # Keeps the product of two probabilities clear of the slow subnormal numbers.
 _WIDEST_GAP = 300

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastdisc._kernels.algebra import densified
 from fastdisc._kernels.products import Csr, Matrix
-from fastdisc._rows.inputs import cell_error
+from fastdisc._rows.containers import cell_error
 from fastdisc._rows.storage import Rows, Storage, read_only
 
 _MOST_VALUES = 1 << 18

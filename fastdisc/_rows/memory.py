@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from fastdisc._kernels.algebra import suits_loops
+from fastdisc._kernels.online.shuffle import shuffled
 from fastdisc._kernels.products import Layout, Matrix, Picked
-from fastdisc._kernels.shuffle import shuffled
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
 from fastdisc._rows.storage import DenseStorage, Rows, Storage, inside, read_only

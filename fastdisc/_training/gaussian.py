@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from fastdisc._objectives.class_moments import ClassMoments
 from fastdisc._objectives.linear import check_squares
-from fastdisc._training.start import NotFinite
+from fastdisc._training.starts.sample import NotFinite
 
 #: In a singular covariance, no direction keeps less than this share of its total variance.
 FLOOR = 1e-10

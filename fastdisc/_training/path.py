@@ -7,9 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastdisc._objectives.grams import Grams
+from fastdisc._objectives.hessian.grams import Grams
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._training.batch import (
+from fastdisc._training.directions import Descent
+from fastdisc._training.precondition.kinds import Hessian, Preconditioner
+from fastdisc._training.precondition.policy import RowLadder
+from fastdisc._training.reach import BoundedDrift, Reach
+from fastdisc._training.solve import (
     LEAST_TOL,
     PACE,
     Settings,
@@ -17,12 +21,8 @@ from fastdisc._training.batch import (
     check_hessian_fits,
     descend,
 )
-from fastdisc._training.descent import Descent
-from fastdisc._training.ladder import RowLadder
-from fastdisc._training.preconditioners import Hessian, Preconditioner
-from fastdisc._training.reach import BoundedDrift, Reach
-from fastdisc._training.score_space import ScoreSpace, score_space_of
-from fastdisc._training.start import RowStart
+from fastdisc._training.starts.sample import RowStart
+from fastdisc._training.starts.score_space import ScoreSpace, score_space_of
 from fastdisc.optimize._line_search import Point
 
 # Beyond this, the bound's one pass costs more than all those that it spares.

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from fastdisc._kernels.algebra import count_rows, densified, rows_of
-from fastdisc._objectives.grams import Drift, Grams, chunk_rows, standardised
+from fastdisc._objectives.hessian.grams import Drift, Grams, chunk_rows, standardised
 from fastdisc._rows.source import Block, RowSource
-from fastdisc._training.gap import by_hessian
+from fastdisc._training.stopping import by_hessian
 
 _LEAST_EIGENVALUE = 1e-8
 # A looser bound would cost more in further steps than the pass that it spares.

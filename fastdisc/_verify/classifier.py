@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._models.targets import encode_targets
+from fastdisc._inputs.labels import encode_targets
 from fastdisc._verify.plain import class_codes, plain_rows_and_columns, row_weights
 from fastdisc._verify.twin import Sampling, Twin
 

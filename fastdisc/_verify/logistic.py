@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc import reference
-from fastdisc._models.logistic import l1_share
+from fastdisc._models.logistic.regression import l1_share
 from fastdisc._verify.minimum import MinimumTwin
 from fastdisc._verify.plain import relative_error
 from fastdisc._verify.twin import Errors, Findings, timed

@@ -11,8 +11,8 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from fastdisc import reference
-from fastdisc._models.logistic import LogisticRegression
-from fastdisc._models.targets import encode_targets
+from fastdisc._inputs.labels import encode_targets
+from fastdisc._models.logistic.regression import LogisticRegression
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.logistic import LogisticTwin
 from fastdisc._verify.minimum import batch_tolerance

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.base import clone
 
 from fastdisc import reference
-from fastdisc._models.multiclass import OneVsOneClassifier
-from fastdisc._models.targets import encode_targets
+from fastdisc._inputs.labels import encode_targets
+from fastdisc._models.multiclass.wrappers import OneVsOneClassifier
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import class_codes, relative_error, row_weights, take_rows
 from fastdisc._verify.run import twin_of

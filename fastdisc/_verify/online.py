@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastdisc import reference
-from fastdisc._kernels.shuffle import shuffled
-from fastdisc._models.perceptron import Perceptron
-from fastdisc._training.epochs import epoch_seed, held_out
+from fastdisc._kernels.online.shuffle import shuffled
+from fastdisc._models.online.perceptron import Perceptron
+from fastdisc._training.online.epochs import epoch_seed, held_out
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import relative_error
 from fastdisc._verify.twin import Findings, timed

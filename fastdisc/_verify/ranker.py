@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastdisc import reference
-from fastdisc._models.queries import as_numbers, group, pair_factors
-from fastdisc._models.ranker import RULES
+from fastdisc._inputs.queries import as_numbers, group, pair_factors
+from fastdisc._models.ranking.ranker import RULES
 from fastdisc._verify.minimum import (
     ABOVE_FIT,
     LOST_ALONG_GRADIENT,

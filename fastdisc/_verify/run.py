@@ -14,10 +14,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from fastdisc._models.arguments import check_count, check_number
-from fastdisc._rows.inputs import as_storage
+from fastdisc._inputs.arguments import check_count, check_number
+from fastdisc._rows.containers import as_storage
 from fastdisc._rows.pool import Pool
-from fastdisc._training.tiny import as_sample
+from fastdisc._training.starts.tiny import as_sample
 from fastdisc._verify.plain import take_rows
 from fastdisc._verify.report import Report
 from fastdisc._verify.twin import timed

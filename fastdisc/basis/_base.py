@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastdisc._rows.containers import as_storage, column_names, machine_memory
 from fastdisc._rows.expanded import ExpandedStorage, Expansion
-from fastdisc._rows.inputs import as_storage, column_names, machine_memory
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage

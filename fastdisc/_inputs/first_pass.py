@@ -1,0 +1,158 @@
+"""The first pass over a stream or a cluster's blocks: classes, width, checks and a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastdisc._inputs.design import through_basis
+from fastdisc._inputs.labels import as_weights, encode_labels, encode_targets
+from fastdisc._rows.chunked.chunks import Piece, Pieces
+from fastdisc._rows.chunked.reservoir import Reservoir
+from fastdisc._rows.chunked.source import WINDOW_BYTES, Extent, PiecedRows
+from fastdisc._rows.chunked.stream_chunks import StreamPieces
+from fastdisc._rows.containers import bad_cell_error
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.storage import Storage
+from fastdisc._rows.stream import Batch, Stream
+
+# Beyond this many rows a memmap is read as a stream, so that nothing is held for each row.
+_MOST_MAPPED_ROWS, _MAPPED_BATCH_VALUES = 1 << 19, 1 << 22
+
+
+def open_pieces(X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool) -> Pieces:
+    if not isinstance(X, Stream):
+        from fastdisc._rows.chunked.dask_chunks import DaskPieces
+
+        return DaskPieces(X, y, sample_weight)
+    check_alone(y=y, sample_weight=sample_weight)
+    return StreamPieces(X, pool, verbose)
+
+
+def check_alone(**others: Any) -> None:
+    for name, value in others.items():
+        if value is not None:
+            raise ValueError(f"A stream brings its own {name}, in its batches. Leave {name} out.")
+
+
+def describe(piece: Piece, basis: Any, pool: Pool) -> tuple[Extent, dict[str, Any]]:
+    """Checks the piece's values, and gives the fitted attributes that describe its columns."""
+    storage, attributes = through_basis(basis, piece.storage, piece.column_names)
+    rows = MemoryRows(storage, pool)
+    if (error := bad_cell_error(rows, piece.column_names)) is not None:
+        raise error
+    if piece.names:
+        attributes["feature_names_in_"] = piece.column_names
+    extent = Extent(len(piece), rows.n_columns, rows.n_stored, rows.is_sparse, piece.nbytes)
+    return extent, attributes
+
+
+def expanded(piece: Piece, attributes: dict[str, Any]) -> Storage:
+    basis = attributes.get("basis_")
+    return piece.storage if basis is None else basis._over(piece.storage)
+
+
+@dataclass
+class _Findings:
+    extent: Extent
+    attributes: dict[str, Any]
+    labels: np.ndarray
+    counts: np.ndarray
+    weights: np.ndarray
+    #: The runs of rows with one label, and the labels at both ends.
+    n_runs: int
+    ends: tuple[Any, Any]
+
+    def merge(self, later: _Findings) -> _Findings:
+        parts = self.labels, later.labels
+        kinds = {part.dtype.kind for part in parts}
+        # NumPy would turn numbers among text into text.
+        is_plain = len(kinds) == 1 or kinds <= set("biuf")
+        self.labels, places = encode_labels(
+            np.concatenate(parts, dtype=None if is_plain else object)
+        )
+        self.counts = np.bincount(places, np.append(self.counts, later.counts))
+        self.weights = np.bincount(places, np.append(self.weights, later.weights))
+        self.extent += later.extent
+        self.n_runs += later.n_runs - (self.ends[1] == later.ends[0])
+        self.ends = self.ends[0], later.ends[1]
+        return self
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether labels come in runs that a shuffle's window cannot mix, or in one run each."""
+        n_rows, n_classes = self.extent.n_rows, len(self.labels)
+        runs_if_mixed = n_rows - self.counts @ self.counts / n_rows
+        most_runs = max(n_classes, 4 * self.extent.n_bytes / WINDOW_BYTES)
+        return bool(self.n_runs <= min(most_runs, runs_if_mixed / 10))
+
+
+def survey(
+    pieces: Pieces, basis: Any, class_weight: Any, pool: Pool
+) -> tuple[PiecedRows, dict[str, Any]]:
+    """The labelled rows, and the fitted attributes that follow from the data alone."""
+    # A cluster's blocks would each have to send a whole sample, so there it is drawn later.
+    reservoir = Reservoir() if pieces.is_local else None
+
+    def look(piece: Piece, pool: Pool) -> _Findings:
+        extent, attributes = describe(piece, basis, pool)
+        labels, codes = encode_labels(piece.y)
+        counts = np.bincount(codes)
+        weights = np.bincount(codes, _weights(piece)).astype(float)
+        if reservoir is not None:
+            reservoir.add(piece, labels.tolist(), codes, extent.n_columns)
+        n_runs = 1 + int(np.count_nonzero(codes[1:] != codes[:-1]))
+        ends = tuple(labels[codes[[0, -1]]].tolist())
+        return _Findings(extent, attributes, labels, counts, weights, n_runs, ends)
+
+    found = pieces.fold(look, _Findings.merge, pool)
+    # Each label stands as one row with its class's total weight.
+    classes, numbers, weights = encode_targets(
+        found.labels, found.weights, class_weight, len(found.labels)
+    )
+    assert weights is not None
+    factors = weights / np.where(found.weights > 0, found.weights, 1)
+    places = {label: place for place, label in enumerate(found.labels.tolist())}
+    attributes = found.attributes | {"classes_": classes}
+
+    def view(piece: Piece, pool: Pool) -> MemoryRows:
+        present, codes = encode_labels(piece.y)
+        present = present.astype(found.labels.dtype)  # dates, for one, may differ in their units
+        own, weight = np.array([places[label] for label in present.tolist()], int), _weights(piece)
+        if class_weight is not None:
+            weight = factors[own][codes] * (1 if weight is None else weight)
+        return MemoryRows(expanded(piece, attributes), pool, numbers[own][codes], weight)
+
+    totals = np.bincount(numbers, found.counts).astype(np.int64), np.bincount(numbers, weights)
+    drawn = None if reservoir is None else reservoir.drawn()
+    rows = PiecedRows(pieces, view, found.extent, pool, totals, drawn)
+    rows.is_hard_to_shuffle = found.is_sorted
+    return rows, attributes
+
+
+def _weights(piece: Piece) -> np.ndarray | None:
+    return None if piece.weight is None or not len(piece) else as_weights(piece.weight, len(piece))
+
+
+def is_long_memmap(X: Any, y: Any) -> bool:
+    is_long = isinstance(X, np.memmap) and X.ndim == 2 and len(X) > _MOST_MAPPED_ROWS
+    return is_long and np.shape(y) == (len(X),)
+
+
+def memmap_stream(X: np.ndarray, y: Any, sample_weight: Any) -> Stream:
+    labels, step = np.asarray(y), max(_MAPPED_BATCH_VALUES // max(X.shape[1], 16), 1)
+    weight = None if sample_weight is None else as_weights(sample_weight, len(X))
+
+    def batches() -> Iterator[Batch]:
+        for start in range(0, len(X), step):
+            rows = slice(start, start + step)
+            own = None if weight is None else weight[rows]
+            yield Batch(X[rows], labels[rows], sample_weight=own)
+
+    stream = Stream(batches)
+    stream._is_guarded = True
+    return stream

@@ -1,0 +1,134 @@
+"""The one way from `fit`'s arguments to a source of labelled rows."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastdisc._inputs.arguments import check_weights_fit
+from fastdisc._inputs.design import design
+from fastdisc._inputs.errors import explaining
+from fastdisc._inputs.first_pass import is_long_memmap, memmap_stream, open_pieces, survey
+from fastdisc._inputs.labels import encode_targets, weigh_classes
+from fastdisc._rows.containers import column_names
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.source import RowSource
+from fastdisc._rows.storage import widened
+from fastdisc._rows.stream import is_batched
+
+
+@dataclass(frozen=True)
+class Labelled:
+    #: Expanded through any basis, with class numbers and weights, and with only `columns`.
+    rows: RowSource
+    classes: np.ndarray
+    #: The expanded width, which is that of `coef_`.
+    width: int
+    #: None for all of them.
+    columns: np.ndarray | None
+    #: Fitted attributes that follow from the data alone.
+    attributes: dict[str, Any]
+    _X: Any
+    #: Every row and column, so that an error can give a cell's place in the user's terms.
+    whole: RowSource
+
+    def explaining(self) -> AbstractContextManager[None]:
+        """Turns `NotFinite` and `SquaresOverflow` into errors that name the cell or column."""
+        return explaining(self.whole, self._X, self.columns)
+
+    def coef(self, weights: np.ndarray) -> np.ndarray:
+        """From weights that are the columns of `rows` by outputs."""
+        return widened(weights, self.columns, self.width).T
+
+    def part(self, codes: np.ndarray, pool: Pool) -> Part:
+        """The rows with class k renamed `codes[k]`, or left out if that is negative."""
+        rows, classes = self.rows.on(pool).relabelled(codes), np.arange(codes.max() + 1)
+        attributes = self.attributes | {"classes_": classes}
+        whole = self.whole.on(pool)
+        return Part(replace(self, rows=rows, classes=classes, attributes=attributes, whole=whole))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Stands for X, y and the weights in the `fit` of any estimator that calls `labelled`.
+
+    The rows have already been through that estimator's basis, and bring their own pool.
+    """
+
+    data: Labelled
+
+    @property
+    def columns(self) -> list[str]:
+        """Their names, where a frame has them."""
+        names = column_names(self.data._X)
+        return [] if names is None else names.tolist()
+
+
+def labelled(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    pool: Pool,
+    may_narrow: bool = False,
+    by_position: bool = False,
+    weighs_classes: bool = True,
+) -> Labelled:
+    """Follows the estimator's `basis` and `class_weight`.
+
+    `may_narrow` is for the batch solver: it drops empty columns, and refuses too many.
+    `by_position` keeps a long memmap from being read as a stream, so that any row can be reached.
+    Without `weighs_classes`, `class_weight` is left to the caller.
+    """
+    class_weight = getattr(estimator, "class_weight", None) if weighs_classes else None
+    if isinstance(X, Part):
+        data = _weighed(X.data, class_weight)
+    elif not by_position and is_long_memmap(X, y):
+        data = _label_memmap(estimator, X, y, sample_weight, class_weight, pool)
+    else:
+        data = label_rows(estimator, X, y, sample_weight, class_weight, pool)
+    if not may_narrow:
+        return data
+    n_outputs = 1 if len(data.classes) == 2 else len(data.classes)
+    check_weights_fit(data.width, n_outputs)
+    rows, columns = data.rows.narrowed(n_outputs)
+    return replace(data, rows=rows, columns=columns)
+
+
+def label_rows(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any, pool: Pool
+) -> Labelled:
+    """Follows the estimator's `basis` alone."""
+    if is_batched(X):
+        pieces = open_pieces(X, y, sample_weight, pool, bool(estimator.verbose))
+        pieced, found = survey(pieces, estimator.basis, class_weight, pool)
+        return Labelled(pieced, found["classes_"], pieced.n_columns, None, found, X, pieced)
+    storage, attributes = design(estimator, X, pool)
+    classes, codes, weight = encode_targets(y, sample_weight, class_weight, storage.shape[0])
+    rows = MemoryRows(storage, pool, codes, weight)
+    attributes["classes_"] = classes
+    return Labelled(rows, classes, storage.shape[1], None, attributes, X, rows)
+
+
+def _label_memmap(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any, pool: Pool
+) -> Labelled:
+    """Bad input is read again in place, so that its error counts rows as the user does."""
+    with suppress(ValueError):
+        stream = memmap_stream(X, y, sample_weight)
+        return label_rows(estimator, stream, None, None, class_weight, pool)
+    return label_rows(estimator, X, y, sample_weight, class_weight, pool)
+
+
+def _weighed(data: Labelled, class_weight: Any) -> Labelled:
+    if class_weight is None:
+        return data
+    n_classes = len(data.classes)
+    factors = weigh_classes(class_weight, data.classes, data.rows.class_totals(n_classes)[1])
+    if not factors.all():
+        raise ValueError(f"class_weight={class_weight!r} leaves only one class with any weight.")
+    return replace(data, rows=data.rows.relabelled(np.arange(n_classes), factors))

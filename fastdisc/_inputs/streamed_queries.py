@@ -1,0 +1,124 @@
+"""A stream's queries: pieces cut at their ends, and each piece's pairs found as it passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from operator import iadd
+from typing import Any
+
+import numpy as np
+
+from fastdisc._inputs.first_pass import describe, expanded
+from fastdisc._inputs.queries import as_queries, group
+from fastdisc._objectives.ranking.pairs import Pairs
+from fastdisc._objectives.ranking.preferences import Preferences, Queries
+from fastdisc._rows.chunked.chunks import Piece, joined
+from fastdisc._rows.chunked.source import Extent, PiecedRows
+from fastdisc._rows.chunked.stream_chunks import StreamPieces
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.source import Sums, merged
+from fastdisc._rows.source_matrix import Table
+from fastdisc._rows.stream import Stream, naming
+
+_SUMMED = ("count", "total_weight", "cost", "column_cost", "n_idle")
+
+
+class StreamedQueries(Preferences):
+    def __init__(
+        self, stream: Stream, estimator: Any, query_weight: Any, algorithm: str, pool: Pool
+    ) -> None:
+        if not isinstance(query_weight, Mapping | None):
+            raise ValueError("With a stream, query_weight must be a dict from ids to weights.")
+        self._query_weight, self._algorithm = query_weight, algorithm
+        self._pieces = StreamPieces(stream, pool, bool(estimator.verbose), _whole_queries)
+        vars(self).update(dict.fromkeys(_SUMMED, 0))
+        ids: list[tuple[str | None, np.ndarray]] = []
+
+        def look(piece: Piece, pool: Pool) -> Extent:
+            extent, self.attributes = describe(piece, estimator.basis, pool)
+            queries = self._queries(piece, pool)
+            for name in _SUMMED:
+                setattr(self, name, getattr(self, name) + getattr(queries, name))
+            ids.append((piece.origin, group(piece.qid, len(piece)).ids))
+            return extent
+
+        extent = self._pieces.fold(look, Extent.__add__, pool)
+        _check_adjacent(ids)
+        self.n_queries = sum(len(own) for _, own in ids)
+        totals = np.array([extent.n_rows]), np.array([float(extent.n_rows)])
+        self.rows = PiecedRows(self._pieces, self._plain, extent, pool, totals)
+
+    def _plain(self, piece: Piece, pool: Pool) -> MemoryRows:
+        return MemoryRows(expanded(piece, self.attributes), pool)
+
+    def _queries(self, piece: Piece, pool: Pool) -> Queries:
+        arguments = piece.y, piece.qid, piece.weight, self._query_weight, self._algorithm
+        return as_queries(self._plain(piece, pool), *arguments)
+
+    def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Table, Pairs], None]) -> Sums:
+        self.rows.tally.rows += self.rows.n_rows
+        return self._pieces.fold(
+            lambda piece, pool: self._queries(piece, pool).reduce(zeros, add),
+            merged,
+            self.rows.pool,
+        )
+
+    def scan(self, step: Callable[[Table, Pairs], None]) -> None:
+        self.rows.tally.rows += self.rows.n_rows
+        pool = self.rows.pool
+        self._pieces.visit(lambda piece: self._queries(piece, pool).scan(step), pool)
+
+    def sample(self, share: float, rng: np.random.Generator) -> Preferences:
+        def draw(piece: Piece, _: Pool) -> list[Piece]:
+            grouping = group(piece.qid, len(piece))
+            is_drawn = rng.random(len(grouping.ids)) < share
+            is_drawn[0] |= piece.positions[0] == 0  # so that the sample is never empty
+            rows = grouping.arranged(np.arange(len(piece)))
+            return [piece.take(rows[is_drawn.repeat(np.diff(grouping.edges))])]
+
+        self.rows.tally.rows += self.rows.n_rows
+        piece = joined(self._pieces.fold(draw, iadd, self.rows.pool))
+        weight = (np.ones(len(piece)) if piece.weight is None else piece.weight) / share**0.5
+        return self._queries(replace(piece, weight=weight), self.rows.pool)
+
+
+def _whole_queries(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """A piece's last query waits for the rows of it that the next pieces hold."""
+    waiting: list[Piece] = []
+    last = np.empty(0)
+    for piece in pieces:
+        with naming(piece.origin):
+            if piece.qid is None:
+                raise ValueError("There is no qid. A ranker streams by queries, not as one list.")
+            group(piece.qid, len(piece))  # refuses missing ids, which equal nothing
+        continues = piece.qid == last if waiting else np.zeros(len(piece), bool)
+        waiting += _some(piece, continues)
+        if continues.all():
+            continue
+        last = piece.qid[-1:]
+        is_last = (piece.qid == last) & ~continues
+        yield from [joined(waiting)] if waiting else []
+        yield from _some(piece, ~(continues | is_last))
+        waiting = _some(piece, is_last)
+    yield from [joined(waiting)] if waiting else []
+
+
+def _some(piece: Piece, is_chosen: np.ndarray) -> list[Piece]:
+    if not len(rows := np.flatnonzero(is_chosen)):
+        return []
+    return [piece.take(slice(rows[0], rows[-1] + 1) if np.ptp(rows) < len(rows) else rows)]
+
+
+def _check_adjacent(ids: list[tuple[str | None, np.ndarray]]) -> None:
+    every = np.concatenate([own for _, own in ids])
+    every = every.astype(str) if every.dtype.kind == "O" else every
+    ordered = np.sort(every)
+    if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        ends = np.cumsum([len(own) for _, own in ids])
+        first, second = ends.searchsorted(np.flatnonzero(every == repeated[0])[:2], "right")
+        raise ValueError(
+            f"The query {repeated[:1].tolist()[0]!r} has rows in {ids[first][0]} and again in "
+            f"{ids[second][0]}. In a stream, a query's rows must be adjacent: sort them by qid."
+        )

@@ -1,0 +1,1 @@
+"""The update rules of the online learners."""

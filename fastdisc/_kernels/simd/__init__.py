@@ -1,0 +1,1 @@
+"""Vector arithmetic from which the other kernels are built."""

@@ -1,0 +1,1 @@
+"""The kernels of the exact solver: losses, Hessians and coordinate descent."""

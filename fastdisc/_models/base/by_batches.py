@@ -1,0 +1,128 @@
+"""Predicting and scoring on streams and Dask collections, a batch at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from copy import copy
+from dataclasses import replace
+from functools import partial, wraps
+from operator import add
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted
+
+from fastdisc._inputs.first_pass import check_alone
+from fastdisc._inputs.labels import as_weights
+from fastdisc._rows.chunked.chunks import NO_ROWS, Piece, joined
+from fastdisc._rows.containers import column_names
+from fastdisc._rows.storage import DenseStorage
+from fastdisc._rows.stream import Batch, NoRows, Stream, is_batched, is_dask, naming
+
+Method = Callable[[Any, Any], Any]
+
+
+def by_batches(method: Method) -> Method:
+    """Makes the method yield an array for each batch of a stream, and be lazy on Dask."""
+
+    @wraps(method)
+    def on_any_rows(self: Any, X: Any) -> Any:
+        if type(X) is np.ndarray or not is_batched(X):
+            return method(self, X)
+        check_is_fitted(self)
+        if isinstance(X, Stream):
+            return _each_result(partial(_on_batch, method.__name__, self), X)
+        from fastdisc._rows.chunked.dask_chunks import lazily
+
+        on_block = partial(_on_batch, method.__name__, _for_workers(self))
+        width: Any = X.shape[1] if getattr(X, "ndim", None) == 2 else math.nan
+        width = self.n_features_in_ if math.isnan(width) else width
+        return lazily(on_block, X, on_block(NoRows.like(width, column_names(X))))
+
+    return on_any_rows
+
+
+def _on_batch(name: str, model: Any, X: Any) -> np.ndarray:
+    if np.shape(X)[:1] == (0,) and not isinstance(X, NoRows):
+        X = NoRows.like(model.n_features_in_, getattr(model, "feature_names_in_", None))
+    if not isinstance(result := getattr(model, name)(X), np.ndarray):
+        raise ValueError("Streams and Dask give arrays only. Use set_output(transform='default').")
+    return result
+
+
+def _each_result(function: Callable[[Any], np.ndarray], stream: Stream) -> Iterator[np.ndarray]:
+    with closing(iter(stream)) as batches:
+        for batch in batches:
+            with naming(batch.origin):
+                result = function(batch.X)
+            yield result
+
+
+def scored_rows(ranker: Any, stream: Stream) -> list[Any]:
+    """Every row's score, target, qid and weight; None for what no batch has."""
+    pieces = []
+    with closing(iter(stream)) as batches:
+        for batch in batches:
+            with naming(batch.origin):
+                if len(piece := Piece.of(batch, 0)):
+                    scores = DenseStorage(ranker.predict(batch.X)[:, None])
+                    pieces.append(joined([replace(piece, storage=scores)]))
+                    pieces[0].schema.check(pieces[-1].schema)
+    if not pieces:
+        raise ValueError(NO_ROWS)
+    whole = joined(pieces)
+    return [np.ravel(whole.storage.read(slice(None))), whole.y, whole.qid, whole.weight]
+
+
+def _for_workers(model: Any) -> Any:
+    """Dask runs a task on each core already."""
+    single = copy(model)
+    single.n_jobs = 1
+    return single
+
+
+class Classifier(ClassifierMixin):
+    predict: Callable[[Any], np.ndarray]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The share of rows, by weight, that `predict` gets right."""
+        if not is_batched(X):
+            return self._accuracy(self.predict(X), y, sample_weight)
+        check_is_fitted(self)
+        if is_dask(X):
+            from fastdisc._rows.chunked.dask_chunks import DaskPieces
+
+            model = _for_workers(self)
+            right, total = DaskPieces(X, y, sample_weight).fold_batches(
+                lambda batch, _: model._right_and_total(batch), add
+            )
+        else:
+            check_alone(y=y, sample_weight=sample_weight)
+            with closing(iter(X)) as batches:
+                right, total = sum(map(self._right_and_total, batches), np.zeros(2))
+        if not total:
+            raise ValueError("There is no row with any weight to score.")
+        return float(right / total)
+
+    def _right_and_total(self, batch: Batch) -> np.ndarray:
+        with naming(batch.origin):
+            if not len(predicted := _on_batch("predict", self, batch.X)):
+                return np.zeros(2)
+            weight = 1 if batch.sample_weight is None else batch.sample_weight
+            weight = as_weights(weight, len(predicted))
+            share = self._accuracy(predicted, batch.y, weight) if weight.any() else 0
+        return np.array([share, 1]) * weight.sum()
+
+    def _accuracy(self, predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
+        if y is None:
+            raise ValueError("score needs the true labels, but y is None.")
+        if getattr(self, "reject_label", None) is None:
+            return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        # scikit-learn's metrics refuse NaN, and a mixture of text and numbers.
+        check_consistent_length(predicted, y, sample_weight)
+        return float(np.average(predicted == column_or_1d(y), weights=sample_weight))

@@ -1,0 +1,109 @@
+"""What every linear model shares: scores, predictions and probabilities."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from operator import iadd
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax
+from sklearn.utils.validation import check_is_fitted
+
+from fastdisc._kernels.algebra import times, winners
+from fastdisc._models.base.by_batches import Classifier, by_batches
+from fastdisc._models.base.model import Model, Scorer
+from fastdisc._rows.storage import Storage
+
+# Below this many values BLAS uses one thread, and setting up a pass costs more than the product.
+_SMALL_INPUT = 8192
+_SIGNS = np.array([-1.0, 1.0])
+
+
+class LinearModel(Model):
+    """`coef_` has a row for each output, or is a vector. An `intercept_` is optional."""
+
+    coef_: np.ndarray
+
+    def _from_scores(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`finish` of the scores, computed a block at a time."""
+        coef, intercept = self.__dict__.get("coef_"), self.__dict__.get("intercept_", 0.0)
+        if coef is None:
+            check_is_fitted(self, "intercept_")
+        elif (
+            type(X) is np.ndarray
+            and X.dtype.char in "df"
+            and X.ndim == coef.ndim == 2
+            and 0 < X.size <= _SMALL_INPUT
+            and X.shape[1] == coef.shape[1]
+            and "feature_names_in_" not in self.__dict__
+            and "basis_" not in self.__dict__
+        ):
+            with np.errstate(all="ignore"):
+                scores = X.dot(coef.T)
+                scores += intercept
+            if math.isfinite(np.vdot(scores, scores)):
+                return finish(scores)
+
+        def scorer_for(storage: Storage) -> Scorer:
+            product = self._product(storage)
+            return lambda X: iadd(product(X), intercept)
+
+        return self._by_blocks(X, scorer_for, finish)
+
+    def _product(self, storage: Storage) -> Callable[..., np.ndarray]:
+        """What multiplies the storage's blocks by the weights."""
+        # A fit leaves coef_ in Fortran order, so this is no copy and a sparse row stays cheap.
+        weights = np.require(np.atleast_2d(self.coef_).T, np.float64, ["C", "A", "W"])
+        self._check_width(storage.shape[1], len(weights))
+        return lambda X: times(X, weights)
+
+    def _check_restored(self, outputs_shape: tuple[int, ...], is_rest_sound: bool) -> None:
+        if not (
+            is_rest_sound
+            and self.coef_.shape == (*outputs_shape, self._expanded_width())
+            and self.coef_.dtype.kind == "f"
+            and self._is_description_sound()
+        ):
+            raise ValueError("its classes, columns and weights do not match")
+
+
+class LinearClassifier(Classifier, LinearModel):
+    classes_: np.ndarray
+    intercept_: np.ndarray
+
+    @by_batches
+    def decision_function(self, X: Any) -> np.ndarray:
+        """`phi(X) @ coef_.T + intercept_`; with two classes, one score a row, for `classes_[1]`."""
+        scores = self._from_scores(X, np.ascontiguousarray)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    @by_batches
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score."""
+        codes = self._from_scores(X, winners)
+        return self.classes_[codes]
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        n_classes = len(self.classes_)
+        n_outputs = 1 if n_classes == 2 else n_classes
+        self._check_restored(
+            (n_outputs,),
+            self.classes_.ndim == 1
+            and n_classes >= 2
+            and self.intercept_.shape == (n_outputs,)
+            and self.intercept_.dtype.kind == "f",
+        )
+
+
+def probabilities(scores: np.ndarray) -> np.ndarray:
+    if scores.shape[1] == 1:
+        return expit(scores * _SIGNS)
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def log_probabilities(scores: np.ndarray) -> np.ndarray:
+    return log_expit(scores * _SIGNS) if scores.shape[1] == 1 else log_softmax(scores, axis=1)

@@ -1,0 +1,83 @@
+"""The fit of a linear classifier whose loss is a sum over rows, on the batch solver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastdisc._inputs import arguments
+from fastdisc._inputs.labelled import Labelled, labelled
+from fastdisc._models.base.linear import LinearClassifier
+from fastdisc._models.base.solver_results import batch_attributes
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Loss
+from fastdisc._rows.pool import Pool
+from fastdisc._training.progress import Progress
+from fastdisc._training.solve import Settings, Solution, minimise
+from fastdisc._training.uneven_weights import judge_rows
+
+
+class BatchClassifier(LinearClassifier):
+    """A subclass's `fit` checks its own arguments, calls `_fit_loss` and warns of the ending."""
+
+    fit_intercept: bool
+    warm_start: bool
+    verbose: int
+
+    def _fit_loss(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        loss_for: Callable[[int], Loss],
+        l2: float,
+        settings: Settings,
+    ) -> Solution:
+        """Sets every fitted attribute, or none. `loss_for` takes the number of classes."""
+        fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
+        verbose = bool(arguments.check_count("verbose", self.verbose))
+        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+            data = labelled(self, X, y, sample_weight, pool, may_narrow=True)
+            objective = LinearObjective(data.rows, loss_for(len(data.classes)), l2, fit_intercept)
+            given = self._warm_start(objective, data)
+            with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
+                solution = self._minimise(objective, given, settings, progress)
+                solution = judge_rows(solution, objective, settings.tol)
+        self._set_fitted(
+            X,
+            **data.attributes,
+            coef_=data.coef(solution.x[:-1]),
+            intercept_=solution.x[-1].copy(),
+            n_iter_=self._step_count(len(progress.history)),
+            **batch_attributes(solution, progress),
+        )
+        return solution
+
+    def _minimise(
+        self,
+        objective: LinearObjective,
+        given: np.ndarray | None,
+        settings: Settings,
+        progress: Progress,
+    ) -> Solution:
+        return minimise(objective, given, settings, progress.record)
+
+    def _step_count(self, n_steps: int) -> Any:
+        """`n_iter_`, in the form that scikit-learn's estimator of the same name gives it."""
+        return np.array([n_steps], dtype=np.int32)
+
+    def _warm_start(self, objective: LinearObjective, data: Labelled) -> np.ndarray | None:
+        if not (arguments.check_flag("warm_start", self.warm_start) and hasattr(self, "coef_")):
+            return None
+        same_classes = np.array_equal(getattr(self, "classes_", data.classes), data.classes)
+        coef, start = np.transpose(self.coef_), np.zeros(objective.shape)
+        if not same_classes or coef.shape != (data.width, objective.loss.n_outputs):
+            return None
+        start[:-1] = coef if data.columns is None else coef[data.columns]
+        start[-1] = getattr(self, "intercept_", 0)
+        return self._projected(objective, start)
+
+    def _projected(self, objective: LinearObjective, start: np.ndarray) -> np.ndarray:
+        return objective.project(start)

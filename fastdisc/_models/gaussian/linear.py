@@ -1,0 +1,165 @@
+"""Linear discriminant analysis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastdisc._inputs import arguments
+from fastdisc._kernels.algebra import times
+from fastdisc._models.base.by_batches import by_batches
+from fastdisc._models.base.linear import LinearClassifier
+from fastdisc._models.base.model import Scorer
+from fastdisc._models.gaussian.base import GaussianClassifier, is_table, log_priors
+from fastdisc._objectives.class_moments import ClassMoments
+from fastdisc._rows.storage import Storage
+from fastdisc._training.gaussian import Gaussians
+
+# Along an axis where the means spread less than this share of the most, they differ by rounding.
+_NO_SEPARATION = 1e-11
+_TIE = 1 - 1e-9
+
+
+class LinearDiscriminantAnalysis(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, GaussianClassifier, LinearClassifier
+):
+    """Gaussian classes with one covariance, fitted in one pass.
+
+    With class means ``m_k``, their average ``m`` and the pooled covariance ``S``, class k scores
+    ``(x - (m_k + m) / 2) @ inv(S) @ (m_k - m) + log(prior_k)``. Columns need no scaling or
+    centring, and may be constant or collinear.
+
+    Parameters
+    ----------
+    shrinkage : float, "auto" or None, default=None
+        A number a from 0 to 1 gives ``(1 - a) S + a mean(diag(S)) I``. "auto" shrinks the
+        correlations by the OAS estimate, whatever the columns' units.
+    priors : array of shape (n_classes,) or None, default=None
+        None is each class's share of the weight. Priors do not change the covariance.
+    n_components : int or None, default=None
+        The columns that `transform` gives; at most, and by default, ``min(n_classes - 1, width)``.
+    basis : a basis from `fastdisc.basis`, or None, default=None
+        Expands the rows, a block at a time. The attributes are then for the expanded columns.
+    n_jobs : int or None, default=None
+        Threads; None uses every core that the process may use. It never changes the result.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    solver, store_covariance, tol, covariance_estimator
+        For code written for scikit-learn. "svd", "lsqr" and "eigen" are aliases of "auto", and
+        `covariance_` is always stored. The last two are refused unless left at their defaults.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, means_, priors_, xbar_, covariance_, scalings_
+    explained_variance_ratio_, n_features_in_, feature_names_in_
+        As in scikit-learn with its solver "svd". `covariance_` includes the shrinkage.
+    rank_ : int
+        The number of directions that have variance, and so are used.
+    """
+
+    _is_pooled = True
+    xbar_: np.ndarray
+    scalings_: np.ndarray
+    explained_variance_ratio_: np.ndarray
+
+    def __init__(
+        self,
+        *,
+        shrinkage: float | str | None = None,
+        priors: Any = None,
+        n_components: int | None = None,
+        basis: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        solver: str = "auto",
+        store_covariance: bool = True,
+        tol: float = 1e-4,
+        covariance_estimator: Any = None,
+    ) -> None:
+        self.shrinkage = shrinkage
+        self.priors = priors
+        self.n_components = n_components
+        self.basis = basis
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.solver = solver
+        self.store_covariance = store_covariance
+        self.tol = tol
+        self.covariance_estimator = covariance_estimator
+
+    @by_batches
+    def transform(self, X: Any) -> np.ndarray:
+        """The rows on the axes that best separate the classes, with variance 1 within classes."""
+        check_is_fitted(self, "scalings_")
+        axes = np.array(self.scalings_[:, : self._n_features_out], np.float64, order="C")
+        centre = self.xbar_ @ axes
+
+        def scorer_for(storage: Storage) -> Scorer:
+            self._check_width(storage.shape[1], len(axes))
+            return lambda X: times(X, axes) - centre
+
+        return self._by_blocks(X, scorer_for, np.asarray)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.explained_variance_ratio_)
+
+    def _check_arguments(self, n_classes: int, width: int) -> None:
+        super()._check_arguments(n_classes, width)
+        most, wanted = min(n_classes - 1, width), self.n_components
+        if wanted is not None and arguments.check_count("n_components", wanted, least=1) > most:
+            raise ValueError(
+                f"n_components cannot be larger than min(n_features, n_classes - 1) = {most}, "
+                f"got {wanted}."
+            )
+
+    def _discriminants(
+        self, moments: ClassMoments, gaussians: Gaussians, priors: np.ndarray
+    ) -> dict[str, Any]:
+        factor, shares = gaussians.whitenings[0].factor, priors / (priors.sum() or 1)
+        centre, gaps = moments.centred_means(shares)
+        white = gaps @ factor.T
+        coef = white @ factor
+        intercept = log_priors(priors) - np.square(white).sum(axis=1) / 2 - coef @ centre
+        if len(coef) == 2:
+            coef, intercept = coef[1:] - coef[:1], intercept[1:] - intercept[:1]
+        axes, variances = _principal_axes(np.sqrt(shares)[:, None] * white)
+        return {
+            "coef_": np.asfortranarray(coef),
+            "intercept_": intercept,
+            "covariance_": gaussians.covariances[0],
+            "xbar_": centre,
+            "scalings_": factor.T @ axes,
+            "explained_variance_ratio_": variances[: self.n_components] / (variances.sum() or 1),
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._restore_moments(state)
+        n_classes, width = self.means_.shape
+        n_axes = min(n_classes - 1, width)
+        if not (
+            is_table(self.scalings_, (width, n_axes))
+            and is_table(self.xbar_, (width,))
+            and 1 <= self._n_features_out <= n_axes
+        ):
+            raise ValueError("its axes do not match its classes and columns")
+
+
+def _principal_axes(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The axes of centred means, as columns, and their variances; 0 where the means coincide."""
+    count = min(len(means) - 1, means.shape[1])
+    places, spreads, axes = np.linalg.svd(means, full_matrices=False)
+    places, spreads, axes = places[::-1, :count], spreads[:count], axes[:count].T
+    # Equal spreads are the rule with more columns than rows. The classes then choose the axes.
+    for tied in np.split(np.arange(count), np.flatnonzero(spreads[1:] < _TIE * spreads[:-1]) + 1):
+        if len(tied) > 1:
+            rotation = np.linalg.qr(places[:, tied].T)[0]
+            places[:, tied], axes[:, tied] = places[:, tied] @ rotation, axes[:, tied] @ rotation
+    # Each axis points to the last class that is off its centre, whichever sign LAPACK chose.
+    signs = np.sign(places[(np.abs(places) > 1e-6).argmax(axis=0), np.arange(count)])
+    signs *= spreads > _NO_SEPARATION * spreads[0]
+    return axes * signs, np.square(spreads * signs)

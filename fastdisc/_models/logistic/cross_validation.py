@@ -1,0 +1,376 @@
+"""Logistic regression with its penalty chosen by cross-validation."""
+
+from __future__ import annotations
+
+import math
+import sys
+import warnings
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from fastdisc._inputs import arguments
+from fastdisc._inputs.labelled import Labelled, Part, labelled
+from fastdisc._inputs.labels import weigh_classes
+from fastdisc._models.base.by_batches import by_batches
+from fastdisc._models.base.linear import LinearClassifier, log_probabilities, probabilities
+from fastdisc._models.base.solver_results import batch_settings, warn_of_ending
+from fastdisc._models.logistic import folds
+from fastdisc._models.logistic.fold_scores import Scoring
+from fastdisc._models.logistic.grid import GridFits, LogisticGrid
+from fastdisc._rows.chunked.source import PiecedRows
+from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.stream import is_batched
+from fastdisc._training.directions import SOLVERS
+from fastdisc._training.progress import Progress
+from fastdisc._training.reach import Reach
+from fastdisc._training.solve import Ending, Settings, Solution
+
+_ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
+_MOST_CS = 10_000
+_SEPARATIONS = {
+    Ending.SEPARATED: "Some training rows are separable, so C=np.inf has no best weights.",
+    Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from another class, so with "
+    "C=np.inf some weights have no best size.",
+}
+
+
+class _Tested(NamedTuple):
+    fits: GridFits
+    scores: np.ndarray
+
+
+class _Choice(NamedTuple):
+    C: float
+    l1_ratio: float
+    x: np.ndarray
+    value: float
+    endings: list[Solution]
+
+
+class LogisticRegressionCV(LinearClassifier):
+    """`LogisticRegression`, with C and l1_ratio chosen by cross-validation.
+
+    Each score is that of a separate `LogisticRegression` fitted to the fold's training rows.
+
+    Parameters
+    ----------
+    Cs : int or list of float, default=10
+        The values of C to try, or how many (up to 10,000) from 1e-4 to 1e4 in equal ratios.
+    l1_ratios : list of float, default=(0.0,)
+        The L1 penalty's shares to try, from 0 to 1.
+    cv : int, splitter or list of (train, test), default=5
+        A number gives stratified folds. Streams and Dask take only a number, and test row i in
+        fold ``i % cv``.
+    scoring : str, callable or None, default="neg_log_loss"
+        Any scikit-learn scorer; None is "accuracy". `score` uses it too. Streams and Dask take
+        "neg_log_loss", "neg_brier_score", "accuracy" and "balanced_accuracy".
+    refit : bool, default=True
+        Fit all rows at the best mean score. If False, average each fold's best model.
+    solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg"}, default="auto"
+        "liblinear", "sag" and "saga" are aliases of "auto", the one solver for an L1 penalty.
+    tol, max_iter, fit_intercept, class_weight, basis, n_jobs, verbose, random_state
+        As in `LogisticRegression`, for each fit.
+    penalty, dual, intercept_scaling, use_legacy_attributes
+        For code written for scikit-learn. Values that ask for something else are refused.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    C_, l1_ratio_ : float
+        The chosen values; without `refit`, the means of each fold's best.
+    Cs_, l1_ratios_ : ndarray
+    scores_, n_iter_ : ndarray of shape (folds, l1_ratios, Cs)
+    coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, len(coef_), columns + fit_intercept)
+    objective_ : float
+        The objective on all rows, at `C_`, `l1_ratio_` and the fitted weights.
+    converged_ : bool
+        Whether every fit converged.
+    n_passes_, history_
+        As in `LogisticRegression`, over all the fits.
+    """
+
+    Cs_: np.ndarray
+    l1_ratios_: np.ndarray
+    scores_: np.ndarray
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = (0.0,),
+        cv: Any = 5,
+        scoring: Any = "neg_log_loss",
+        refit: bool = True,
+        solver: str = "auto",
+        tol: float = 1e-8,
+        max_iter: int = 1000,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        basis: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        penalty: str = "l2",
+        dual: bool = False,
+        intercept_scaling: float = 1,
+        use_legacy_attributes: bool = False,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.cv = cv
+        self.scoring = scoring
+        self.refit = refit
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.basis = basis
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+        self.penalty = penalty
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+        self.use_legacy_attributes = use_legacy_attributes
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """`sample_weight` weighs the fits and the scores, and `groups` go to the splitter.
+
+        If the fit fails or is interrupted, the estimator is left as it was.
+        """
+        Cs, ratios, settings = self._Cs(), self._l1_ratios(), self._settings()
+        if ratios.any() and settings.solver != "auto":
+            raise ValueError(f"solver={self.solver!r} cannot fit an L1 penalty. Use solver='auto'.")
+        fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
+        choose = _refitted if arguments.check_flag("refit", self.refit) else _averaged
+        verbose = bool(arguments.check_count("verbose", self.verbose))
+        scoring = Scoring(self.scoring)
+        if is_batched(X):  # before the first pass, which may be long
+            self._folds_by_place(scoring, groups)
+        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+            data = labelled(
+                self, X, y, sample_weight, pool, True, by_position=True, weighs_classes=False
+            )
+            self._check_class_weight(data.classes)
+            with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
+                facts = data.classes, self.class_weight, fit_intercept, settings, progress.record
+                grid = LogisticGrid(Cs, ratios, *facts, Reach(data.rows))
+                tested = self._cross_validate(grid, scoring, data, X, y, groups)
+                scores = np.array([each.scores for each in tested])
+                fits = [each.fits for each in tested]
+                choice = choose(grid, data, fits, scores)
+        endings = choice.endings + [ending for each in fits for ending in each.endings]
+        self._set_fitted(
+            X,
+            **data.attributes,
+            coef_=data.coef(choice.x[:-1]),
+            intercept_=choice.x[-1].copy(),
+            C_=choice.C,
+            l1_ratio_=choice.l1_ratio,
+            Cs_=Cs,
+            l1_ratios_=ratios,
+            scores_=scores,
+            coefs_paths_=_paths(fits, data, fit_intercept),
+            n_iter_=np.array([each.n_steps for each in fits]),
+            objective_=choice.value,
+            converged_=all(each.ending.is_converged for each in endings),
+            n_passes_=progress.passes,
+            history_=progress.history,
+        )
+        _warn_of_absent_classes(fits, data.classes)
+        for solution in {each.ending: each for each in endings}.values():
+            remedies = "finite Cs", "try lower Cs"
+            warn_of_ending(solution, settings, _SEPARATIONS, remedies=remedies)
+        return self
+
+    @by_batches
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, in the order of `classes_`."""
+        return self._from_scores(X, probabilities)
+
+    @by_batches
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
+        return self._from_scores(X, log_probabilities)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The model's score by `scoring`, which is not the accuracy unless that is asked for."""
+        check_is_fitted(self)
+        if self.scoring in (None, "accuracy"):
+            return super().score(X, y, sample_weight)
+        return Scoring(self.scoring).of_model(self, X, y, sample_weight)
+
+    def _cross_validate(
+        self, grid: LogisticGrid, scoring: Scoring, data: Labelled, X: Any, y: Any, groups: Any
+    ) -> list[_Tested]:
+        def test(fold: folds.Fold, guide: GridFits | None = None) -> _Tested:
+            try:
+                fits = grid.fit(fold.train, guide)
+                return _Tested(fits, scoring.of_fold(fold, fits.points, grid, data, X))
+            except Exception as error:
+                error.add_note(f"In fold {fold.number} of the cross-validation, counting from 0.")
+                raise
+
+        rows = data.rows
+        if isinstance(rows, PiecedRows):
+            n_folds = self._folds_by_place(scoring, groups)
+            _check_paths_fit(grid, data, n_folds)
+            return folds.by_place(rows, n_folds, test)
+        assert isinstance(rows, MemoryRows)
+        codes = rows.targets()[0]
+        if isinstance(X, Part):
+            table, labels = np.empty((len(codes), 0)), codes
+        else:
+            table, labels = X, np.ravel(np.asarray(y))
+        splitter = folds.splitter_for(self.cv, codes, groups)
+        _check_paths_fit(grid, data, folds.fold_count(self.cv) or 1)
+        # scikit-learn cannot stratify every sortable label, and the numbers give the same folds.
+        labels = codes if labels.dtype.kind == "O" else labels
+        tested: list[_Tested] = []
+        for fold in folds.split(rows, splitter.split(table, labels, groups)):
+            _check_paths_fit(grid, data, fold.number + 1)
+            tested.append(test(fold, tested[0].fits if tested else None))
+        if not tested:
+            raise ValueError("cv gave no folds. A generator is used up by one fit: pass a list.")
+        return tested
+
+    def _folds_by_place(self, scoring: Scoring, groups: Any) -> int:
+        scoring.for_batches()
+        if (n_folds := folds.fold_count(self.cv)) is None or groups is not None:
+            raise ValueError(
+                "From a stream or on Dask, cv must be a number of folds, and there can be no "
+                "groups: a splitter needs every row's label in memory."
+            )
+        return n_folds
+
+    def _check_class_weight(self, classes: np.ndarray) -> None:
+        if self.class_weight is None:
+            return
+        if not weigh_classes(self.class_weight, classes, np.ones(len(classes))).all():
+            raise ValueError(
+                "A class_weight of 0 would leave rows that are scored but cannot be predicted. "
+                "Leave those rows out, or give them a sample_weight of 0."
+            )
+
+    def _Cs(self) -> np.ndarray:
+        if isinstance(self.Cs, Integral):
+            count = arguments.check_number("Cs", self.Cs, 1, _MOST_CS, f"from 1 to {_MOST_CS:,}")
+            return np.logspace(-4, 4, int(count))
+        return _listed("Cs", self.Cs, sys.float_info.min, math.inf, "above 0")
+
+    def _l1_ratios(self) -> np.ndarray:
+        if self.penalty == "elasticnet" and self.l1_ratios is None:
+            raise ValueError("penalty='elasticnet' needs l1_ratios from 0 to 1, got None.")
+        given = (0.0,) if self.l1_ratios is None else self.l1_ratios
+        ratios = _listed("l1_ratios", given, 0, 1, "from 0 to 1")
+        if arguments.check_choice("penalty", self.penalty, ("l2", "l1", "elasticnet")) != "l1":
+            return ratios
+        if ratios.tolist() not in ([0], [1]):
+            raise ValueError(f"penalty='l1' contradicts l1_ratios={given}. Leave penalty out.")
+        return np.ones(1)
+
+    def _settings(self) -> Settings:
+        if self.dual:
+            raise ValueError("dual=True is not available. Leave it out: the model is the same.")
+        if self.intercept_scaling != 1:
+            raise ValueError("Leave intercept_scaling out: the intercept is never penalised.")
+        if self.use_legacy_attributes:
+            raise ValueError(
+                "Leave use_legacy_attributes out: C_ is always a float, and scores_ an array of "
+                "folds by l1_ratios by Cs."
+            )
+        solver = arguments.check_choice("solver", self.solver, SOLVERS + _ALIASES_OF_AUTO)
+        return batch_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        grid = len(self.scores_), len(self.l1_ratios_), len(self.Cs_)
+        shapes = [vars(self)[name].shape[:3] for name in ("scores_", "n_iter_", "coefs_paths_")]
+        if shapes != [grid] * 3:
+            raise ValueError("its scores and paths do not match its grid")
+
+
+def _listed(name: str, values: Any, low: float, high: float, wanted: str) -> np.ndarray:
+    if np.ndim(values) != 1 or not len(values):
+        raise ValueError(f"{name} must be a list of numbers {wanted}, got {values!r}.")
+    return np.array(
+        [arguments.check_number(f"Each of {name}", each, low, high, wanted) for each in values]
+    )
+
+
+def _check_paths_fit(grid: LogisticGrid, data: Labelled, n_folds: int) -> None:
+    n_fits = n_folds * len(grid.Cs) * len(grid.l1_ratios)
+    size = 8 * n_fits * (data.width + 1) * (1 if len(data.classes) == 2 else len(data.classes))
+    if 2 * size > machine_memory():
+        raise ValueError(
+            f"The weights of {n_fits:,} fits would take {size / 1e9:,.1f} GB, over half of this "
+            "machine's memory. Use fewer Cs, l1_ratios or folds."
+        )
+
+
+def _best(scores: np.ndarray) -> tuple[int, int]:
+    """The place of the highest score. A tie goes to the first C, then to the first ratio."""
+    if np.isnan(scores).all():
+        raise ValueError(
+            "The score is NaN at every C, so none can be chosen. A scorer such as 'roc_auc' needs "
+            "every class among each fold's test rows."
+        )
+    column, row = divmod(int(np.nanargmax(scores.T)), len(scores))
+    return row, column
+
+
+def _refitted(
+    grid: LogisticGrid, data: Labelled, fits: list[GridFits], scores: np.ndarray
+) -> _Choice:
+    row, column = _best(scores.sum(axis=0))
+    starts = [each.points[row, column] for each in fits if not len(each.absent)]
+    best = replace(grid, Cs=grid.Cs[[column]], l1_ratios=grid.l1_ratios[[row]])
+    final = best.fit(data.rows, start=np.mean(starts, axis=0) if starts else None)
+    penalty = float(best.Cs[0]), float(best.l1_ratios[0])
+    return _Choice(*penalty, final.points[0, 0], float(final.values[0, 0]), final.endings)
+
+
+def _averaged(
+    grid: LogisticGrid, data: Labelled, fits: list[GridFits], scores: np.ndarray
+) -> _Choice:
+    if any(len(each.absent) for each in fits):
+        raise ValueError(
+            "A fold's training rows lack a class, so the folds' models cannot be averaged. Use "
+            "refit=True, or folds that each train on every class."
+        )
+    places = list(map(_best, scores))
+    x = np.mean([each.points[at] for each, at in zip(fits, places, strict=True)], axis=0)
+    rows, columns = np.transpose(places)
+    C, ratio = float(grid.Cs[columns].mean()), float(grid.l1_ratios[rows].mean())
+    objective = replace(grid.objective(data.rows)[0], l2=(1 - ratio) / C)
+    value = objective.value_and_gradient(x)[0] + ratio / C * float(np.abs(x[:-1]).sum())
+    return _Choice(C, ratio, x, value, [])
+
+
+def _paths(fits: list[GridFits], data: Labelled, fit_intercept: bool) -> np.ndarray:
+    *grid, _, n_outputs = fits[0].points.shape
+    paths = np.zeros((len(fits), *grid, n_outputs, data.width + fit_intercept))
+    columns = slice(data.width) if data.columns is None else data.columns
+    for path, each in zip(paths, fits, strict=True):
+        path[..., columns] = each.points[..., :-1, :].swapaxes(-1, -2)
+        if fit_intercept:
+            path[..., -1] = each.points[..., -1, :]
+    return paths
+
+
+def _warn_of_absent_classes(fits: list[GridFits], classes: np.ndarray) -> None:
+    if lacking := [number for number, each in enumerate(fits) if len(each.absent)]:
+        labels = classes[np.unique(np.concatenate([each.absent for each in fits]))].tolist()
+        warnings.warn(
+            f"The training rows of folds {lacking} lack a class, among {labels}. Such a fold's "
+            "models give that class no probability, which lowers their scores.",
+            stacklevel=3,
+        )

@@ -1,0 +1,115 @@
+"""A `scoring` argument, applied to the fits of a fold and to a fitted model."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from functools import partial
+from numbers import Real
+from operator import add
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.metrics import get_scorer
+from sklearn.utils import _safe_indexing, indexable
+
+from fastdisc._inputs.first_pass import check_alone
+from fastdisc._inputs.labelled import Labelled, Part
+from fastdisc._inputs.labels import encode_known
+from fastdisc._models.base.by_batches import _for_workers, _on_batch
+from fastdisc._models.logistic.folds import Fold
+from fastdisc._models.logistic.grid import LogisticGrid
+from fastdisc._models.logistic.regression import LogisticRegression
+from fastdisc._models.logistic.row_scores import ROW_SCORES, RowScore
+from fastdisc._rows.containers import column_names
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.stream import Batch, is_batched, is_dask, naming
+
+
+class Scoring:
+    def __init__(self, scoring: Any) -> None:
+        self._given = scoring = "accuracy" if scoring is None else scoring
+        if not (isinstance(scoring, str) or callable(scoring)):
+            raise ValueError(
+                f"scoring must be a scorer's name or a function (estimator, X, y), got {scoring!r}."
+            )
+        self._scorer = get_scorer(scoring)
+        self._by_rows = ROW_SCORES.get(scoring) if isinstance(scoring, str) else None
+
+    def for_batches(self) -> RowScore:
+        if self._by_rows is None:
+            raise ValueError(
+                f"scoring={self._given!r} needs all the test rows at once. From a stream or on "
+                f"Dask, use one of {', '.join(map(repr, ROW_SCORES))}."
+            )
+        return self._by_rows
+
+    def of_fold(
+        self, fold: Fold, points: np.ndarray, grid: LogisticGrid, data: Labelled, X: Any
+    ) -> np.ndarray:
+        """The test score of each of the grid's fits."""
+        shape = points.shape[:2]
+        if self._by_rows is not None:
+            stack = points.reshape(-1, *points.shape[2:])
+            return self._by_rows.of_points(fold.test, stack).reshape(shape)
+        assert isinstance(fold.test, MemoryRows)
+        codes, weight = fold.test.targets()
+        X_test, attributes = _test_rows(X, fold.test_positions, data)
+        y_test, scores = data.classes[codes], np.empty(shape)
+        for at in np.ndindex(shape):
+            model = LogisticRegression(C=grid.Cs[at[1]], l1_ratio=grid.l1_ratios[at[0]])
+            model.n_jobs = data.rows.pool.n_threads
+            x = points[at].copy()
+            model.__dict__.update(attributes, coef_=data.coef(x[:-1]), intercept_=x[-1])
+            scores[at] = self._called(model, X_test, y_test, weight)
+        return scores
+
+    def of_model(self, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+        if self._by_rows is None and not is_batched(X):
+            return self._called(model, X, y, sample_weight)
+        score = self.for_batches()
+        if is_dask(X):
+            from fastdisc._rows.chunked.dask_chunks import DaskPieces
+
+            work = partial(_batch_sums, score, _for_workers(model))
+            sums = DaskPieces(X, y, sample_weight).fold_batches(lambda batch, _: work(batch), add)
+        elif is_batched(X):
+            check_alone(y=y, sample_weight=sample_weight)
+            with closing(iter(X)) as batches:
+                sums = sum(map(partial(_batch_sums, score, model), batches), np.zeros((2, 1)))
+        else:
+            sums = _sums(score, model, model.decision_function(X), y, sample_weight)
+        return score.finish(sums)
+
+    def _called(self, model: Any, X: Any, y: Any, weight: Any) -> float:
+        score = self._scorer(model, X, y, **({} if weight is None else {"sample_weight": weight}))
+        if not isinstance(score, Real):
+            raise ValueError(f"scoring must return one number, got {score!r}.")
+        return float(score)
+
+
+def _batch_sums(score: RowScore, model: Any, batch: Batch) -> np.ndarray:
+    with naming(batch.origin):
+        scores = _on_batch("decision_function", model, batch.X)
+        return _sums(score, model, scores, batch.y, batch.sample_weight)
+
+
+def _sums(score: RowScore, model: Any, scores: np.ndarray, y: Any, weight: Any) -> np.ndarray:
+    if y is None:
+        raise ValueError("score needs the true labels, but y is None.")
+    _, codes, weight = encode_known(y, weight, None, len(scores), model.classes_)
+    scores = scores.reshape(len(scores), len(model.intercept_))
+    return score.sums(scores, codes, np.ones(len(codes)) if weight is None else weight)
+
+
+def _test_rows(X: Any, positions: Any, data: Labelled) -> tuple[Any, dict[str, Any]]:
+    """A copy in the user's own container, and the attributes of a model that takes it."""
+    if not isinstance(X, Part):
+        names = {} if (known := column_names(X)) is None else {"feature_names_in_": known}
+        return _safe_indexing(indexable(X)[0], positions), data.attributes | names
+    assert isinstance(X.data.rows, MemoryRows)
+    values: Any = X.data.rows.read(positions)
+    if not isinstance(values, np.ndarray):
+        parts = values.data, values.indices.astype(np.int64), values.indptr.astype(np.int64)
+        values = sp.csr_array(parts, shape=(len(positions), data.width))
+    return values, {"classes_": data.classes, "n_features_in_": data.width}

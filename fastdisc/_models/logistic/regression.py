@@ -1,0 +1,209 @@
+"""Logistic and softmax regression."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any, Self
+
+import numpy as np
+
+from fastdisc._inputs import arguments
+from fastdisc._models.base.by_batches import by_batches
+from fastdisc._models.base.linear import log_probabilities, probabilities
+from fastdisc._models.base.solver_classifier import BatchClassifier
+from fastdisc._models.base.solver_results import batch_settings, warn_of_ending
+from fastdisc._models.logistic.summary import Summarised
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import cross_entropy
+from fastdisc._training.directions import GRADIENT_SOLVERS, SOLVERS
+from fastdisc._training.l1.proximal import minimise_l1
+from fastdisc._training.progress import Progress
+from fastdisc._training.solve import Ending, Settings, Solution
+from fastdisc.optimize._nonlinear_cg import BETAS, POLAK_RIBIERE
+
+_ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
+_SEPARATIONS = {
+    Ending.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
+    "best; those returned separate the training rows.",
+    Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from another class. The "
+    "predictions are optimal, but without a penalty some weights have no best size.",
+}
+
+
+def l1_share(penalty: Any, l1_ratio: Any) -> float:
+    """The L1 share of the penalty that the two arguments ask for together."""
+    if penalty is not None:
+        arguments.check_choice("penalty", penalty, ("l2", "l1", "elasticnet"))
+    ratio = 0.0
+    if l1_ratio is not None:
+        ratio = arguments.check_number("l1_ratio", l1_ratio, 0, 1, "from 0 to 1")
+    elif penalty == "elasticnet":
+        raise ValueError("penalty='elasticnet' needs an l1_ratio from 0 to 1, got None.")
+    # 0 is the default, and so contradicts nothing.
+    if (penalty is None and ratio) or (penalty == "l1" and 0 < ratio < 1):
+        raise ValueError(
+            f"penalty={penalty!r} contradicts l1_ratio={l1_ratio!r}. Leave penalty out: "
+            "l1_ratio and C say it all."
+        )
+    return 1.0 if penalty == "l1" else ratio
+
+
+class LogisticRegression(Summarised, BatchClassifier):
+    """Logistic regression for two classes, and softmax regression for more.
+
+    Minimises the weighted sum of the rows' cross-entropies plus the penalty
+    ``(l1_ratio |coef_|_1 + (1 - l1_ratio) |coef_|^2 / 2) / C``. The intercept is not penalised.
+    Columns need no scaling or centring.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse of the penalty's strength; ``np.inf`` means no penalty.
+    l1_ratio : float, default=0.0
+        From 0 (the L2 penalty) to 1 (L1). Above 0, some coefficients become exactly 0.
+    solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg", "cg", "gd"}, default="auto"
+        All reach the same model. "cg" is nonlinear conjugate gradient and "gd" gradient descent.
+        "liblinear", "sag" and "saga" are aliases of "auto", the one solver for ``l1_ratio > 0``.
+    beta : {"polak-ribiere", "fletcher-reeves"}, default="polak-ribiere"
+        For "cg": the formula for the last direction's share in the next.
+    step : float or None, default=None
+        For "gd": from zero, each update subtracts `step` times the objective's gradient, which is
+        a sum over the rows. None preconditions the gradient and searches along the line.
+    tol : float, default=1e-8
+        Bounds the estimated distance of the objective from its minimum, relative to the objective.
+    max_iter : int, default=1000
+        The most steps on the full data.
+    fit_intercept : bool, default=True
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies each row's weight. "balanced" gives every class the same total weight.
+    basis : a basis from `fastdisc.basis`, or None, default=None
+        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    warm_start : bool, default=False
+        Start from the last fit, if it had the same classes and width.
+    n_jobs : int or None, default=None
+        Threads; None uses every core that the process may use. It never changes the result.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the samples that steer the solver. None is a fixed seed.
+    penalty, dual, intercept_scaling
+        For code written for scikit-learn. ``penalty=None`` means ``C=np.inf``, "l1" means
+        ``l1_ratio=1``, and "elasticnet" and the default "l2" follow `l1_ratio`. Values that
+        contradict each other or ask for another model are refused.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    objective_ : float
+        The objective at the fitted weights.
+    converged_ : bool
+    n_passes_ : float
+        Rows read, over rows held.
+    history_ : list of dict
+        The "objective", "passes" and "seconds" after each step.
+    """
+
+    # For estimators that were pickled before these arguments existed.
+    beta: str = POLAK_RIBIERE
+    step: float | None = None
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        solver: str = "auto",
+        beta: str = POLAK_RIBIERE,
+        step: float | None = None,
+        tol: float = 1e-8,
+        max_iter: int = 1000,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        basis: Any = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        penalty: str | None = "l2",
+        dual: bool = False,
+        intercept_scaling: float = 1,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.solver = solver
+        self.beta = beta
+        self.step = step
+        self.tol = tol
+        self.max_iter = max_iter
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.basis = basis
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+        self.penalty = penalty
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+        l1, l2 = self._penalties()
+        settings = self._settings(l1)
+        solution = self._fit_loss(X, y, sample_weight, cross_entropy, l2, settings)
+        warn_of_ending(solution, settings, _SEPARATIONS)
+        return self
+
+    @by_batches
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, in the order of `classes_`."""
+        return self._from_scores(X, probabilities)
+
+    @by_batches
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
+        return self._from_scores(X, log_probabilities)
+
+    def _penalties(self) -> tuple[float, float]:
+        """The strengths of the L1 and L2 parts."""
+        C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
+        ratio = l1_share(self.penalty, self.l1_ratio)
+        if self.penalty is None and C not in (1, math.inf):
+            raise ValueError(f"penalty=None contradicts C={C}. For no penalty, use C=np.inf.")
+        if self.dual:
+            raise ValueError("dual=True is not available. Leave it out: the model is the same.")
+        if self.intercept_scaling != 1:
+            raise ValueError("Leave intercept_scaling out: the intercept is never penalised.")
+        return (0.0, 0.0) if self.penalty is None else (ratio / C, (1 - ratio) / C)
+
+    def _settings(self, l1: float = 0.0) -> Settings:
+        choices = SOLVERS + GRADIENT_SOLVERS + _ALIASES_OF_AUTO
+        solver = arguments.check_choice("solver", self.solver, choices)
+        beta = arguments.check_choice("beta", self.beta, BETAS)
+        step = None if self.step is None else arguments.check_positive("step", self.step)
+        if beta != POLAK_RIBIERE and solver != "cg":
+            raise ValueError(f"beta is for solver='cg'; with solver={solver!r}, leave it out.")
+        if step is not None and solver != "gd":
+            raise ValueError(f"step is for solver='gd'; with solver={solver!r}, leave it out.")
+        if l1 and solver not in ("auto", *_ALIASES_OF_AUTO):
+            raise ValueError(f"solver={solver!r} cannot fit an L1 penalty. Use solver='auto'.")
+        settings = batch_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
+        return settings._replace(beta=beta, step=step)
+
+    def _minimise(
+        self,
+        objective: LinearObjective,
+        given: np.ndarray | None,
+        settings: Settings,
+        progress: Progress,
+    ) -> Solution:
+        if l1 := self._penalties()[0]:
+            return minimise_l1(objective, l1, given, settings, progress.record)
+        return super()._minimise(objective, given, settings, progress)
+
+    def _projected(self, objective: LinearObjective, start: np.ndarray) -> np.ndarray:
+        # Under L1 the best weights do not sum to 0 over the classes.
+        objective.project(start[-1:] if self._penalties()[0] else start)
+        return start

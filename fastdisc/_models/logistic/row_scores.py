@@ -1,0 +1,78 @@
+"""The scorers that are sums over rows, which need neither a copy of the rows nor all at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._kernels.algebra import times, winners
+from fastdisc._models.base.linear import probabilities
+from fastdisc._rows.source import Block, RowSource
+from fastdisc._training.starts.sample import NotFinite
+
+# scikit-learn's log_loss keeps probabilities this far from 0 and 1.
+_EPSILON = float(np.finfo(float).eps)
+_MOST_OUTPUTS_AT_ONCE = 32
+
+
+def _log_likelihood(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    own = probabilities(scores)[np.arange(len(y)), y]
+    return np.log(np.clip(own, _EPSILON, 1 - _EPSILON))
+
+
+def _is_right(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.asarray(winners(scores) == y)
+
+
+def _negative_brier(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    errors = probabilities(scores)
+    errors[np.arange(len(y)), y] -= 1
+    return -np.einsum("ik,ik->i", errors, errors) / (2 if scores.shape[1] == 1 else 1)
+
+
+class RowScore(NamedTuple):
+    """The weighted mean of `of_rows`, or if `is_balanced` the mean of each class's."""
+
+    of_rows: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    is_balanced: bool = False
+
+    def sums(self, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Each class's weighted total, and below that its weight."""
+        n_classes = max(scores.shape[1], 2)
+        parts = weight * self.of_rows(scores, y), weight
+        return np.array([np.bincount(y, part, n_classes) for part in parts])
+
+    def finish(self, sums: np.ndarray) -> float:
+        totals, weights = sums
+        if not weights.any():
+            raise ValueError("There is no row with any weight to score.")
+        if self.is_balanced:
+            return float(np.mean(totals[weights > 0] / weights[weights > 0]))
+        return float(totals.sum() / weights.sum())
+
+    def of_points(self, rows: RowSource, points: np.ndarray) -> np.ndarray:
+        """The score of each of a stack of the solver's points, all in one pass."""
+        n_points, _, n_outputs = points.shape
+        step = max(_MOST_OUTPUTS_AT_ONCE // n_outputs, 1)
+        joined = [np.hstack(list(points[at : at + step])) for at in range(0, n_points, step)]
+
+        def add(sums: tuple[np.ndarray], block: Block) -> None:
+            for first, x in zip(range(0, n_points, step), joined, strict=True):
+                scores = times(block.X, x[:-1]) + x[-1]
+                if not np.isfinite(scores).all():
+                    raise NotFinite
+                for at, own in enumerate(np.hsplit(scores, x.shape[1] // n_outputs), first):
+                    sums[0][at] += self.sums(np.ascontiguousarray(own), block.y, block.weight)
+
+        (sums,) = rows.reduce(lambda: (np.zeros((n_points, 2, max(n_outputs, 2))),), add)
+        return np.array([self.finish(each) for each in sums])
+
+
+ROW_SCORES = {
+    "neg_log_loss": RowScore(_log_likelihood),
+    "accuracy": RowScore(_is_right),
+    "balanced_accuracy": RowScore(_is_right, is_balanced=True),
+    "neg_brier_score": RowScore(_negative_brier),
+}

@@ -1,0 +1,5 @@
+"""One-vs-one and one-vs-rest."""
+
+from fastdisc._models.multiclass.wrappers import OneVsOneClassifier, OneVsRestClassifier
+
+__all__ = ["OneVsOneClassifier", "OneVsRestClassifier"]

@@ -1,0 +1,324 @@
+"""Linear ranking from pairwise preferences."""
+
+from __future__ import annotations
+
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastdisc._inputs import arguments
+from fastdisc._inputs.design import design
+from fastdisc._inputs.errors import explaining
+from fastdisc._inputs.first_pass import check_alone
+from fastdisc._inputs.labels import as_weights
+from fastdisc._inputs.queries import as_pairs, as_queries
+from fastdisc._inputs.streamed_queries import StreamedQueries
+from fastdisc._kernels.ranking.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
+from fastdisc._models.base.by_batches import by_batches, scored_rows
+from fastdisc._models.base.linear import LinearModel
+from fastdisc._models.base.solver_results import (
+    batch_attributes,
+    batch_settings,
+    warn_of_ending,
+)
+from fastdisc._models.ranking.concordance import concordance
+from fastdisc._objectives.ranking.lists import ALGORITHMS
+from fastdisc._objectives.ranking.objective import RankingObjective
+from fastdisc._objectives.ranking.pairs import PairLoss
+from fastdisc._objectives.ranking.preferences import Listed, Preferences
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.source import RowSource
+from fastdisc._rows.storage import widened
+from fastdisc._rows.stream import Stream
+from fastdisc._training.directions import SOLVERS
+from fastdisc._training.progress import Progress
+from fastdisc._training.ranking.pair_rule import follow_rule
+from fastdisc._training.ranking.solve import minimise_pairs
+from fastdisc._training.solve import Ending
+from fastdisc._training.uneven_weights import judge_pairs
+
+_LOSSES = {"squared_hinge": SQUARED_HINGE, "hinge": HINGE, "logistic": LOGISTIC}
+RULES = ("sgd", "gd")
+MISSING_QID = (
+    "The ranker was fitted with qid, so scoring needs qid too. A search or cross-validation passes "
+    "it only after sklearn.set_config(enable_metadata_routing=True)."
+)
+
+
+class _Data(NamedTuple):
+    preferences: Preferences
+    #: With every column, where those of `preferences` are only `columns`.
+    whole: RowSource
+    columns: np.ndarray | None
+    attributes: dict[str, Any]
+
+
+class PairwiseRanker(LinearModel):
+    """Learns scores ``X @ coef_`` that put each query's rows in the order of their targets.
+
+    Minimises the sum over pairs of ``loss(margin - (winner's score - loser's score))``, plus
+    ``|coef_|^2 / (2 C)``. A pair is two rows of one query with different targets. Pairs are never
+    stored, and columns need no scaling.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse of the L2 penalty's strength; ``np.inf`` means none, except under the hinge.
+    loss : {"squared_hinge", "hinge", "logistic"}, default="squared_hinge"
+    margin : float, default=1.0
+        The lead at which a hinge reaches 0. It may be 0 only with the solvers "sgd" and "gd".
+    algorithm : {"auto", "pairs", "sorted"}, default="auto"
+        Visit every pair, or sweep each list in order of score; "auto" takes the faster for each
+        list. The logistic loss cannot be swept.
+    solver : str, default="auto"
+        "auto", "lbfgs", "newton-cholesky" and "newton-cg" reach the minimum. "sgd" is the textbook
+        rule, which adds ``step * (winner - loser)`` for each pair that leads by `margin` or less,
+        and "gd" adds their sum once an epoch. These two have no penalty, treat both hinges alike,
+        and stop when no such pair is left.
+    step : float or None, default=None
+        For "sgd" and "gd" alone. None is 1.
+    tol : float, default=1e-8
+        Bounds the estimated distance of the objective from its minimum, relative to the objective.
+    max_iter : int, default=1000
+        The most steps, or epochs.
+    basis : a basis from `fastdisc.basis`, or None, default=None
+        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    warm_start : bool, default=False
+        Start from the last fit, if it had the same width.
+    n_jobs : int or None, default=None
+        Threads; None uses every core that the process may use. It never changes the result.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the samples that steer the solver. None is a fixed seed.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+    n_pairs_ : int
+        The pairs that have weight.
+    n_queries_, n_skipped_queries_ : int
+        All the queries, and those without a pair. Both are 0 if the fit had no `qid`.
+    objective_ : float
+        Absent under "sgd" and "gd", whose `history_` counts "mistakes".
+    n_iter_, n_passes_, converged_, history_, n_features_in_, feature_names_in_
+        As for `LogisticRegression`, except that `n_iter_` is an int.
+    """
+
+    __metadata_request__fit = {"qid": True}  # noqa: RUF012
+    __metadata_request__score = {"qid": True}  # noqa: RUF012
+    n_queries_: int
+    _runs_on_dask = False
+
+    def __init__(
+        self,
+        loss: str = "squared_hinge",
+        *,
+        C: float = 1.0,
+        margin: float = 1.0,
+        algorithm: str = "auto",
+        solver: str = "auto",
+        step: float | None = None,
+        tol: float = 1e-8,
+        max_iter: int = 1000,
+        basis: Any = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.loss = loss
+        self.C = C
+        self.margin = margin
+        self.algorithm = algorithm
+        self.solver = solver
+        self.step = step
+        self.tol = tol
+        self.max_iter = max_iter
+        self.basis = basis
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        qid: Any = None,
+        sample_weight: Any = None,
+        query_weight: Any = None,
+    ) -> Self:
+        """Prefers, within each query, the rows with higher `y`. Without `qid` there is one list.
+
+        A pair weighs its query's weight times both of its rows'. `query_weight` is a dict from
+        ids, an array in the order of the sorted ids, or an array with an entry for each row.
+        """
+
+        algorithm = "pairs" if self.loss == "logistic" else self.algorithm
+
+        def queries(rows: MemoryRows) -> Preferences:
+            made = as_queries(rows, y, qid, sample_weight, query_weight, algorithm)
+            if qid is None:
+                made.n_queries = made.n_idle = 0
+            return made
+
+        def streamed(pool: Pool) -> _Data:
+            check_alone(y=y, qid=qid, sample_weight=sample_weight)
+            made = StreamedQueries(X, self, query_weight, algorithm, pool)
+            arguments.check_weights_fit(made.rows.n_columns, 1)
+            return _Data(made, made.rows, None, made.attributes)
+
+        self._check_source(X)
+        return self._fit(X, streamed if isinstance(X, Stream) else partial(self._read, X, queries))
+
+    def fit_pairs(self, X: Any, pairs: Any, *, pair_weight: Any = None) -> Self:
+        """Prefers the row `pairs[i, 0]` of X to the row `pairs[i, 1]`."""
+
+        def listed(rows: MemoryRows) -> Preferences:
+            if self.algorithm == "sorted":
+                raise ValueError("Listed pairs cannot be swept. Leave algorithm out.")
+            ends = as_pairs(pairs, rows.n_rows)
+            weight = as_weights(1 if pair_weight is None else pair_weight, len(ends), "pair_weight")
+            return Listed(rows, ends, weight)
+
+        return self._fit(X, partial(self._read, X, listed))
+
+    @by_batches
+    def predict(self, X: Any) -> np.ndarray:
+        """A score for each row; a higher one ranks first."""
+        return self._from_scores(X, np.ascontiguousarray)[:, 0]
+
+    decision_function = predict
+
+    def score(self, X: Any, y: Any = None, *, qid: Any = None, sample_weight: Any = None) -> float:
+        """The share of pairs in the right order; a tie counts half."""
+        if isinstance(X, Stream):
+            check_alone(y=y, qid=qid, sample_weight=sample_weight)
+            scores, y, qid, sample_weight = scored_rows(self, X)
+        else:
+            self._check_source(X)
+            scores = self.predict(X)
+        if qid is None and self.n_queries_:
+            raise ValueError(MISSING_QID)
+        return concordance(y, scores, qid, sample_weight, self.n_jobs)
+
+    def _read(self, X: Any, prefer: Callable[[MemoryRows], Preferences], pool: Pool) -> _Data:
+        storage, attributes = design(self, X, pool)
+        arguments.check_weights_fit(storage.shape[1], 1)
+        narrow, columns = storage.narrowed(1)
+        whole = MemoryRows(storage, pool)
+        return _Data(prefer(MemoryRows(narrow, pool)), whole, columns, attributes)
+
+    def _fit(self, X: Any, read: Callable[[Pool], _Data]) -> Self:
+        loss, l2 = self._loss_and_penalty()
+        settings = batch_settings(self, "auto" if self.solver in RULES else self.solver)
+        verbose = bool(arguments.check_count("verbose", self.verbose))
+        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+            preferences, whole, columns, of_columns = read(pool)
+            n_rows, width = whole.n_rows, whole.n_columns
+            if not preferences.count:
+                raise ValueError(
+                    f"There is no pair to learn from in these {n_rows} sample(s): a pair is two "
+                    "rows of one query with different targets, and a weight above zero."
+                )
+            start = self._warm_start(width, columns)
+            with (
+                explaining(whole, X, columns),
+                Progress(preferences.rows, type(self).__name__, verbose) as progress,
+            ):
+                if self.solver in RULES:
+                    x = (
+                        start
+                        if start is not None
+                        else np.zeros((preferences.rows.n_columns + 1, 1))
+                    )
+                    rule = self.solver == "gd", self.step or 1.0, loss.margin, settings.max_iter
+                    converged = follow_rule(preferences, x, *rule, progress.record)
+                    attributes = batch_attributes(None, progress) | {"converged_": converged}
+                else:
+                    objective = RankingObjective.of(preferences, loss, l2)
+                    solution = minimise_pairs(objective, start, settings, progress.record)
+                    solution = judge_pairs(solution, objective, settings.tol)
+                    x, attributes = solution.x, batch_attributes(solution, progress)
+        self._set_fitted(
+            X,
+            coef_=widened(x[:-1], columns, width)[:, 0],
+            **of_columns,
+            n_iter_=len(progress.history),
+            n_pairs_=preferences.count,
+            n_queries_=preferences.n_queries,
+            n_skipped_queries_=preferences.n_idle,
+            **attributes,
+        )
+        if self.solver not in RULES:
+            warn_of_ending(solution, settings, _SEPARATIONS, stacklevel=4)
+        elif not converged:
+            warnings.warn(
+                f"Pairs were still misordered after max_iter={self.max_iter} epochs. The rule "
+                "settles only if some weights order them all; otherwise use solver='auto'.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _loss_and_penalty(self) -> tuple[PairLoss, float]:
+        kind = _LOSSES[arguments.check_choice("loss", self.loss, _LOSSES)]
+        C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
+        margin = arguments.check_number("margin", self.margin, 0, 1e100, "from 0 to 1e100")
+        arguments.check_choice("algorithm", self.algorithm, ALGORITHMS)
+        is_rule = arguments.check_choice("solver", self.solver, SOLVERS + RULES) in RULES
+        if self.step is not None:
+            arguments.check_positive("step", self.step)
+        conflicts = {
+            "The logistic loss has no margin. Leave margin out.": kind == LOGISTIC and margin != 1,
+            "The logistic loss cannot be swept. Leave algorithm out.": (
+                kind == LOGISTIC and self.algorithm == "sorted"
+            ),
+            "At margin=0 the best weights are 0. Raise it, or use solver='sgd' or 'gd'.": (
+                margin == 0 and not is_rule
+            ),
+            "The solvers 'sgd' and 'gd' follow the hinge's rule without a penalty. Leave C and "
+            "loss out, or use solver='auto'.": is_rule
+            and (kind == LOGISTIC or C not in (1, math.inf)),
+            "solver='sgd' visits every pair. Leave algorithm out.": (
+                self.solver == "sgd" and self.algorithm == "sorted"
+            ),
+            "step needs solver='sgd' or 'gd'. Leave it out.": self.step is not None and not is_rule,
+            "The hinge needs a finite C. For no penalty, use loss='squared_hinge'.": (
+                kind == HINGE and math.isinf(C) and not is_rule
+            ),
+        }
+        for message, is_conflict in conflicts.items():
+            if is_conflict:
+                raise ValueError(message)
+        return PairLoss(kind, 0.0 if kind == LOGISTIC else margin), 1 / C
+
+    def _warm_start(self, width: int, columns: np.ndarray | None) -> np.ndarray | None:
+        is_warm = arguments.check_flag("warm_start", self.warm_start)
+        if not is_warm or np.shape(getattr(self, "coef_", ())) != (width,):
+            return None
+        return np.append(self.coef_ if columns is None else self.coef_[columns], 0.0)[:, None]
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._check_restored((), isinstance(self.n_queries_, int))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+_SEPARATIONS = {
+    Ending.SEPARATED: "Some weights order every pair, so without a penalty none are best.",
+    Ending.PARTLY_SEPARATED: "Some pairs can be ordered by ever larger weights, so without a "
+    "penalty those weights have no best size.",
+}

@@ -1,0 +1,1 @@
+"""Passes that sum a Hessian, exactly or from a sample, and that check it later."""

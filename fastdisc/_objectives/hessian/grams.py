@@ -1,0 +1,223 @@
+"""The Hessian as weighted Gram matrices of the columns, and the pass that sums them exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._kernels.algebra import (
+    LEAST_VALUES_FOR_A_KERNEL,
+    count_rows,
+    densified,
+    for_loops,
+    rows_of,
+)
+from fastdisc._kernels.solver.hessian import add_gram, standardise
+from fastdisc._objectives.hessian.active_set import UNBOUNDED, Lost
+from fastdisc._objectives.hessian.outliers import square_root
+from fastdisc._objectives.linear import LinearObjective, check_squares, scores_at_each
+from fastdisc._rows.source import Block, RowSource
+
+#: A column that varies by less than this share of its mean varies by rounding alone.
+CONSTANT_SPREAD = 1e-11
+_CHUNK_VALUES, _LEAST_CHUNK_ROWS = 1 << 17, 1024
+_WIDTHS_FOR_THE_KERNEL = range(16, 257)
+
+_Sums = tuple[np.ndarray, list[tuple[int, np.ndarray]]]
+
+
+class Drift(NamedTuple):
+    """How far Gram matrices are from describing the objective between x and x + step."""
+
+    #: The most by which they overstate a row's curvature at x.
+    ratio: float
+    #: The largest product of a row's ratio with the step's change to a gap in its scores.
+    move: float
+    #: For a loss with an edge, in place of both: the rows that are past it, or soon may be.
+    lost: Lost | None = None
+
+
+NO_DRIFT = Drift(1.0, 0.0)
+
+
+class Grams(NamedTuple):
+    """Sums of curvature * z z' over rows, for z = [row - centre, 1] * scale, by pair or output."""
+
+    matrices: dict[int, np.ndarray]
+    #: For some pairs, further rows z whose outer squares are too large to add to the matrix.
+    roots: dict[int, np.ndarray]
+    centre: np.ndarray
+    scale: np.ndarray
+    dtype: type
+    #: The columns' curvature-weighted means, for each output or for all together.
+    mean: np.ndarray
+    #: Each intercept's curvature.
+    total: np.ndarray
+    drift: Callable[[np.ndarray, np.ndarray], Drift]
+
+
+def chunk_rows(width: int) -> int:
+    """Rows for one product: few enough to stay in cache, enough to pay for adding the result."""
+    return max(_CHUNK_VALUES // width, _LEAST_CHUNK_ROWS)
+
+
+def standardised(
+    X: np.ndarray, weight: np.ndarray, centre: np.ndarray, scale: np.ndarray, dtype: type
+) -> np.ndarray:
+    """Rows whose outer squares are the terms of a Gram matrix."""
+    rows: np.ndarray = np.empty((len(X), len(scale)), dtype)
+    standardise(X, centre, scale, weight, rows)
+    return rows
+
+
+def _suits_gram_kernel(rows: RowSource) -> bool:
+    """It reads rows where they lie. BLAS is as fast on other widths, and needs no compiling."""
+    is_large = not rows.is_sparse and rows.n_stored >= 4 * LEAST_VALUES_FOR_A_KERNEL
+    return is_large and rows.n_columns in _WIDTHS_FOR_THE_KERNEL
+
+
+def exact_grams(
+    objective: LinearObjective,
+    x: np.ndarray,
+    centre: np.ndarray | None,
+    limits: np.ndarray | None = None,
+) -> Grams:
+    """The matrix of each pair of outputs, from every row.
+
+    `centre` is a guess at the columns' means. Rows with a value beyond `limits` go into `roots`.
+    """
+    if centre is None or not objective.fit_intercept:
+        centre = np.zeros(len(x) - 1)
+    scale, pairs = np.ones(len(x)), objective.loss.pairs
+    for is_last_try in (False, True):
+        matrices, pieces = _sum_grams(objective, x, centre, scale, limits)
+        squares = matrices.diagonal(axis1=1, axis2=2).sum(axis=0)
+        check_squares(squares)
+        weight = max(squares[-1], 1e-300)
+        offset = matrices[:, -1, :-1].sum(axis=0) * (objective.fit_intercept / weight)
+        # Sums about a poor centre have lost the digits that tell the rows apart.
+        excess = weight * (offset**2 - (CONSTANT_SPREAD * centre) ** 2) - 0.99 * squares[:-1]
+        if is_last_try or excess.max() <= 0:
+            break
+        # A column of zeros must get exactly 0, or the residue would pass for its spread.
+        moved = centre + offset
+        centre = np.where(np.abs(moved) > CONSTANT_SPREAD * np.abs(centre), moved, 0.0)
+    roots: dict[int, np.ndarray] = {}
+    for pair, piece in pieces:
+        roots[pair] = square_root(np.vstack([roots[pair], piece])) if pair in roots else piece
+    total = np.bincount(pairs.ravel(), matrices[:, -1, -1].repeat(2))[: x.shape[1]] + 1e-300
+    if objective.loss.is_quadratic:
+        total[1:] = total[0]
+    mean, drift = (centre + offset)[:, None], partial(exact_drift, objective, x)
+    return Grams(dict(enumerate(matrices)), roots, centre, scale, np.float64, mean, total, drift)
+
+
+def _sum_grams(
+    objective: LinearObjective,
+    x: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    limits: np.ndarray | None,
+) -> _Sums:
+    pairs, width = objective.loss.pairs.tolist(), len(x)
+    chunk = chunk_rows(width)
+
+    def add_chunk(sums: _Sums, X: np.ndarray, factors: np.ndarray, weight: np.ndarray) -> None:
+        excess = None if limits is None else (np.abs(X) / limits).max(axis=1)
+        for pair, (a, b) in enumerate(pairs):
+            objective.rows.pool.check_abandoned()
+            curvature = factors[:, a] * factors[:, b] * weight
+            if objective.loss.has_edge and excess is None:
+                inside = curvature > 0
+                rows = standardised(X[inside], curvature[inside], centre, scale, np.float64)
+            else:
+                rows = standardised(X, curvature, centre, scale, np.float64)
+            if excess is not None and (extreme := (excess > 1) & (curvature > 0)).any():
+                sums[1].append((pair, square_root(rows[extreme])))
+                # A trace stays, so that a column which only these rows use is not seen as empty.
+                rows[extreme] *= 1e-3 / excess[extreme, None]
+            sums[0][pair] += rows.T @ rows
+
+    def add(sums: _Sums, block: Block) -> None:
+        factors = objective.steering_factors(block, x)
+        for start in range(0, count_rows(block.X), chunk):
+            rows = slice(start, start + chunk)
+            X = densified(rows_of(block.X, rows), width - 1)
+            add_chunk(sums, X, factors[rows], block.weight[rows])
+
+    def add_in_place(sums: _Sums, block: Block) -> None:
+        factors, X = objective.steering_factors(block, x), for_loops(block.X, 1)
+        for gram, (a, b) in zip(sums[0], pairs, strict=True):
+            objective.rows.pool.check_abandoned()
+            add_gram(X, centre, scale, factors[:, a] * factors[:, b] * block.weight, gram)
+
+    def zeros() -> _Sums:
+        return np.zeros((len(pairs), width, width)), []
+
+    if limits is None and _suits_gram_kernel(objective.rows):
+        return objective.rows.for_products(x.shape[1], by_row=True).reduce(zeros, add_in_place)
+    return objective.rows.reduce(zeros, add)
+
+
+def exact_drift(
+    objective: LinearObjective, built_at: np.ndarray, x: np.ndarray, step: np.ndarray
+) -> Drift:
+    """The `Drift` of the exact Hessian at `built_at`."""
+    if objective.loss.is_quadratic:
+        return NO_DRIFT
+    if objective.loss.has_edge:
+        return _edge_drift(objective, built_at, x, step)
+    points = [x] if x is built_at else [built_at, x]
+
+    def add(sums: tuple[list[float], list[float]], block: Block) -> None:
+        of_step, *at_points = scores_at_each(block, step, *points)
+        factors = [objective.loss.steering_factors(scores, block.y) for scores in at_points]
+        before, now = factors[0], factors[-1]
+        is_live = (before > 0) & (block.weight[:, None] > 0)
+        is_curved = is_live.sum(axis=1) > 1
+        ratios = (before / np.maximum(now, 1e-40)).max(axis=1) * is_curved
+        changes = np.zeros(before.shape, order="F")
+        changes[:, : x.shape[1]] = of_step
+        # Only differences between scores matter, and only among classes that are still possible.
+        highest = changes.max(axis=1, where=is_live, initial=-np.inf)
+        lowest = changes.min(axis=1, where=is_live, initial=np.inf)
+        sums[0].append(ratios.max())
+        sums[1].append((ratios * (highest - lowest)).max(where=is_curved, initial=0))
+
+    ratios, moves = objective.product_rows.reduce(lambda: ([1.0], [0.0]), add)
+    return Drift(float(max(ratios)), float(max(moves)))
+
+
+def is_leaving(
+    objective: LinearObjective, block: Block, x: np.ndarray, step: np.ndarray
+) -> np.ndarray:
+    """For each row and output, whether it is past the edge at x or goes half way there in `step`.
+
+    Newton's step takes a row that alone holds a direction's curvature to the very edge, and
+    rounding decides on which side it lands. Hence the half.
+    """
+    now, later = (
+        objective.loss.factors(scores, block.y) for scores in scores_at_each(block, x, x + 2 * step)
+    )
+    return np.asarray(now[:, :-1] * later[:, :-1] == 0)
+
+
+def _edge_drift(
+    objective: LinearObjective, built_at: np.ndarray, x: np.ndarray, step: np.ndarray
+) -> Drift:
+    share = objective.rows.capacity / objective.rows.n_rows
+
+    def choose(block: Block) -> tuple[np.ndarray, np.ndarray | None]:
+        counted = objective.steering_factors(block, built_at)[:, :-1] * block.weight[:, None]
+        counted *= is_leaving(objective, block, x, step)
+        chosen = np.flatnonzero(counted.any(axis=1))
+        is_held = len(chosen) <= share * len(block.y) + 1
+        return (chosen, counted[chosen]) if is_held else (chosen[:1], None)
+
+    rows, notes = objective.rows.collect(choose)
+    if any(note is None for note in notes):
+        return Drift(UNBOUNDED, 0.0)
+    return Drift(1.0, 0.0, Lost(rows, np.concatenate(notes))) if rows.n_rows else NO_DRIFT

@@ -1,0 +1,180 @@
+"""The Hessian from a sample of its rank-one terms, one for each row and pair of classes.
+
+Most terms are tiny, since a row is seldom in doubt between more than a few classes. A sample
+drawn by importance is therefore close to the whole, at a fraction of its cost.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from fastdisc._kernels.algebra import densified, squared, times
+from fastdisc._kernels.solver.hessian import draw_terms
+from fastdisc._objectives.hessian.active_set import Lost
+from fastdisc._objectives.hessian.grams import (
+    NO_DRIFT,
+    Drift,
+    Grams,
+    chunk_rows,
+    is_leaving,
+    standardised,
+)
+from fastdisc._objectives.linear import LinearObjective, Moments, reciprocal_or_zero, scores_at_each
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.source import Block
+
+_JOBS = 16
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Term t is `weight[t]` times the outer square of row `row[t]`, on the pair `pair[t]`."""
+
+    objective: LinearObjective
+    moments: Moments
+    rows: MemoryRows
+    row: np.ndarray
+    pair: np.ndarray
+    weight: np.ndarray
+    #: The product of the pair's two factors where the term was drawn.
+    curvature: np.ndarray
+
+    def grams(self, dtype: type, pooled: bool) -> Grams:
+        """A matrix for each pair that has terms, or if `pooled` one for them all."""
+        total, mean, scatter = self.moments
+        centre = mean @ (total / total.sum())
+        squares = scatter.sum(axis=1) + (mean - centre[:, None]) ** 2 @ total + self.objective.l2
+        scale = np.sqrt(reciprocal_or_zero(np.append(squares, total.sum())))
+        chunk = chunk_rows(len(scale))
+
+        def part(chosen: np.ndarray) -> np.ndarray:
+            self.rows.pool.check_abandoned()
+            X = densified(self.rows.read(self.row[chosen]), len(centre))
+            rows = standardised(X, self.weight[chosen], centre, scale, dtype)
+            return rows.T @ rows
+
+        def run(job: tuple[int, np.ndarray]) -> np.ndarray:
+            matrix = part(job[1][:chunk])
+            for start in range(chunk, len(job[1]), chunk):
+                matrix += part(job[1][start : start + chunk])
+            return matrix
+
+        jobs = _split_by_group(np.zeros_like(self.pair) if pooled else self.pair, chunk)
+        matrices: dict[int, np.ndarray] = {}
+        for (group, _), matrix in zip(jobs, self.rows.pool.map(run, jobs), strict=True):
+            if matrices.setdefault(group, matrix) is not matrix:
+                matrices[group] += matrix
+        return Grams(matrices, {}, centre, scale, dtype, mean, total, self._drift)
+
+    def _drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        if self.objective.loss.is_quadratic:
+            return NO_DRIFT
+        if self.objective.loss.has_edge:
+            return self._edge_drift(x, step)
+        pairs = self.objective.loss.pairs
+
+        def add(sums: tuple[list[float], list[float]], block: Block) -> None:
+            own = slice(*self.row.searchsorted([block.start, block.start + len(block.y)]))
+            row, pair = self.row[own] - block.start, self.pair[own]
+            scores, of_step = scores_at_each(block, x, step)
+            factors = self.objective.loss.steering_factors(scores, block.y).T
+            now = np.multiply(*_at_both_ends(factors, pairs, row, pair))
+            ratios = self.curvature[own] / np.maximum(now, 1e-40)
+            changes = np.zeros(factors.shape)
+            changes[: x.shape[1]] = of_step.T
+            moves = np.abs(np.subtract(*_at_both_ends(changes, pairs, row, pair)))
+            sums[0].append(ratios.max())
+            sums[1].append((ratios * moves).max())
+
+        ratios, moves = self.rows.for_products(x.shape[1]).reduce(lambda: ([1.0], [0.0]), add)
+        return Drift(float(max(ratios)), float(max(moves)))
+
+    def _edge_drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        if not len(self.row):
+            return NO_DRIFT
+        leaving = self.rows.map(lambda block: is_leaving(self.objective, block, x, step))
+        if not (is_lost := leaving[self.row, self.pair]).any():
+            return NO_DRIFT
+        chosen, places = np.unique(self.row[is_lost], return_inverse=True)
+        curvature = np.zeros((len(chosen), x.shape[1]))
+        curvature[places, self.pair[is_lost]] = self.weight[is_lost]
+        return Drift(1.0, 0.0, Lost(self.rows.select(chosen), curvature))
+
+
+def draw(
+    objective: LinearObjective, x: np.ndarray, count: float, seed: int, coupled: bool
+) -> Terms:
+    """At most about `count` terms of the Hessian at x, in two passes.
+
+    A term's chance is its share of the Hessian's diagonal, summed over the columns. That finds
+    rare columns, rare classes and outliers, which a uniform sample misses. Unless `coupled`,
+    the terms are those of each output on its own, and `pair` is that output.
+    """
+    n_outputs = objective.loss.n_outputs
+    if coupled:
+        pairs = objective.loss.pairs
+    else:
+        pairs = np.column_stack([np.arange(n_outputs), np.full(n_outputs, n_outputs)])
+    moments = objective.moments(x)
+    n_parameters = len(x) if objective.loss.is_quadratic else x.size
+    squared_lengths = _length_function(moments, objective.l2, count / n_parameters)
+
+    def choose(block: Block) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        factors = objective.steering_factors(block, x).T
+        if not coupled:
+            diagonal = objective.loss.hessian_diagonal(factors.T).T
+            factors = np.concatenate([diagonal, np.ones_like(diagonal[:1])])
+        lengths = np.zeros(factors.shape)
+        lengths[:n_outputs] = squared_lengths(block).T
+        counter = seed + block.start * len(pairs)
+        n_drawn, room = 4 * len(block.y), -1
+        while n_drawn > room:
+            room = n_drawn
+            drawn, chances = np.empty(room, np.int64), np.empty(room)
+            n_drawn = draw_terms(factors, block.weight, lengths, pairs, counter, drawn, chances)
+        row, pair = np.divmod(drawn[:n_drawn], len(pairs))
+        curvature = np.multiply(*_at_both_ends(factors, pairs, row, pair))
+        weight = curvature * block.weight[row] / chances[:n_drawn]
+        is_new = np.diff(row, prepend=-1) > 0
+        return row[is_new], (is_new, pair.astype(np.min_scalar_type(len(pairs))), weight, curvature)
+
+    rows, notes = objective.rows.collect(choose)
+    is_new, pair, weight, curvature = map(np.concatenate, zip(*notes, strict=True))
+    return Terms(objective, moments, rows, is_new.cumsum() - 1, pair, weight, curvature)
+
+
+def _length_function(moments: Moments, l2: float, factor: float) -> Callable[[Block], np.ndarray]:
+    """For each row and output, `factor` times the sum of (x - mean)^2 / diagonal."""
+    inverse = factor * reciprocal_or_zero(moments.scatter + l2)
+    cross = -2 * moments.mean * inverse
+    of_intercept = factor / moments.total
+    offset = (moments.mean**2 * inverse).sum(axis=0) + of_intercept
+
+    def lengths(block: Block) -> np.ndarray:
+        expanded = times(squared(block.X), inverse) + times(block.X, cross) + offset
+        return np.fmax(expanded, of_intercept)
+
+    return lengths
+
+
+def _at_both_ends(
+    values: np.ndarray, pairs: np.ndarray, row: np.ndarray, pair: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return values[pairs[:, 0][pair], row], values[pairs[:, 1][pair], row]
+
+
+def _split_by_group(groups: np.ndarray, least: int) -> list[tuple[int, np.ndarray]]:
+    """Each group's positions, with large groups cut up so that threads can share them."""
+    order = groups.argsort(kind="stable")
+    edges = [0, *np.bincount(groups).cumsum().tolist()]
+    size = max(math.ceil(len(order) / _JOBS), least)
+    return [
+        (group, order[start : min(start + size, last)])
+        for group, (first, last) in enumerate(pairwise(edges))
+        for start in range(first, last, size)
+    ]

@@ -1,0 +1,75 @@
+"""The hinge losses from sums over each row's partners, without visiting a pair."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastdisc._kernels.ranking.pair_loop import HINGE, SQUARED_HINGE
+from fastdisc._kernels.ranking.sweep import partner_sums, sort_lists
+from fastdisc._objectives.ranking.levels import Levels
+from fastdisc._objectives.ranking.pairs import PairLoss, Slopes
+from fastdisc._rows.pool import Pool
+
+
+class Sweep:
+    """The lists in `spans` at some scores. Arrays are by place, and 0 outside those lists."""
+
+    def __init__(
+        self, levels: Levels, spans: np.ndarray, scores: np.ndarray, weight: np.ndarray, pool: Pool
+    ) -> None:
+        self._levels, self._spans, self._pool = levels, spans, pool
+        self._scores, self._weight = scores, weight
+        self._order = sort_lists(scores, spans)
+
+    def sums(self, values: np.ndarray, margin: float, as_winner: bool) -> np.ndarray:
+        """Over a row's losers, or its winners, where the winner leads by less than `margin`."""
+        lists = self._scores, self._order, self._levels.level, self._spans
+        return partner_sums(*lists, values, margin, as_winner)
+
+    def _both_sums(self, values: np.ndarray, margin: float) -> list[np.ndarray]:
+        return self._pool.map(lambda as_winner: self.sums(values, margin, as_winner), (True, False))
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        """A column of ones, and the values less those of the median row, to keep digits."""
+        middles = self._order[self._levels.spans.sum(axis=1) // 2]
+        table = np.ones((len(values), 1 + values.shape[1]))
+        np.subtract(values, self._levels.spread(values[middles]), out=table[:, 1:])
+        return table
+
+    def slopes(self, loss: PairLoss) -> Slopes:
+        centred = self._centred(self._scores[:, None])[:, 1].copy()
+        values = np.column_stack([self._weight, self._weight * centred])
+        margin, (losers, winners) = loss.margin, self._both_sums(values, loss.margin)
+
+        def linear(won: np.ndarray, lost: np.ndarray) -> Slopes:
+            """For slopes with these sums as winner and as loser; the loss is slope times z."""
+            pull, by_row = float(self._weight @ won), self._weight * (lost - won)
+            return Slopes(margin * pull + float(centred @ by_row), pull, by_row)
+
+        def shortfalls(losers: np.ndarray, winners: np.ndarray) -> Slopes:
+            won = losers[:, 0] * (margin - centred) + losers[:, 1]
+            return linear(won, winners[:, 0] * (margin + centred) - winners[:, 1])
+
+        if loss.kind == HINGE:
+            return linear(losers[:, 0], winners[:, 0])
+        if loss.kind == SQUARED_HINGE:
+            squares = shortfalls(losers, winners)
+            return Slopes(max(squares.loss, 0), 2 * squares.pull, 2 * squares.by_row)
+        far_losers, far_winners = self._both_sums(values, margin - loss.width)
+        far = linear(far_losers[:, 0], far_winners[:, 0])
+        near = shortfalls(losers - far_losers, winners - far_winners)
+        return Slopes(
+            far.loss - far.pull * loss.width / 2 + near.loss / loss.width / 2,
+            far.pull + near.pull / loss.width,
+            far.by_row + near.by_row / loss.width,
+        )
+
+    def curvature(self, loss: PairLoss, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table = self._centred(values)
+        weighted = table * self._weight[:, None]
+        sums = np.add(*self._both_sums(weighted, loss.margin))
+        if loss.kind != SQUARED_HINGE:
+            sums -= np.add(*self._both_sums(weighted, loss.margin - loss.width))
+        sums *= self._weight[:, None] * (2 if loss.kind == SQUARED_HINGE else 1 / loss.width)
+        degree = np.maximum(sums[:, 0], 0)
+        return degree, degree[:, None] * table[:, 1:] - sums[:, 1:]

@@ -1,0 +1,1 @@
+"""Rows that arrive a chunk at a time: streams and Dask collections."""

@@ -1,0 +1,233 @@
+"""Dask collections. Blocks stay where they are: functions go out, and sums come back by a tree."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import pkgutil
+import warnings
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import reduce
+from itertools import accumulate, pairwise
+from typing import Any
+
+import cloudpickle
+import dask
+import dask.array as da
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+
+from fastdisc._rows.chunked.chunks import NO_ROWS, Piece, Pieces, Regroup, Result, Schema
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.stream import Batch, is_dask, naming
+
+_FAN_IN = 8
+# Dask's tasks that pass rows on in the order that they happen to arrive.
+_SHUFFLES = ("shuffle-transfer", "hash-join-transfer", "diskshuffle")
+_NANOSECONDS_PER_ROUND, _NANOSECONDS_PER_BLOCK = 3e7, 2e6
+
+
+class DaskPieces(Pieces):
+    is_local = False
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+        if y is None:
+            raise ValueError("fit requires y to be passed, but the target y is None.")
+        X, by_row = _in_row_blocks(X), {"y": y, "sample_weight": sample_weight}
+        own = {name: values for name, values in by_row.items() if _shares_partitions(X, values)}
+        if "y" not in own and _is_shuffled(X):
+            warnings.warn(
+                "X comes from a shuffle or merge, whose rows may be in another order at each run, "
+                "so y may not match them. Pass columns of the one Dask frame as X and y, or "
+                "persist that frame first.",
+                stacklevel=2,
+            )
+        if own:
+            self._blocks = _held(_bundled(X=X, **own))
+            lengths = dask.compute(*(block["X"].shape[0] for block in self._blocks))
+        else:
+            blocks, lengths = _measured(X)
+            self._blocks = [{"X": block} for block in blocks]
+        self._edges = [0, *accumulate(lengths)]
+        self._numbers = np.flatnonzero(lengths).tolist()
+        if not self._numbers:
+            raise ValueError(NO_ROWS)
+        self._cuts = {
+            name: _cut_like(values, self._edges, name)
+            for name, values in by_row.items()
+            if values is not None and name not in own
+        }
+        self._schema: Schema | None = None
+        self._checksums: dict[str | None, int] = {}
+
+    def reading_cost(self, n_bytes: int) -> float:
+        return _NANOSECONDS_PER_ROUND + _NANOSECONDS_PER_BLOCK * len(self._numbers)
+
+    def visit(self, step: Callable[[Piece], None], pool: Pool, regroup: Regroup = iter) -> None:
+        raise ValueError("Rows on a Dask cluster cannot be taken one after another.")
+
+    def fold(
+        self,
+        work: Callable[[Piece, Pool], Result],
+        merge: Callable[[Result, Result], Result],
+        pool: Pool,
+    ) -> Result:
+        if self._schema is None:  # from a block, as what a collection declares may be a guess
+            look = dask.delayed(_packed([lambda batch, _: Piece.of(batch, 0).schema]))
+            self._schema = self._task(look, self._numbers[0]).compute(optimize_graph=False)
+        schema, may_change = self._schema, not _is_cluster()
+
+        def on_batch(batch: Batch, start: int) -> tuple[Result, dict[str | None, int]]:
+            piece = Piece.of(batch, start)
+            schema.check(piece.schema)
+            with Pool(1) as own, np.errstate(all="ignore"):
+                return work(piece, own), {piece.origin: piece.bit_sum()} if may_change else {}
+
+        total, checksums = self.fold_batches(
+            on_batch, lambda first, later: (merge(first[0], later[0]), first[1] | later[1])
+        )
+        for origin, checksum in checksums.items():
+            if self._checksums.setdefault(origin, checksum) != checksum:
+                raise ValueError(
+                    f"In {origin}: The rows have changed since the first pass. Without a cluster "
+                    "each pass computes them again: seed what is random, or persist X and y."
+                )
+        return total
+
+    def fold_batches(
+        self, work: Callable[[Batch, int], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """One round. `work` also takes the number of the batch's first row."""
+        job = dask.delayed(_packed((work, merge)), traverse=False)
+        results = [self._task(job, number) for number in self._numbers]
+        while len(results) > 1:
+            groups = (results[at : at + _FAN_IN] for at in range(0, len(results), _FAN_IN))
+            results = [dask.delayed(_merge)(job, *group) for group in groups]
+        total: Result = results[0].compute(optimize_graph=False)
+        return total
+
+    def _task(self, job: Any, number: int) -> Any:
+        cuts = {name: blocks[number] for name, blocks in self._cuts.items()}
+        return dask.delayed(_work)(job, self._blocks[number], cuts, number, self._edges[number])
+
+
+def _work(job: bytes, block: dict[str, Any], cuts: dict[str, Any], number: int, start: int) -> Any:
+    origin = f"block {number}"
+    with naming(origin):
+        return pickle.loads(job)[0](Batch(**block, **cuts, origin=origin), start)
+
+
+def _merge(job: bytes, first: Any, *others: Any) -> Any:
+    # Dask may run a task again on the same inputs, so they must stay as they are.
+    with np.errstate(all="ignore"):
+        return reduce(pickle.loads(job)[1], others, deepcopy(first))
+
+
+class _Packer(cloudpickle.Pickler):
+    """A pass's closure sees its whole objective; this leaves out what belongs to this process."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Pool):
+            return Pool, (1,)
+        if isinstance(value, Pieces):
+            return type(None), ()
+        if isinstance(value, Dispatcher):  # by value it would be compiled again, without its cache
+            function = value.py_func
+            return pkgutil.resolve_name, (f"{function.__module__}:{function.__name__}",)
+        return super().reducer_override(value)
+
+
+def _packed(value: Any) -> bytes:
+    file = io.BytesIO()
+    _Packer(file).dump(value)
+    return file.getvalue()
+
+
+def _in_row_blocks(X: Any) -> Any:
+    if getattr(X, "ndim", None) != 2:
+        raise ValueError("X must be a Dask array or data frame of two dimensions.")
+    return X.rechunk({1: -1}) if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
+
+
+def _shares_partitions(X: Any, values: Any) -> bool:
+    if not all(is_dask(each) and hasattr(each, "divisions") for each in (X, values)):
+        return False
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(X.npartitions == values.npartitions and are_co_aligned(X.expr, values.expr))
+
+
+def _is_shuffled(X: Any) -> bool:
+    graph = (X if isinstance(X, da.Array) else X.optimize()).__dask_graph__()
+    return any(isinstance(key, tuple) and str(key[0]).startswith(_SHUFFLES) for key in graph)
+
+
+def _bundled(**frames: Any) -> list[Any]:
+    """Each partition's parts as one dict.
+
+    Apart, X and y would each run their own copy of a merge or shuffle, and get the rows in
+    different orders. So too if a dying worker took only one of them.
+    """
+    first, *others = frames.values()
+    unchecked = {"enforce_metadata": False, "align_dataframes": False, "meta": (None, object)}
+    return list(first.map_partitions(_named, *others, names=[*frames], **unchecked).to_delayed())
+
+
+def _named(*parts: Any, names: list[str]) -> dict[str, Any]:
+    return dict(zip(names, parts, strict=True))
+
+
+def _is_cluster() -> bool:
+    return hasattr(dask.base.get_scheduler(), "__self__")
+
+
+def _held(blocks: Sequence[Any]) -> list[Any]:
+    """On a cluster, computed once and left on the workers. Otherwise each pass computes them."""
+    return list(dask.persist(*blocks) if _is_cluster() else blocks)
+
+
+def _measured(collection: Any) -> tuple[list[Any], Sequence[int]]:
+    """The blocks, and their numbers of rows."""
+    is_array = isinstance(collection, da.Array)
+    delayed = collection.to_delayed()
+    blocks = _held(delayed.ravel().tolist() if is_array else delayed)
+    if is_array and not np.isnan(collection.shape[0]):
+        return blocks, collection.chunks[0]
+    return blocks, dask.compute(*(block.shape[0] for block in blocks))
+
+
+def _cut_like(values: Any, edges: list[int], name: str) -> list[Any]:
+    """A value for each row, cut at X's block edges, whatever blocks it came in."""
+    if not is_dask(values):
+        array = np.asarray(values)
+        values = np.broadcast_to(array, edges[-1]) if array.ndim == 0 else array
+        values = da.from_array(values, 1 << 20, name=False)
+    blocks, lengths = _measured(values)
+    if sum(lengths) != edges[-1] or values.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"{name} must have one value for each of X's {edges[-1]} rows, got the shape "
+            f"{(sum(lengths), *values.shape[1:])}."
+        )
+    own = np.cumsum([0, *lengths])
+    cuts = []
+    for start, stop in pairwise(edges):
+        first, last = own.searchsorted(start, "right") - 1, own.searchsorted(stop)
+        parts, skipped = blocks[first:last], int(start - own[first])
+        cuts.append(dask.delayed(_cut)(skipped, stop - start, *parts))
+    return _held(cuts)
+
+
+def _cut(skipped: int, length: int, *parts: Any) -> np.ndarray:
+    arrays = [np.asarray(part) for part in parts if len(part)] or [np.empty(0)]
+    return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[skipped : skipped + length]
+
+
+def lazily(function: Callable[[Any], np.ndarray], X: Any, empty: np.ndarray) -> Any:
+    """A Dask array of `function` of each block. `empty` is its result on no rows."""
+    X = _in_row_blocks(X)
+    if not isinstance(X, da.Array):
+        return X.map_partitions(function, meta=empty, enforce_metadata=False)
+    tail = empty.shape[1:]
+    shape = {"chunks": (X.chunks[0], tail)} if tail else {"drop_axis": 1}
+    return X.map_blocks(function, dtype=empty.dtype, meta=empty, **shape)

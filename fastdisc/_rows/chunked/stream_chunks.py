@@ -1,0 +1,133 @@
+"""A stream's passes: reading while computing, and noticing rows that have changed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from contextvars import copy_context
+
+from fastdisc._rows.chunked.chunks import NO_ROWS, Piece, Pieces, Regroup, Result, Schema, joined
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.stream import ONE_SHOT, Stream, checked_batches, naming
+
+_NANOSECONDS_PER_BYTE = 0.5
+# Batches that are made faster than they can be copied are not worth reading ahead.
+_COPYING_NANOSECONDS_PER_BYTE = 0.2
+_SAME_ROWS = (
+    "A fit needs the same rows in the same batches at every pass: seed any shuffling or sampling, "
+    "and do not write to the source meanwhile."
+)
+
+
+class StreamPieces(Pieces):
+    """Valid while `pool` is open. `regroup` applies to every pass."""
+
+    is_local = True
+
+    def __init__(self, stream: Stream, pool: Pool, verbose: bool, regroup: Regroup = iter) -> None:
+        self._make_batches = pool.keep_open(stream._for_many_passes())
+        self._is_guarded, self._verbose, self._regroup = stream._is_guarded, verbose, regroup
+        self._schema: Schema | None = None
+        #: Each piece's rows and fingerprint, once the first pass has ended.
+        self._known: list[tuple[int, int]] = []
+        self._n_passes = 0
+        self._is_slow = True
+
+    def reading_cost(self, n_bytes: int) -> float:
+        return _NANOSECONDS_PER_BYTE * n_bytes
+
+    def fold(
+        self,
+        work: Callable[[Piece, Pool], Result],
+        merge: Callable[[Result, Result], Result],
+        pool: Pool,
+    ) -> Result:
+        total: list[Result] = []
+
+        def step(piece: Piece) -> None:
+            result = work(piece, pool)
+            total.append(merge(total.pop(), result) if total else result)
+
+        self.visit(step, pool)
+        return total[0]
+
+    def visit(self, step: Callable[[Piece], None], pool: Pool, regroup: Regroup = iter) -> None:
+        def named_step(piece: Piece) -> None:
+            with naming(piece.origin):
+                step(piece)
+
+        reads_ahead = pool.n_threads > 1 and (self._is_guarded or self._is_slow)
+        is_held = reads_ahead or regroup is not iter or self._regroup is not iter
+        with closing(self._read(is_held)) as read:
+            pieces = regroup(self._regroup(read))
+            if reads_ahead:
+                _overlap(pieces, named_step, pool)
+            else:
+                for piece in pieces:
+                    named_step(piece)
+
+    def _read(self, is_held: bool) -> Generator[Piece]:
+        """`is_held` says that a piece may still be in use while the next is made."""
+        from tqdm.auto import tqdm
+
+        self._n_passes += 1
+        seen: list[tuple[int, int]] = []
+        start, n_rows = 0, sum(length for length, _ in self._known)
+        bar, time_to_spare, asked_at = None, 0.0, time.perf_counter_ns()
+        if self._verbose:
+            title = f"pass {self._n_passes}"
+            bar = tqdm(desc=title, total=n_rows or None, unit=" rows", unit_scale=True, leave=False)
+        with (
+            closing(checked_batches(self._make_batches)) as batches,
+            nullcontext() if bar is None else bar,
+        ):
+            for batch in batches:
+                time_to_spare += time.perf_counter_ns() - asked_at
+                with naming(batch.origin):
+                    if len(piece := Piece.of(batch, start)):
+                        piece = self._checked(piece, seen, is_held)
+                if len(piece):
+                    start += len(piece)
+                    time_to_spare -= _COPYING_NANOSECONDS_PER_BYTE * piece.nbytes
+                    yield piece
+                if bar is not None:
+                    bar.update(len(piece))
+                asked_at = time.perf_counter_ns()
+        if not seen:
+            raise ValueError(f"The second pass found no rows. {ONE_SHOT}" if n_rows else NO_ROWS)
+        if len(seen) < len(self._known):
+            raise ValueError(
+                f"Pass {self._n_passes} ended after {batch.origin}, with {start:,} of the "
+                f"{n_rows:,} rows of the first pass. {_SAME_ROWS}"
+            )
+        self._known, self._is_slow = seen, time_to_spare > 0
+
+    def _checked(self, piece: Piece, seen: list[tuple[int, int]], is_held: bool) -> Piece:
+        self._schema = self._schema or piece.schema
+        self._schema.check(piece.schema)
+        # The generator may refill its arrays; and rows in another form are converted only once.
+        if not self._is_guarded and (is_held or piece.storage.in_place() is None):
+            piece = joined([piece])
+        mark = len(piece), 0 if self._is_guarded else piece.fingerprint()
+        if self._known and self._known[len(seen) : len(seen) + 1] != [mark]:
+            raise ValueError(f"The rows have changed since the first pass. {_SAME_ROWS}")
+        seen.append(mark)
+        return piece
+
+
+def _overlap(pieces: Iterator[Piece], step: Callable[[Piece], None], pool: Pool) -> None:
+    """Reading stays on this thread, where Ctrl-C lands and a database connection may belong."""
+    with ThreadPoolExecutor(1, "fastdisc-pass") as executor:
+        # A thread whose start is interrupted is never joined, so it starts with nothing to do.
+        running = executor.submit(lambda: None)
+        try:
+            for piece in pieces:
+                running.result()
+                running = executor.submit(copy_context().run, step, piece)
+            running.result()
+        except BaseException:
+            with pool.abandoned():
+                executor.shutdown()
+            raise

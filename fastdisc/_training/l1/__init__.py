@@ -1,0 +1,1 @@
+"""Fits with an L1 penalty."""

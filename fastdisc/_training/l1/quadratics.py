@@ -1,0 +1,270 @@
+"""The objective's quadratic model on a working set of weights.
+
+The intercepts are eliminated: they take their best values for any weights. That centres the
+columns without touching them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.sparse.linalg import LinearOperator, cg
+
+from fastdisc._kernels.algebra import rows_of
+from fastdisc._kernels.products import Csr, Matrix
+from fastdisc._kernels.solver import coordinates
+from fastdisc._objectives.hessian.grams import chunk_rows, standardised
+from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
+from fastdisc._rows.source import Block
+from fastdisc._rows.storage import read_only
+from fastdisc._training.linalg.by_column import as_scipy
+
+# This share of the diagonal is added to it, so that repeated columns leave the model convex.
+_RIDGE = 1e-13
+_LEAST_CURVATURE = 1e-150
+_MOST_CG_STEPS = 50
+
+
+class WorkingSet(NamedTuple):
+    """Places in the coefficients, ordered by output."""
+
+    column: np.ndarray
+    output: np.ndarray
+    #: Curvature added to each weight's, to shorten a step that the model would overdo.
+    damping: np.ndarray
+
+    @property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.column, self.output
+
+
+class Quadratic(ABC):
+    """`gradient` and `times` describe the smooth part about the weights `origin`."""
+
+    #: Whether `solve` is exact.
+    is_direct = False
+    #: The sweeps that are worth making between two calls of `solve`.
+    n_sweeps: int
+    diagonal: np.ndarray
+
+    def __init__(
+        self, objective: LinearObjective, x: np.ndarray, gradient: np.ndarray, working: WorkingSet
+    ) -> None:
+        self._objective, self._x, self._working = objective, x, working
+        self.origin, self.gradient = x[working.places], gradient[working.places]
+        self._intercept_gradient = gradient[-1]
+        self._centre = np.zeros(len(self.origin))
+
+    def _eliminate(self, diagonal: np.ndarray, cross: np.ndarray, corner: np.ndarray) -> None:
+        """From the loss's Hessian: the weights' diagonal, and the blocks with intercepts."""
+        if not np.isfinite(diagonal).all():
+            raise SquaresOverflow(self._working.column[~np.isfinite(diagonal)].min())
+        free = np.arange(len(corner) * self._objective.fit_intercept)
+        if self._objective.loss.shift_invariant:
+            free = free[free != corner.diagonal().argmax()]
+        inverse, block = np.zeros(corner.shape), np.ix_(free, free)
+        extra = _RIDGE * corner.diagonal() + _LEAST_CURVATURE
+        inverse[block] = np.linalg.inv((corner + np.diag(extra))[block])
+        self._cross, self._response = cross, -cross @ inverse
+        self._intercept_step = -inverse @ self._intercept_gradient
+        #: What the intercepts gain on their own.
+        self.free_gain = -float(self._intercept_step @ self._intercept_gradient) / 2
+        self.gradient -= self._centre * self._intercept_gradient[self._working.output]
+        self.gradient += cross @ self._intercept_step
+        self._guard = _RIDGE * diagonal + _LEAST_CURVATURE
+        self._ridge = self._objective.l2 + self._guard + self._working.damping
+        reduced = diagonal + np.einsum("ek,ek->e", cross, self._response)
+        self.diagonal = np.maximum(reduced, 0) + self._ridge
+
+    def guarded_gain(self, weights: np.ndarray) -> float:
+        """The gain along directions whose curvature is lost in rounding. It is understated."""
+        return float(self._guard @ (weights - self.origin) ** 2) / 2
+
+    def step_to(self, weights: np.ndarray) -> np.ndarray:
+        """The change to the whole point, intercepts included."""
+        step, moves = np.zeros(self._x.shape), weights - self.origin
+        step[self._working.places] = moves
+        step[-1] = self._intercept_step + moves @ self._response
+        step[-1] -= np.bincount(self._working.output, self._centre * moves, len(step[-1]))
+        self._objective.project(step[-1:])
+        return step
+
+    @abstractmethod
+    def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """The `chosen` entries of the Hessian times `moves`."""
+
+    @abstractmethod
+    def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
+        """Improves `weights` in place, again and again. Yields at most twice each sweep's gain."""
+
+    def slopes(self, weights: np.ndarray) -> np.ndarray:
+        return self.gradient + self.times(weights - self.origin, np.arange(len(weights)))
+
+    def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Solves, roughly, with the Hessian of the weights `free`."""
+        moves, scale = np.zeros(len(self.origin)), self.diagonal[free] ** -0.5
+        inverse = self._rough_inverse(free)
+
+        def product(scaled: np.ndarray) -> np.ndarray:
+            moves[free] = scale * scaled
+            return scale * self.times(moves, free)
+
+        A, M = (
+            LinearOperator((len(free), len(free)), each, dtype=float)
+            for each in (product, lambda scaled: inverse(scaled / scale) / scale)
+        )
+        return scale * cg(A, scale * right, rtol=0.03, maxiter=_MOST_CG_STEPS, M=M)[0]
+
+    def _rough_inverse(self, free: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda right: right / self.diagonal[free]
+
+    def _completed(self, product: np.ndarray, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """Adds the ridge and the intercepts' response to a product with the loss's Hessian."""
+        return product + (self._ridge * moves + self._cross @ (moves @ self._response))[chosen]
+
+
+class MatrixQuadratic(Quadratic):
+    """Holds the Hessian, summed in one pass. Moves `centre` to the columns' weighted means."""
+
+    is_direct = True
+    n_sweeps = 10
+
+    def __init__(
+        self,
+        objective: LinearObjective,
+        x: np.ndarray,
+        gradient: np.ndarray,
+        working: WorkingSet,
+        centre: np.ndarray,
+    ) -> None:
+        super().__init__(objective, x, gradient, working)
+        self._centre, size = centre[working.places], len(self.origin)
+        hessian = _working_hessian(objective, x, working, self._centre)
+        cross, corner = hessian[:size, size:], hessian[size:, size:]
+        self._eliminate(hessian.diagonal()[:size], cross, corner)
+        self._matrix = hessian[:size, :size] + cross @ self._response.T
+        np.fill_diagonal(self._matrix, self.diagonal)
+        if objective.fit_intercept:
+            totals = np.maximum(corner.diagonal()[working.output], _LEAST_CURVATURE)
+            centre[working.places] += cross[np.arange(size), working.output] / totals
+
+    def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        return (self._matrix @ moves)[chosen]
+
+    def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
+        slopes = self.slopes(weights)
+        while True:
+            yield coordinates.sweep_matrix(self._matrix, l1, weights, slopes)
+
+    def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return inverse_of(self._matrix[free][:, free])(right)
+
+
+def inverse_of(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The product with a matrix's inverse. Overwrites the matrix."""
+    scale = matrix.diagonal() ** -0.5
+    matrix *= scale
+    matrix *= scale[:, None]
+    for extra in (0, 1e-11, 1e-8, 1e-5, 1e-2):  # rounding may have left it indefinite
+        np.fill_diagonal(matrix, 1 + extra)
+        factor, failure = dpotrf(matrix.T, lower=True, clean=False)
+        if not failure:
+            return lambda right: scale * dpotrs(factor, scale * right, lower=True)[0]
+    return lambda right: scale * scale * right
+
+
+def _working_hessian(
+    objective: LinearObjective, x: np.ndarray, working: WorkingSet, centre: np.ndarray
+) -> np.ndarray:
+    """The loss's Hessian in the working weights and then the intercepts, for centred columns."""
+    n_outputs, width = x.shape[1], len(x) - 1
+    used, place = np.unique(working.column, return_inverse=True)
+    ones, offsets = np.ones(len(used) + 1), np.append(centre, np.zeros(n_outputs))[:, None]
+    place = np.append(place, np.full(n_outputs, len(used)))
+    output = np.append(working.output, np.arange(n_outputs))
+    members = [np.flatnonzero(output == k) for k in range(n_outputs)]
+    chunk = chunk_rows(len(place))
+
+    def add(sums: tuple[np.ndarray, ...], block: Block) -> None:
+        factors = objective.steering_factors(block, x)
+        own = objective.loss.hessian_diagonal(factors) * block.weight[:, None]
+        for start in range(0, len(block.y), chunk):
+            objective.rows.pool.check_abandoned()
+            rows = slice(start, start + chunk)
+            X = _dense_columns(rows_of(block.X, rows), used, width)
+            if n_outputs == 1:
+                terms = standardised(X, own[rows, 0], centre, ones, np.float64)
+                sums[1][...] += terms.T @ terms
+                continue
+            centred = np.vstack([X.T, np.ones(len(X))])[place] - offsets
+            terms = centred * (factors[rows].T * np.sqrt(block.weight[rows]))[output]
+            sums[0][...] -= terms @ terms.T
+            # A class's own block is summed apart, as p - p^2 would lose its digits.
+            for k, member in enumerate(members):
+                terms = centred[member] * np.sqrt(own[rows, k])
+                sums[k + 1][...] += terms @ terms.T
+
+    sizes = [len(place), *map(len, members)]
+    hessian, *blocks = objective.rows.reduce(lambda: tuple(np.zeros((n, n)) for n in sizes), add)
+    for member, own_block in zip(members, blocks, strict=True):
+        hessian[np.ix_(member, member)] = own_block
+    return hessian
+
+
+def _dense_columns(X: Matrix, used: np.ndarray, width: int) -> np.ndarray:
+    if isinstance(X, Csr):
+        return read_only(as_scipy(X, width)[:, used].toarray())
+    return X if len(used) == width else read_only(X.take(used, axis=1))
+
+
+class PassQuadratic(Quadratic):
+    """Holds nothing for each row or pair of weights, and pays a pass for each product."""
+
+    n_sweeps = 2
+
+    def __init__(
+        self, objective: LinearObjective, x: np.ndarray, gradient: np.ndarray, working: WorkingSet
+    ) -> None:
+        super().__init__(objective, x, gradient, working)
+        self._product = replace(objective, l2=0.0).hessian_at(x)
+        n_outputs = x.shape[1]
+        cross, corner = np.zeros((len(self.origin), n_outputs)), np.zeros((n_outputs, n_outputs))
+        for k in range(n_outputs * objective.fit_intercept):
+            unit = np.zeros(x.shape)
+            unit[-1, k] = 1
+            image = self._product(unit)
+            cross[:, k], corner[k] = image[working.places], image[-1]
+        total, mean, scatter = objective.moments(x)
+        self._eliminate((scatter + total * mean**2)[working.places], cross, corner)
+        self._caution = 1.0
+
+    def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        if not moves.any():
+            return np.zeros(len(chosen))
+        direction = np.zeros(self._x.shape)
+        direction[self._working.places] = moves
+        return self._completed(
+            self._product(direction)[self._working.places][chosen], moves, chosen
+        )
+
+    def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
+        """Moves every weight at once, with the diagonal raised until it bounds the curvature."""
+        slopes, everything = self.slopes(weights), np.arange(len(weights))
+        while True:
+            curvature = self._caution * self.diagonal
+            pull = curvature * weights - slopes
+            new = np.sign(pull) * np.maximum(np.abs(pull) - l1, 0) / curvature
+            moves = new - weights
+            change = self.times(moves, everything)
+            allowed, found = moves @ (curvature * moves), moves @ change
+            if found > 1.5 * allowed:
+                self._caution *= found / allowed
+                continue
+            weights[:] = new
+            slopes += change
+            yield float(allowed) / 2

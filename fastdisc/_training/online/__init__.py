@@ -1,0 +1,1 @@
+"""Fits that update the weights row by row."""

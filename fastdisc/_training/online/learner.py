@@ -1,0 +1,156 @@
+"""An online learner's state, and one pass of an update rule over some rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastdisc._kernels.algebra import times
+from fastdisc._kernels.online.layout import MASS, N_STATISTICS, N_TOTALS, ROWS, SCALE, SCALED_MASS
+from fastdisc._kernels.online.rowwise import aligned_zeros, grouped, ungrouped
+from fastdisc._kernels.products import Csr
+from fastdisc._rows.source import Block, RowSource
+from fastdisc._rows.storage import Rows, read_only
+
+EVERY_COLUMN = slice(None)
+
+
+class Diverged(ArithmeticError):
+    """A score or a weight is not finite, whether the rows or the step are to blame."""
+
+
+class Rule(NamedTuple):
+    #: Takes whether there is a single output, and gives the kernel.
+    kernel_for: Callable[[bool], Callable[..., Any]]
+    #: The kernel's last arguments.
+    settings: tuple[float, ...]
+    fit_intercept: bool
+    average: int
+    has_statistics: bool = False
+    #: The rule has diverged if a block's mean loss is above this.
+    most_loss: float = math.inf
+
+    def n_fields(self, n_outputs: int) -> int:
+        return n_outputs * (2 if self.average else 1) + N_STATISTICS * self.has_statistics
+
+
+@dataclass
+class Learner:
+    """`_kernels/online_layout.py` describes the arrays."""
+
+    table: np.ndarray
+    bias: np.ndarray
+    totals: np.ndarray
+    is_averaged: bool
+    #: What the last fit drew from `random_state`; None if all the rows came through partial_fit.
+    seed: int | None = None
+
+    @classmethod
+    def at_zero(cls, n_columns: int, n_outputs: int, rule: Rule) -> Self:
+        totals = np.zeros(N_TOTALS)
+        totals[SCALE] = 1
+        table = aligned_zeros(n_columns, rule.n_fields(n_outputs))
+        return cls(table, np.zeros((2, n_outputs)), totals, bool(rule.average))
+
+    def suits(self, n_columns: int, n_outputs: int, rule: Rule) -> bool:
+        """Whether the rule's kernel would stay inside the arrays."""
+        shapes = (n_columns, rule.n_fields(n_outputs)), (2, n_outputs), (N_TOTALS,)
+        own_shapes = self.table.shape, self.bias.shape, self.totals.shape
+        return own_shapes == shapes and self.is_averaged == bool(rule.average)
+
+    def copy(self) -> Self:
+        table, bias, totals = self.table.copy(), self.bias.copy(), self.totals.copy()
+        return replace(self, table=table, bias=bias, totals=totals)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.totals[ROWS])
+
+    def weights(self, columns: Rows = EVERY_COLUMN) -> np.ndarray:
+        """A new array, columns by outputs; the average, once there is one."""
+        n_outputs, totals = self.bias.shape[1], self.totals
+        latest = self.table[columns, :n_outputs]
+        if not totals[MASS]:
+            return totals[SCALE] * latest
+        lags = self.table[columns, n_outputs : 2 * n_outputs]
+        return totals[SCALED_MASS] / totals[MASS] * latest - lags / totals[MASS]
+
+    def intercept(self) -> np.ndarray:
+        return self.bias[0] - self.bias[1] / (self.totals[MASS] or math.inf)
+
+    def set_weights(self, weights: np.ndarray, intercept: np.ndarray) -> None:
+        """Replaces the latest weights and their average, and keeps the step where it was."""
+        n_outputs = self.bias.shape[1]
+        self.table[:, : n_outputs * (1 + self.is_averaged)] = 0
+        self.table[:, :n_outputs], self.bias[0], self.bias[1] = weights, intercept, 0
+        self.totals[SCALE], self.totals[SCALED_MASS] = 1, self.totals[MASS]
+
+    def times(self, X: Csr) -> np.ndarray:
+        """X @ weights, in time that does not depend on the width."""
+        entries = read_only(np.arange(len(X.indices), dtype=X.indices.dtype))
+        return times(X._replace(indices=entries), self.weights(X.indices))
+
+    @contextmanager
+    def draft(self, columns: np.ndarray | None) -> Iterator[Self]:
+        """A learner to go on with, which may touch only `columns`; on failure this one is intact.
+
+        To save copying every column, the two may share a table.
+        """
+        if columns is None or not self.table.flags.writeable:
+            yield self.copy()
+            return
+        before = self.table[columns]
+        try:
+            yield replace(self, bias=self.bias.copy(), totals=self.totals.copy())
+        except BaseException:
+            self.table[columns] = before
+            raise
+
+    def learn(self, rule: Rule, rows: RowSource, seed: int | None = None) -> float:
+        """One pass, shuffled if there is a seed. Returns the summed loss, or the mistakes."""
+        scores = np.empty(self.bias.shape[1])
+        kernel = rule.kernel_for(len(scores) == 1)
+        table = self.table if rows.is_sparse else grouped(self.table)
+
+        def step(total: float, block: Block) -> float:
+            nonlocal table
+            positions, y, weight = block.turns(), block.y, block.weight
+            while len(y):
+                done, part = kernel(
+                    *(block.X, positions, y, weight, table, self.bias, self.totals, scores),
+                    *(rule.fit_intercept, rule.average, *rule.settings),
+                )
+                is_huge = part > rule.most_loss and part > rule.most_loss * weight[:done].sum()
+                if is_huge or not math.isfinite(part):
+                    raise Diverged
+                total += part
+                positions, y, weight = positions[done:], y[done:], weight[done:]
+                if len(y):
+                    table = self._folded(table if rows.is_sparse else self._ungrouped(table))
+                    table = table if rows.is_sparse else grouped(table)
+            return total
+
+        total = rows.scan(0.0, step, seed)
+        self.table = table if rows.is_sparse else self._ungrouped(table)
+        return total
+
+    def check_finite(self, columns: Rows = EVERY_COLUMN) -> None:
+        if not all(np.isfinite(part).all() for part in (self.table[columns], self.bias)):
+            raise Diverged
+
+    def _ungrouped(self, groups: np.ndarray) -> np.ndarray:
+        return ungrouped(groups, len(self.table))
+
+    def _folded(self, table: np.ndarray) -> np.ndarray:
+        """A new table whose shared factor is 1; the old one may belong to another learner too."""
+        n_outputs, table = self.bias.shape[1], table.copy()
+        if self.is_averaged:
+            table[:, n_outputs:] -= self.totals[SCALED_MASS] * table[:, :n_outputs]
+        table[:, :n_outputs] *= self.totals[SCALE]
+        self.totals[SCALE], self.totals[SCALED_MASS] = 1, 0
+        return table

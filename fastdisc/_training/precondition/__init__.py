@@ -1,0 +1,1 @@
+"""Approximations of the Hessian, and when to build which."""

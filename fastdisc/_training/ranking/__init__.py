@@ -1,0 +1,1 @@
+"""Fits of losses over pairs."""

@@ -1,0 +1,164 @@
+"""Sparse data with more columns than rows, fitted through its rows' scores.
+
+The L2 penalty makes the best weights X'a, where a holds a share of each row, and the scores are
+then X X' a. Newton-CG can keep just the scores and shares, which are far fewer than the weights.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fastdisc._kernels.solver.fused import loss_kernel
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Logistic, Softmax, SquaredHinge
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._training.linalg.by_column import Overlaps, as_scipy
+from fastdisc._training.starts.sample import constant_model
+from fastdisc._training.stopping import OBJECTIVE_FLOOR
+from fastdisc.optimize._line_search import Point, search_line
+from fastdisc.optimize._truncated_cg import truncated_cg
+
+_SCORES, _SHARES = range(2)
+_ROWS_FOR_A_GUESS = 64
+# A row's curvature over the penalty's. Below this, plain steps end before the copy has paid off,
+# unless several outputs and this many columns a row make each of them dear.
+_LEAST_STIFFNESS, _LEAST_STIFFNESS_IF_DEAR, _COLUMNS_PER_ROW = 1.5, 0.1, 3
+# Columns cannot be scaled here, so the largest one's squares may be only this many median ones.
+_MOST_IMBALANCE = 1e7
+# A start that stalls must leave steps to the descent.
+_MOST_STEPS = 80
+_LOOSEST_RESIDUAL, _MOST_CG_STEPS, _FLATNESS = 0.3, 2000, 0.3
+
+
+class ScoreSpace:
+    """A point is the scores stacked on the shares, each as outputs by rows.
+
+    A gradient is that by the scores, stacked on zeros, so its product with a step is the slope.
+    """
+
+    def __init__(self, objective: LinearObjective, rows: MemoryRows, overlaps: Overlaps) -> None:
+        self._objective, self._overlaps = objective, overlaps
+        self._y, weight = rows.targets()
+        self._weight = np.ones(rows.n_rows) if weight is None else weight
+        constant, value = constant_model(objective, rows.class_totals(objective.loss.n_classes)[1])
+        self._floor = OBJECTIVE_FLOOR * value
+        self._x = np.zeros((2, objective.loss.n_outputs, rows.n_rows))
+        self._x[_SCORES] = constant[-1, :, None]
+
+    def solve(
+        self, l2: float, tol: float, max_iter: int, on_step: Callable[[float], None]
+    ) -> tuple[np.ndarray, int]:
+        """Weights for the columns, and the steps taken from the last solution, if there is one.
+
+        Rounding blurs the weights, so they are only a start.
+        """
+        self._objective = replace(self._objective, l2=l2)
+        point, gain, n_steps = Point(self._x, *self._evaluate(self._x)), math.inf, 0
+        is_solved = True
+        while is_solved and n_steps < min(max_iter, _MOST_STEPS):
+            self._curve_at(point.x)
+            # The penalty's bound on the gap, which is the only cheap evidence on all the columns.
+            bound = float(np.vdot(point.gradient, self._precondition(point.gradient))) / 2
+            if not bound > (target := tol * max(point.value, self._floor) / 2) > 0:
+                break
+            enough = _LOOSEST_RESIDUAL * math.sqrt(target / bound)
+            rtol = min(_LOOSEST_RESIDUAL, max((gain / point.value) ** 0.25, enough))
+            step, is_solved = self._newton_step(point.gradient, rtol)
+            gain = abs(float(np.vdot(point.gradient, step))) / 2
+            if (lower := search_line(self._evaluate, point, step, _FLATNESS, strong=True)) is None:
+                break
+            point, n_steps = lower, n_steps + 1
+            on_step(point.value)
+        self._x = point.x
+        return self._widened(point.x), n_steps
+
+    def _newton_step(self, gradient: np.ndarray, rtol: float) -> tuple[np.ndarray, bool]:
+        # The intercepts go first: under a weak penalty their residual is too small for CG to see.
+        first = np.zeros(gradient.shape)
+        first[_SCORES] = -self._intercepts_for(gradient[_SCORES])
+        residual = -gradient - self._product(first)
+        rest, is_solved = truncated_cg(
+            self._product, self._precondition, residual, rtol, _MOST_CG_STEPS
+        )
+        return first + rest, is_solved
+
+    def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        objective, gradient = self._objective, np.zeros(x.shape)
+        gradient[_SCORES] = x[_SCORES]
+        loss = loss_kernel(objective.loss.pointwise)
+        value = loss(gradient[_SCORES].ravel(), x.shape[1], self._y, self._weight)
+        gradient[_SCORES] += objective.l2 * x[_SHARES]
+        return value + objective.l2 / 2 * float(np.vdot(*x)), gradient
+
+    def _curve_at(self, x: np.ndarray) -> None:
+        loss, n_outputs = self._objective.loss, x.shape[1]
+        self._factors = factors = loss.factors(x[_SCORES].T, self._y)
+        links, (a, b) = np.zeros((factors.shape[1],) * 2), loss.pairs.T
+        links[a, b] = links[b, a] = (factors.T * self._weight @ factors)[a, b]
+        of_intercepts = (np.diag(links.sum(axis=0)) - links)[:n_outputs, :n_outputs]
+        inverse = np.linalg.pinv(of_intercepts, 1e-13, hermitian=True)
+        self._intercepts_inverse = inverse * self._objective.fit_intercept
+
+    def _curved(self, changes: np.ndarray) -> np.ndarray:
+        """The loss's Hessian times changes to the scores."""
+        curved = self._objective.loss.hessian_times(self._factors, changes.T).T
+        curved *= self._weight
+        return curved
+
+    def _intercepts_for(self, slopes: np.ndarray) -> np.ndarray:
+        return np.asarray(self._intercepts_inverse @ slopes.sum(axis=1, keepdims=True))
+
+    def _product(self, step: np.ndarray) -> np.ndarray:
+        image = np.zeros(step.shape)
+        np.add(self._curved(step[_SCORES]), self._objective.l2 * step[_SHARES], out=image[_SCORES])
+        return image
+
+    def _precondition(self, gradient: np.ndarray) -> np.ndarray:
+        """Exact in the intercepts, and the penalty's alone in the weights.
+
+        With only a diagonal for the intercepts, a weak penalty takes three times the CG steps.
+        """
+        scores, shares = step = np.empty(gradient.shape)
+        intercepts = self._intercepts_for(gradient[_SCORES])
+        np.subtract(gradient[_SCORES], self._curved(intercepts), out=shares)
+        shares *= 1 / self._objective.l2
+        self._overlaps.times(shares, out=scores)
+        scores += intercepts - self._intercepts_for(self._curved(scores))
+        return step
+
+    def _widened(self, x: np.ndarray) -> np.ndarray:
+        intercepts = (x[_SCORES] - self._overlaps.times(x[_SHARES])).mean(axis=1)
+        coef = self._overlaps.X.T @ x[_SHARES].T
+        return self._objective.project(np.vstack([coef, intercepts]))
+
+
+def score_space_of(objective: LinearObjective) -> ScoreSpace | None:
+    """None unless it is likely to be the quicker way."""
+    rows, loss = objective.rows, objective.loss
+    is_wide = rows.is_sparse and rows.n_columns > rows.n_rows
+    # A stiff squared hinge would be slow here; `support_start` takes those before this is asked.
+    is_strictly_convex = objective.l2 > 0 and isinstance(loss, Logistic | Softmax | SquaredHinge)
+    if not (is_wide and is_strictly_convex and isinstance(rows, MemoryRows)):
+        return None
+    is_dear = loss.n_outputs > 1 and rows.n_columns >= _COLUMNS_PER_ROW * rows.n_rows
+    least = _LEAST_STIFFNESS_IF_DEAR if is_dear else _LEAST_STIFFNESS
+    if not least < _stiffness(objective, rows) < math.inf:
+        return None
+    overlaps = Overlaps(rows, loss.n_outputs)
+    if not overlaps.imbalance < _MOST_IMBALANCE:
+        return None
+    return ScoreSpace(objective, rows, overlaps)
+
+
+def _stiffness(objective: LinearObjective, rows: MemoryRows) -> float:
+    loss, chosen = objective.loss, np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1)
+    squares = np.square(as_scipy(rows.read(chosen), rows.n_columns).data, dtype=float).sum()
+    at_zero = loss.factors(np.zeros((1, loss.n_outputs)), np.zeros(1, np.int32))
+    weight = rows.class_totals(loss.n_classes)[1].sum() / rows.n_rows
+    return float(
+        loss.hessian_diagonal(at_zero).sum() * weight * squares / len(chosen) / objective.l2
+    )

@@ -1,0 +1,109 @@
+"""DATA as svmlight text, whose columns have positions and no names."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastdisc._rows.stream import Batch
+from fastdisc.cli._data.base import SPACE_ADVICE, Data, warn
+from fastdisc.io._svmlight.load import checked_options, read_files
+from fastdisc.io._svmlight.scan import SvmlightStream
+from fastdisc.io._svmlight.text import CHUNK_BYTES, ChunkReader, LineError, through_codec
+
+_QID_BEFORE_ANY_COMMENT = re.compile(rb"(?:^|[\r\n])[^#\r\n]*qid:")
+
+
+@dataclass
+class SvmlightData(Data):
+    path: str
+    index_base: int | None
+
+    def whole(self, ranks: bool) -> tuple[Any, np.ndarray, dict[str, Any]]:
+        with _reworded():
+            options = self._options(ranks)
+            ((X, y, *qids),), zero_based = read_files([self.path], **options)
+        self._check_has_rows(len(y))
+        self.index_base = int(not zero_based)
+        return X, y, {"qid": qids[0]} if qids else {}
+
+    def fit_streamed(self, estimator: Any, ranks: bool) -> int:
+        with _reworded():
+            stream = self._stream(ranks)
+            stream._verbose = bool(estimator.verbose)
+            n_rows = self._fit_counting(estimator, stream)
+        if stream._layout is not None:
+            self.index_base = int(not stream._layout[1])
+        return n_rows
+
+    def metadata(self) -> dict[str, Any]:
+        return {"zero_based": self.index_base == 0}
+
+    def _options(self, wants_qid: bool) -> dict[str, Any]:
+        zero_based = "auto" if self.index_base is None else self.index_base == 0
+        return {"zero_based": zero_based, "query_id": wants_qid and _needs_qid(self.path)}
+
+    def _stream(self, wants_qid: bool) -> SvmlightStream:
+        options = checked_options(None, **self._options(wants_qid), dtype=np.float64)
+        stream = SvmlightStream([self.path], options, None, cache=True)
+        stream._advice = SPACE_ADVICE
+        return stream
+
+    def _batches_for(self, model: Any, has_labels: bool, ranks: bool) -> Generator[Batch]:
+        width, widest, n_dropped, has_rows = model.n_features_in_, 0, 0, False
+        remembered = model.metadata_.get("zero_based")
+        if self.index_base is None and isinstance(remembered, bool):
+            self.index_base = int(not remembered)
+        vars(model).pop("feature_names_in_", None)  # the file's columns have only positions
+        with _reworded():
+            stream = self._stream(ranks and has_labels)
+            stream._verbose = sys.stderr.isatty()
+            is_guessed = self.index_base is None
+            with closing(iter(stream) if is_guessed else stream._batches_as_parsed()) as batches:
+                for batch in batches:
+                    widest, has_rows = max(widest, batch.X.shape[1]), True
+                    if batch.X.shape[1] > width:
+                        n_dropped += int(np.count_nonzero(batch.X.indices >= width))
+                    batch.X.resize(batch.X.shape[0], width)
+                    yield batch
+        if has_rows and stream._layout and not stream._layout[1] and widest < width:
+            warn(
+                f"Neither the model nor {self.path} tells whether indices start at 0 or at 1. They "
+                "were read as starting at 1; pass --index-base to say."
+            )
+        if widest > width:
+            warn(
+                f"{self.path} has {widest} columns and the model {width}; the {n_dropped} values "
+                "in unseen columns were dropped."
+            )
+
+
+@contextmanager
+def _reworded() -> Iterator[None]:
+    """The reader's messages name its Python arguments."""
+    try:
+        yield
+    except LineError as error:
+        message = str(error).replace("zero_based=False", "see --index-base")
+        rule = "a ranker needs on all rows of a pipe, and on all or none of a file"
+        raise ValueError(message.replace("query_id=True requires", rule)) from error
+
+
+def _needs_qid(path: str) -> bool:
+    """Every row needs one if any has one."""
+    if Path(path).exists() and not Path(path).is_file():
+        return True  # a pipe cannot be read twice
+    with open(path, "rb") as file, through_codec(file, path, "rb") as text:
+        reader, buffer = ChunkReader(text, path), bytearray(CHUNK_BYTES)
+        while (chunk := reader.read(buffer)) is not None:
+            lines = bytes(chunk.text)
+            if b"qid:" in lines and _QID_BEFORE_ANY_COMMENT.search(lines):
+                return True
+    return False
