@@ -10,10 +10,10 @@ import numpy as np
 
 from fastdisc._inputs.design import through_basis
 from fastdisc._inputs.labels import as_weights, encode_labels, encode_targets
-from fastdisc._rows.chunked.chunks import Piece, Pieces
+from fastdisc._rows.chunked.chunks import Chunk, Chunks
 from fastdisc._rows.chunked.reservoir import Reservoir
-from fastdisc._rows.chunked.source import WINDOW_BYTES, Extent, PiecedRows
-from fastdisc._rows.chunked.stream_chunks import StreamPieces
+from fastdisc._rows.chunked.source import WINDOW_BYTES, ChunkedRows, Extent
+from fastdisc._rows.chunked.stream_chunks import StreamChunks
 from fastdisc._rows.containers import bad_cell_error
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
@@ -24,13 +24,13 @@ from fastdisc._rows.stream import Batch, Stream
 _MOST_MAPPED_ROWS, _MAPPED_BATCH_VALUES = 1 << 19, 1 << 22
 
 
-def open_pieces(X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool) -> Pieces:
+def open_chunks(X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool) -> Chunks:
     if not isinstance(X, Stream):
-        from fastdisc._rows.chunked.dask_chunks import DaskPieces
+        from fastdisc._rows.chunked.dask_chunks import DaskChunks
 
-        return DaskPieces(X, y, sample_weight)
+        return DaskChunks(X, y, sample_weight)
     check_alone(y=y, sample_weight=sample_weight)
-    return StreamPieces(X, pool, verbose)
+    return StreamChunks(X, pool, verbose)
 
 
 def check_alone(**others: Any) -> None:
@@ -39,21 +39,21 @@ def check_alone(**others: Any) -> None:
             raise ValueError(f"A stream brings its own {name}, in its batches. Leave {name} out.")
 
 
-def describe(piece: Piece, basis: Any, pool: Pool) -> tuple[Extent, dict[str, Any]]:
-    """Checks the piece's values, and gives the fitted attributes that describe its columns."""
-    storage, attributes = through_basis(basis, piece.storage, piece.column_names)
+def describe(chunk: Chunk, basis: Any, pool: Pool) -> tuple[Extent, dict[str, Any]]:
+    """Checks the chunk's values, and gives the fitted attributes that describe its columns."""
+    storage, attributes = through_basis(basis, chunk.storage, chunk.column_names)
     rows = MemoryRows(storage, pool)
-    if (error := bad_cell_error(rows, piece.column_names)) is not None:
+    if (error := bad_cell_error(rows, chunk.column_names)) is not None:
         raise error
-    if piece.names:
-        attributes["feature_names_in_"] = piece.column_names
-    extent = Extent(len(piece), rows.n_columns, rows.n_stored, rows.is_sparse, piece.nbytes)
+    if chunk.names:
+        attributes["feature_names_in_"] = chunk.column_names
+    extent = Extent(len(chunk), rows.n_columns, rows.n_stored, rows.is_sparse, chunk.nbytes)
     return extent, attributes
 
 
-def expanded(piece: Piece, attributes: dict[str, Any]) -> Storage:
+def expanded(chunk: Chunk, attributes: dict[str, Any]) -> Storage:
     basis = attributes.get("basis_")
-    return piece.storage if basis is None else basis._over(piece.storage)
+    return chunk.storage if basis is None else basis._over(chunk.storage)
 
 
 @dataclass
@@ -91,25 +91,25 @@ class _Findings:
         return bool(self.n_runs <= min(most_runs, runs_if_mixed / 10))
 
 
-def survey(
-    pieces: Pieces, basis: Any, class_weight: Any, pool: Pool
-) -> tuple[PiecedRows, dict[str, Any]]:
+def first_pass(
+    chunks: Chunks, basis: Any, class_weight: Any, pool: Pool
+) -> tuple[ChunkedRows, dict[str, Any]]:
     """The labelled rows, and the fitted attributes that follow from the data alone."""
     # A cluster's blocks would each have to send a whole sample, so there it is drawn later.
-    reservoir = Reservoir() if pieces.is_local else None
+    reservoir = Reservoir() if chunks.is_local else None
 
-    def look(piece: Piece, pool: Pool) -> _Findings:
-        extent, attributes = describe(piece, basis, pool)
-        labels, codes = encode_labels(piece.y)
+    def look(chunk: Chunk, pool: Pool) -> _Findings:
+        extent, attributes = describe(chunk, basis, pool)
+        labels, codes = encode_labels(chunk.y)
         counts = np.bincount(codes)
-        weights = np.bincount(codes, _weights(piece)).astype(float)
+        weights = np.bincount(codes, _weights(chunk)).astype(float)
         if reservoir is not None:
-            reservoir.add(piece, labels.tolist(), codes, extent.n_columns)
+            reservoir.add(chunk, labels.tolist(), codes, extent.n_columns)
         n_runs = 1 + int(np.count_nonzero(codes[1:] != codes[:-1]))
         ends = tuple(labels[codes[[0, -1]]].tolist())
         return _Findings(extent, attributes, labels, counts, weights, n_runs, ends)
 
-    found = pieces.fold(look, _Findings.merge, pool)
+    found = chunks.fold(look, _Findings.merge, pool)
     # Each label stands as one row with its class's total weight.
     classes, numbers, weights = encode_targets(
         found.labels, found.weights, class_weight, len(found.labels)
@@ -119,23 +119,23 @@ def survey(
     places = {label: place for place, label in enumerate(found.labels.tolist())}
     attributes = found.attributes | {"classes_": classes}
 
-    def view(piece: Piece, pool: Pool) -> MemoryRows:
-        present, codes = encode_labels(piece.y)
+    def view(chunk: Chunk, pool: Pool) -> MemoryRows:
+        present, codes = encode_labels(chunk.y)
         present = present.astype(found.labels.dtype)  # dates, for one, may differ in their units
-        own, weight = np.array([places[label] for label in present.tolist()], int), _weights(piece)
+        own, weight = np.array([places[label] for label in present.tolist()], int), _weights(chunk)
         if class_weight is not None:
             weight = factors[own][codes] * (1 if weight is None else weight)
-        return MemoryRows(expanded(piece, attributes), pool, numbers[own][codes], weight)
+        return MemoryRows(expanded(chunk, attributes), pool, numbers[own][codes], weight)
 
     totals = np.bincount(numbers, found.counts).astype(np.int64), np.bincount(numbers, weights)
     drawn = None if reservoir is None else reservoir.drawn()
-    rows = PiecedRows(pieces, view, found.extent, pool, totals, drawn)
+    rows = ChunkedRows(chunks, view, found.extent, pool, totals, drawn)
     rows.is_hard_to_shuffle = found.is_sorted
     return rows, attributes
 
 
-def _weights(piece: Piece) -> np.ndarray | None:
-    return None if piece.weight is None or not len(piece) else as_weights(piece.weight, len(piece))
+def _weights(chunk: Chunk) -> np.ndarray | None:
+    return None if chunk.weight is None or not len(chunk) else as_weights(chunk.weight, len(chunk))
 
 
 def is_long_memmap(X: Any, y: Any) -> bool:

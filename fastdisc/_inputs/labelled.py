@@ -11,7 +11,7 @@ import numpy as np
 from fastdisc._inputs.arguments import check_weights_fit
 from fastdisc._inputs.design import design
 from fastdisc._inputs.errors import explaining
-from fastdisc._inputs.first_pass import is_long_memmap, memmap_stream, open_pieces, survey
+from fastdisc._inputs.first_pass import first_pass, is_long_memmap, memmap_stream, open_chunks
 from fastdisc._inputs.labels import encode_targets, weigh_classes
 from fastdisc._rows.containers import column_names
 from fastdisc._rows.memory import MemoryRows
@@ -104,9 +104,9 @@ def label_rows(
 ) -> Labelled:
     """Follows the estimator's `basis` alone."""
     if is_batched(X):
-        pieces = open_pieces(X, y, sample_weight, pool, bool(estimator.verbose))
-        pieced, found = survey(pieces, estimator.basis, class_weight, pool)
-        return Labelled(pieced, found["classes_"], pieced.n_columns, None, found, X, pieced)
+        chunks = open_chunks(X, y, sample_weight, pool, bool(estimator.verbose))
+        chunked, found = first_pass(chunks, estimator.basis, class_weight, pool)
+        return Labelled(chunked, found["classes_"], chunked.n_columns, None, found, X, chunked)
     storage, attributes = design(estimator, X, pool)
     classes, codes, weight = encode_targets(y, sample_weight, class_weight, storage.shape[0])
     rows = MemoryRows(storage, pool, codes, weight)

@@ -1,4 +1,4 @@
-"""A stream's queries: pieces cut at their ends, and each piece's pairs found as it passes."""
+"""A stream's queries: chunks cut at their ends, and each chunk's pairs found as it passes."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from fastdisc._inputs.first_pass import describe, expanded
 from fastdisc._inputs.queries import as_queries, group
 from fastdisc._objectives.ranking.pairs import Pairs
 from fastdisc._objectives.ranking.preferences import Preferences, Queries
-from fastdisc._rows.chunked.chunks import Piece, joined
-from fastdisc._rows.chunked.source import Extent, PiecedRows
-from fastdisc._rows.chunked.stream_chunks import StreamPieces
+from fastdisc._rows.chunked.chunks import Chunk, joined
+from fastdisc._rows.chunked.source import ChunkedRows, Extent
+from fastdisc._rows.chunked.stream_chunks import StreamChunks
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Sums, merged
@@ -32,35 +32,35 @@ class StreamedQueries(Preferences):
         if not isinstance(query_weight, Mapping | None):
             raise ValueError("With a stream, query_weight must be a dict from ids to weights.")
         self._query_weight, self._algorithm = query_weight, algorithm
-        self._pieces = StreamPieces(stream, pool, bool(estimator.verbose), _whole_queries)
+        self._chunks = StreamChunks(stream, pool, bool(estimator.verbose), _whole_queries)
         vars(self).update(dict.fromkeys(_SUMMED, 0))
         ids: list[tuple[str | None, np.ndarray]] = []
 
-        def look(piece: Piece, pool: Pool) -> Extent:
-            extent, self.attributes = describe(piece, estimator.basis, pool)
-            queries = self._queries(piece, pool)
+        def look(chunk: Chunk, pool: Pool) -> Extent:
+            extent, self.attributes = describe(chunk, estimator.basis, pool)
+            queries = self._queries(chunk, pool)
             for name in _SUMMED:
                 setattr(self, name, getattr(self, name) + getattr(queries, name))
-            ids.append((piece.origin, group(piece.qid, len(piece)).ids))
+            ids.append((chunk.origin, group(chunk.qid, len(chunk)).ids))
             return extent
 
-        extent = self._pieces.fold(look, Extent.__add__, pool)
+        extent = self._chunks.fold(look, Extent.__add__, pool)
         _check_adjacent(ids)
         self.n_queries = sum(len(own) for _, own in ids)
         totals = np.array([extent.n_rows]), np.array([float(extent.n_rows)])
-        self.rows = PiecedRows(self._pieces, self._plain, extent, pool, totals)
+        self.rows = ChunkedRows(self._chunks, self._plain, extent, pool, totals)
 
-    def _plain(self, piece: Piece, pool: Pool) -> MemoryRows:
-        return MemoryRows(expanded(piece, self.attributes), pool)
+    def _plain(self, chunk: Chunk, pool: Pool) -> MemoryRows:
+        return MemoryRows(expanded(chunk, self.attributes), pool)
 
-    def _queries(self, piece: Piece, pool: Pool) -> Queries:
-        arguments = piece.y, piece.qid, piece.weight, self._query_weight, self._algorithm
-        return as_queries(self._plain(piece, pool), *arguments)
+    def _queries(self, chunk: Chunk, pool: Pool) -> Queries:
+        arguments = chunk.y, chunk.qid, chunk.weight, self._query_weight, self._algorithm
+        return as_queries(self._plain(chunk, pool), *arguments)
 
     def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Table, Pairs], None]) -> Sums:
         self.rows.tally.rows += self.rows.n_rows
-        return self._pieces.fold(
-            lambda piece, pool: self._queries(piece, pool).reduce(zeros, add),
+        return self._chunks.fold(
+            lambda chunk, pool: self._queries(chunk, pool).reduce(zeros, add),
             merged,
             self.rows.pool,
         )
@@ -68,47 +68,47 @@ class StreamedQueries(Preferences):
     def scan(self, step: Callable[[Table, Pairs], None]) -> None:
         self.rows.tally.rows += self.rows.n_rows
         pool = self.rows.pool
-        self._pieces.visit(lambda piece: self._queries(piece, pool).scan(step), pool)
+        self._chunks.visit(lambda chunk: self._queries(chunk, pool).scan(step), pool)
 
     def sample(self, share: float, rng: np.random.Generator) -> Preferences:
-        def draw(piece: Piece, _: Pool) -> list[Piece]:
-            grouping = group(piece.qid, len(piece))
+        def draw(chunk: Chunk, _: Pool) -> list[Chunk]:
+            grouping = group(chunk.qid, len(chunk))
             is_drawn = rng.random(len(grouping.ids)) < share
-            is_drawn[0] |= piece.positions[0] == 0  # so that the sample is never empty
-            rows = grouping.arranged(np.arange(len(piece)))
-            return [piece.take(rows[is_drawn.repeat(np.diff(grouping.edges))])]
+            is_drawn[0] |= chunk.positions[0] == 0  # so that the sample is never empty
+            rows = grouping.arranged(np.arange(len(chunk)))
+            return [chunk.take(rows[is_drawn.repeat(np.diff(grouping.edges))])]
 
         self.rows.tally.rows += self.rows.n_rows
-        piece = joined(self._pieces.fold(draw, iadd, self.rows.pool))
-        weight = (np.ones(len(piece)) if piece.weight is None else piece.weight) / share**0.5
-        return self._queries(replace(piece, weight=weight), self.rows.pool)
+        chunk = joined(self._chunks.fold(draw, iadd, self.rows.pool))
+        weight = (np.ones(len(chunk)) if chunk.weight is None else chunk.weight) / share**0.5
+        return self._queries(replace(chunk, weight=weight), self.rows.pool)
 
 
-def _whole_queries(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """A piece's last query waits for the rows of it that the next pieces hold."""
-    waiting: list[Piece] = []
+def _whole_queries(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """A chunk's last query waits for the rows of it that the next chunks hold."""
+    waiting: list[Chunk] = []
     last = np.empty(0)
-    for piece in pieces:
-        with naming(piece.origin):
-            if piece.qid is None:
+    for chunk in chunks:
+        with naming(chunk.origin):
+            if chunk.qid is None:
                 raise ValueError("There is no qid. A ranker streams by queries, not as one list.")
-            group(piece.qid, len(piece))  # refuses missing ids, which equal nothing
-        continues = piece.qid == last if waiting else np.zeros(len(piece), bool)
-        waiting += _some(piece, continues)
+            group(chunk.qid, len(chunk))  # refuses missing ids, which equal nothing
+        continues = chunk.qid == last if waiting else np.zeros(len(chunk), bool)
+        waiting += _some(chunk, continues)
         if continues.all():
             continue
-        last = piece.qid[-1:]
-        is_last = (piece.qid == last) & ~continues
+        last = chunk.qid[-1:]
+        is_last = (chunk.qid == last) & ~continues
         yield from [joined(waiting)] if waiting else []
-        yield from _some(piece, ~(continues | is_last))
-        waiting = _some(piece, is_last)
+        yield from _some(chunk, ~(continues | is_last))
+        waiting = _some(chunk, is_last)
     yield from [joined(waiting)] if waiting else []
 
 
-def _some(piece: Piece, is_chosen: np.ndarray) -> list[Piece]:
+def _some(chunk: Chunk, is_chosen: np.ndarray) -> list[Chunk]:
     if not len(rows := np.flatnonzero(is_chosen)):
         return []
-    return [piece.take(slice(rows[0], rows[-1] + 1) if np.ptp(rows) < len(rows) else rows)]
+    return [chunk.take(slice(rows[0], rows[-1] + 1) if np.ptp(rows) < len(rows) else rows)]
 
 
 def _check_adjacent(ids: list[tuple[str | None, np.ndarray]]) -> None:

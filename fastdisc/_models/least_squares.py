@@ -8,28 +8,28 @@ from typing import Any, Self
 import numpy as np
 
 from fastdisc._inputs import arguments
-from fastdisc._models.base.solver_classifier import BatchClassifier
-from fastdisc._models.base.solver_results import batch_settings, warn_of_ending
+from fastdisc._models.base.solver_classifier import SolverClassifier
+from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
 from fastdisc._training.precondition.row_space import RowSpaceStart
 from fastdisc._training.progress import Progress
-from fastdisc._training.solve import Ending, Settings, Solution, minimise
+from fastdisc._training.solve import Settings, Solution, Status, minimise
 from fastdisc._training.starts.normal_equations import DirectStart
 from fastdisc._training.starts.sample import RowStart
 
 _LINKS = {"identity": SquaredError, "sigmoid": SigmoidSquaredError}
 _STARTS = (DirectStart, RowSpaceStart)
 _SEPARATIONS = {
-    Ending.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
+    Status.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
     "best; those returned separate the training rows.",
-    Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from the rest, or are given up as "
+    Status.PARTLY_SEPARATED: "Some rows are perfectly separable from the rest, or are given up as "
     "wrong. The objective has settled, but without a penalty some weights have no best size.",
 }
 _REMEDIES = ("alpha above 0, such as alpha=1", "raise alpha")
 
 
-class LeastSquaresClassifier(BatchClassifier):
+class LeastSquaresClassifier(SolverClassifier):
     """Regresses each class's indicator on the columns, and predicts the highest score.
 
     Minimises half the weighted sum of ``(r - h(score))^2`` over rows and outputs, plus
@@ -107,9 +107,9 @@ class LeastSquaresClassifier(BatchClassifier):
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")
         loss_type = _LINKS[arguments.check_choice("link", self.link, _LINKS)]
-        settings = batch_settings(self, "auto")
+        settings = solver_settings(self, "auto")
         solution = self._fit_loss(X, y, sample_weight, loss_type, alpha, settings)
-        warn_of_ending(solution, settings, _SEPARATIONS, remedies=_REMEDIES)
+        warn_of_status(solution, settings, _SEPARATIONS, remedies=_REMEDIES)
         return self
 
     def _minimise(
@@ -123,6 +123,6 @@ class LeastSquaresClassifier(BatchClassifier):
         solution = minimise(objective, given, settings, progress.record, start_type)
         if not progress.history:
             progress.record(solution.value)
-        if objective.loss.attains_minimum and solution.ending is Ending.SEPARATED:
-            return solution._replace(ending=Ending.CONVERGED)  # every target is met
+        if objective.loss.attains_minimum and solution.status is Status.SEPARATED:
+            return solution._replace(status=Status.CONVERGED)  # every target is met
         return solution

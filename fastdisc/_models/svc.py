@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastdisc._inputs import arguments
-from fastdisc._models.base.solver_classifier import BatchClassifier
-from fastdisc._models.base.solver_results import batch_settings, warn_of_ending
+from fastdisc._models.base.solver_classifier import SolverClassifier
+from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SquaredHinge
 from fastdisc._training.progress import Progress
@@ -26,7 +26,7 @@ _ONLY = {
 }
 
 
-class LinearSVC(BatchClassifier):
+class LinearSVC(SolverClassifier):
     """A linear support vector machine; with more than two classes, each against the rest.
 
     Minimises the weighted sum of ``max(0, 1 - t * score)^2`` over rows and outputs, plus
@@ -112,9 +112,9 @@ class LinearSVC(BatchClassifier):
         for name, (accepted, advice) in _ONLY.items():
             if (value := getattr(self, name)) not in accepted:
                 raise ValueError(f"LinearSVC has no {name}={value!r}. {advice}")
-        settings = batch_settings(self, "auto")
+        settings = solver_settings(self, "auto")
         solution = self._fit_loss(X, y, sample_weight, SquaredHinge, 1 / C, settings)
-        warn_of_ending(solution, settings, {})
+        warn_of_status(solution, settings, {})
         return self
 
     def _minimise(

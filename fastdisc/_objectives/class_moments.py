@@ -9,7 +9,7 @@ import numpy as np
 
 from fastdisc._kernels.algebra import densified, rows_of
 from fastdisc._kernels.gaussian import update_means
-from fastdisc._objectives.hessian.grams import chunk_rows
+from fastdisc._objectives.hessian.grams import rows_per_product
 from fastdisc._rows.source import Block, RowSource
 
 
@@ -46,7 +46,7 @@ class ClassMoments:
 
     def add(self, block: Block) -> None:
         n_classes, width = self.origins.shape
-        step = 2 * chunk_rows(width)
+        step = 2 * rows_per_product(width)
         for start in range(0, len(block.y), step):
             rows = slice(start, start + step)
             X, y = densified(rows_of(block.X, rows), width), block.y[rows]

@@ -285,20 +285,20 @@ class SigmoidSquaredError(OneVsRest):
 
 
 class SquaredHinge(OneVsRest):
-    """Preconditioners also count the rows that are outside the margin by less than `reach`."""
+    """Preconditioners also count the rows that are outside the margin by less than `overhang`."""
 
     pointwise = staticmethod(losses.squared_hinge)
     has_edge = attains_minimum = True
 
-    def __init__(self, n_classes: int, reach: float = 0.0) -> None:
+    def __init__(self, n_classes: int, overhang: float = 0.0) -> None:
         super().__init__(n_classes)
-        self.at_zero, self._reach = self.n_outputs, reach
+        self.at_zero, self._overhang = self.n_outputs, overhang
 
     def curvature(self, margins: np.ndarray) -> np.ndarray:
         return 2.0 * (margins < 1)
 
     def steering_curvature(self, margins: np.ndarray) -> np.ndarray:
-        return 2.0 * (margins < 1 + self._reach)
+        return 2.0 * (margins < 1 + self._overhang)
 
     def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (own - rest) / (own + rest), 4 * own / (own + rest) * rest

@@ -26,8 +26,8 @@ _BLOCK_SIZES = (1 << 17, 1 << 18)
 # Sparse blocks are never copied whole, and each costs more to set up.
 _SPARSE_BLOCK_SIZES = (1 << 17, 1 << 20)
 _MERGED_BLOCKS = 4
-_MOST_LANES = 64
-_LEAST_BLOCKS_IN_A_HAND = 8
+_MOST_TASKS = 64
+_LEAST_BLOCKS_IN_A_PART = 8
 _MOST_BYTES_OF_SUMS = 1 << 28
 # A sample is read many times, so it is copied if it is no more than this share of the input.
 _COPIED_SHARE = 0.07
@@ -88,15 +88,15 @@ class MemoryRows(RowSource):
         cut._set_blocks([slice(start, stop) for start, stop in pairwise(cuts)])
         return cut, cuts
 
-    def dealt(self, most: int) -> list[RowSource]:
-        count = min(most, len(self._blocks) // _LEAST_BLOCKS_IN_A_HAND)
-        return [self._hand(self._blocks[first::count]) for first in range(count)]
+    def interleaved(self, most: int) -> list[RowSource]:
+        count = min(most, len(self._blocks) // _LEAST_BLOCKS_IN_A_PART)
+        return [self._part(self._blocks[first::count]) for first in range(count)]
 
-    def _hand(self, blocks: list[slice]) -> MemoryRows:
-        hand = copy(self)
-        hand._blocks, hand.n_rows = blocks, sum(rows.stop - rows.start for rows in blocks)
-        hand.n_stored = self.n_stored * hand.n_rows // self.n_rows
-        return hand
+    def _part(self, blocks: list[slice]) -> MemoryRows:
+        part = copy(self)
+        part._blocks, part.n_rows = blocks, sum(rows.stop - rows.start for rows in blocks)
+        part.n_stored = self.n_stored * part.n_rows // self.n_rows
+        return part
 
     def _partition(self, stored: np.ndarray | None) -> list[slice]:
         """Blocks of equal work. They depend on the data's shape, never on the thread count."""
@@ -122,7 +122,7 @@ class MemoryRows(RowSource):
             return self
         loose = copy(self)
         loose._is_for_products = self._selection is not None or self._storage.in_place() is None
-        is_whole = self._blocks[0].stop == self._blocks[1].start  # unlike a dealt hand
+        is_whole = self._blocks[0].stop == self._blocks[1].start  # unlike an interleaved part
         if is_whole and self._n_merged > 1 and self._storage.for_picking() is not None:
             loose._set_blocks(_joined(self._blocks, self._n_merged))
         return loose
@@ -181,25 +181,25 @@ class MemoryRows(RowSource):
             add(first, self._only_block)
             return first
 
-        def run(lane: range) -> Sums:
-            sums = first if lane.start == 0 else zeros()
-            for rows in self._blocks[lane.start : lane.stop]:
+        def run(task: range) -> Sums:
+            sums = first if task.start == 0 else zeros()
+            for rows in self._blocks[task.start : task.stop]:
                 add(sums, self._block(rows))
             return sums
 
-        for sums in self._pass(run, self._lanes(first))[1:]:
+        for sums in self._pass(run, self._tasks(first))[1:]:
             merged(first, sums)
         return first
 
-    def _lanes(self, sums: Iterable[Any]) -> list[range]:
+    def _tasks(self, sums: Iterable[Any]) -> list[range]:
         """Runs of blocks that share one set of sums: few when the sums are large."""
         n_blocks = len(self._blocks)
         sum_bytes = 1 + sum(getattr(part, "nbytes", 0) for part in sums)
         affordable = min(self.n_stored // (4 * self.n_columns), _MOST_BYTES_OF_SUMS // sum_bytes)
-        # A second lane saves more time than any later one.
+        # A second task saves more time than any later one.
         wanted = max(affordable // 8, min(affordable, 2))
-        count = 1 << int(math.log2(max(min(n_blocks, _MOST_LANES, wanted), 1)))
-        edges = [n_blocks * lane // count for lane in range(count + 1)]
+        count = 1 << int(math.log2(max(min(n_blocks, _MOST_TASKS, wanted), 1)))
+        edges = [n_blocks * task // count for task in range(count + 1)]
         return [range(start, stop) for start, stop in pairwise(edges)]
 
     def scan(
@@ -238,7 +238,7 @@ class MemoryRows(RowSource):
         self._pass(run, self._blocks[1:])
         return outputs
 
-    def thin(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
+    def sample(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
         # One random byte a row is enough, with the chances rounded up to 256ths.
         highest = (np.ceil(np.minimum(chances, 1) * 256) - 1).astype(np.uint8)
         draws = np.frombuffer(rng.bytes(self.n_rows), np.uint8)

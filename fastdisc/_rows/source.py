@@ -66,7 +66,7 @@ class RowSource(ABC):
     n_columns: int
     n_stored: int
     is_sparse: bool
-    #: The most rows that `thin` or `collect` should be asked to keep.
+    #: The most rows that `sample` or `collect` should be asked to keep.
     capacity: int
     #: Whether several threads may each make their own pass at once.
     allows_passes_side_by_side = False
@@ -88,8 +88,8 @@ class RowSource(ABC):
         """
         return self
 
-    def dealt(self, most: int) -> list[RowSource]:
-        """The blocks dealt in turn into at most so many sources, which serve only for `reduce`.
+    def interleaved(self, most: int) -> list[RowSource]:
+        """At most so many sources, each with every k-th block, which serve only for `reduce`.
 
         There are none if the rows are few, or if reading a part is as dear as reading all.
         """
@@ -133,7 +133,7 @@ class RowSource(ABC):
         """Joins `function(block)`, which has an entry for each of the block's rows."""
 
     @abstractmethod
-    def thin(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
+    def sample(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
         """A random sample in which a row of class k has about the chance `chances[k]`.
 
         A row's weight is divided by its chance, so sums over the sample are unbiased.

@@ -42,7 +42,7 @@ class Settings(NamedTuple):
     step: float | None = None
 
 
-class Ending(Enum):
+class Status(Enum):
     CONVERGED = auto()
     #: Converged in the objective, but some weights have no finite optimum.
     PARTLY_SEPARATED = auto()
@@ -52,17 +52,17 @@ class Ending(Enum):
     #: Not converged, with a fixed step that raised the objective.
     OVERSHOT = auto()
     #: Not confirmed, as some rows outweigh the others by too much.
-    SWAMPED = auto()
+    UNEVEN_WEIGHTS = auto()
 
     @property
     def is_converged(self) -> bool:
-        return self in (Ending.CONVERGED, Ending.PARTLY_SEPARATED)
+        return self in (Status.CONVERGED, Status.PARTLY_SEPARATED)
 
 
 class Solution(NamedTuple):
     x: np.ndarray
     value: float
-    ending: Ending
+    status: Status
     #: The decrease that still seemed possible, relative to the objective.
     relative_gap: float
 
@@ -126,23 +126,23 @@ def descend(
             watch.observe(descent)
         target = max(tol, LEAST_TOL) * size
         if not objective.l2 and value < floor:
-            ending = Ending.SEPARATED
+            status = Status.SEPARATED
         elif descent.is_within(target):
-            ending = Ending.CONVERGED
+            status = Status.CONVERGED
         elif n_steps == max_iter:
-            ending = Ending.OUT_OF_STEPS
+            status = Status.OUT_OF_STEPS
         elif descent.step():
             on_step(descent.point.value)
             continue
         else:
-            ending = Ending.CONVERGED if descent.is_within(target) else Ending.STALLED
+            status = Status.CONVERGED if descent.is_within(target) else Status.STALLED
         break
-    if ending is Ending.CONVERGED and watch.saw_separation(descent.point.x):
-        ending = Ending.PARTLY_SEPARATED
-    is_short = ending in (Ending.OUT_OF_STEPS, Ending.STALLED)
+    if status is Status.CONVERGED and watch.saw_separation(descent.point.x):
+        status = Status.PARTLY_SEPARATED
+    is_short = status in (Status.OUT_OF_STEPS, Status.STALLED)
     if is_short and isinstance(descent, FixedDescent) and descent.has_overshot:
-        ending = Ending.OVERSHOT
-    return Solution(descent.point.x, value, ending, descent.estimate / size)
+        status = Status.OVERSHOT
+    return Solution(descent.point.x, value, status, descent.estimate / size)
 
 
 def _begin(

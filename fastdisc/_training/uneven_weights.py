@@ -11,7 +11,7 @@ from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._objectives.ranking.pairs import Pairs
 from fastdisc._rows.source import Block
 from fastdisc._rows.source_matrix import Table
-from fastdisc._training.solve import Ending, Solution
+from fastdisc._training.solve import Solution, Status
 from fastdisc._training.starts.sample import constant_model
 from fastdisc._training.stopping import OBJECTIVE_FLOOR
 
@@ -63,9 +63,9 @@ def _judge(
 ) -> Solution:
     """Withdraws convergence if what may have gone unseen is a large share of the objective."""
     unseen = max(tol * OBJECTIVE_FLOOR * constant_value, _LEAST_LOSS * total_weight)
-    if not solution.ending.is_converged or unseen <= max(tol, _HARMLESS) * solution.value:
+    if not solution.status.is_converged or unseen <= max(tol, _HARMLESS) * solution.value:
         return solution
     # With even weights, so small an objective means that everything is fitted.
     if least_weight() >= _LIGHT * total_weight / count:
         return solution
-    return solution._replace(ending=Ending.SWAMPED)
+    return solution._replace(status=Status.UNEVEN_WEIGHTS)

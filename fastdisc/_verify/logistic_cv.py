@@ -15,7 +15,7 @@ from fastdisc._inputs.labels import encode_targets
 from fastdisc._models.logistic.regression import LogisticRegression
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.logistic import LogisticTwin
-from fastdisc._verify.minimum import batch_tolerance
+from fastdisc._verify.minimum import solver_tolerance
 from fastdisc._verify.plain import plain_design, relative_error, take_rows
 from fastdisc._verify.twin import Errors, Findings, Sampling, Twin
 from fastdisc.reference._scores import SCORINGS, classification_score
@@ -32,7 +32,7 @@ class LogisticCvTwin(Twin):
         self._model, self._X, self._y = model, X, y
         weight = 1.0 if sample_weight is None else sample_weight
         self._weight, self._is_weighted = np.broadcast_to(weight, len(y)), sample_weight is not None
-        self.tolerance = batch_tolerance(model)
+        self.tolerance = solver_tolerance(model)
         labels = np.unique(y, return_inverse=True)[1] if y.dtype == object else y
         splitter, rows = check_cv(model.cv, labels, classifier=True), np.arange(len(y))
         self._folds, again = (

@@ -21,7 +21,7 @@ LOST_ALONG_GRADIENT = "objective lost along the gradient"
 _MOST_CG_STEPS = 30
 
 
-def batch_tolerance(model: Any) -> float:
+def solver_tolerance(model: Any) -> float:
     return max(10 * float(model.tol), LEAST_TOLERANCE)
 
 
@@ -50,7 +50,7 @@ class MinimumTwin(ClassifierTwin):
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
         super().__init__(model, X, y, sample_weight)
         self._floor = OBJECTIVE_FLOOR * sum(self._weights)
-        self.tolerance = batch_tolerance(model)
+        self.tolerance = solver_tolerance(model)
 
     @abstractmethod
     def _fit(self, rows: Any, **options: Any) -> Any: ...

@@ -15,8 +15,8 @@ from fastdisc._verify.minimum import (
     LOST_ALONG_GRADIENT,
     OBJECTIVE_FLOOR,
     affordable_cg_steps,
-    batch_tolerance,
     objective_errors,
+    solver_tolerance,
 )
 from fastdisc._verify.plain import plain_rows_and_columns, relative_error, row_weights
 from fastdisc._verify.twin import Errors, Findings, Sampling, Twin, timed
@@ -57,7 +57,7 @@ class RankerTwin(Twin):
         self._pairs = _Pairs(self._lists, lambda: None)
         self._loss = float(model.C), model.loss, float(model.margin)
         if model.solver not in RULES:
-            self.tolerance = batch_tolerance(model)
+            self.tolerance = solver_tolerance(model)
 
     @staticmethod
     def sampling(estimator: Any, y: Any, n_rows: int, fit_params: dict[str, Any]) -> Sampling:

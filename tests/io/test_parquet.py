@@ -136,7 +136,7 @@ def test_rows_are_those_that_pyarrow_reads(condition, small_batches):
         (pa.FixedShapeTensorArray.from_numpy_ndarray(np.float32([[1], [2]])), "f4"),
     ],
 )
-def test_float32_stays_where_nothing_is_lost(column, dtype):
+def test_float32_stays_where_nothing_is_gone(column, dtype):
     X = gathered(scan_parquet(write("t", {"a": np.float32([5, 6]), "b": column})))
     assert (X.dtype, X.tolist()) == (dtype, [[5, 1], [6, 2]])
 

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sources import BATCH_ESTIMATORS, assert_is_the_fit_in_memory, uneven_edges
 
 import fastdisc as fd
-from fastdisc._rows.chunked.stream_chunks import StreamPieces
+from fastdisc._rows.chunked.stream_chunks import StreamChunks
 from fastdisc.io._svmlight import rows as svmlight_rows
 from fastdisc.io._svmlight import text as svmlight_text
 
@@ -110,13 +110,13 @@ def test_a_late_index_zero_sets_the_base(paths):
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_a_changed_file_is_named(paths, cache, monkeypatch):
-    visit = StreamPieces.visit
+    visit = StreamChunks.visit
 
     def visit_then_change(*arguments):
         visit(*arguments)
         Path("4.txt").write_text(Path("4.txt").read_text().replace("1:", "1:1"))
 
-    monkeypatch.setattr(StreamPieces, "visit", visit_then_change)
+    monkeypatch.setattr(StreamChunks, "visit", visit_then_change)
     with pytest.raises(ValueError, match=r"4\.txt has changed"):
         fd.QuadraticDiscriminantAnalysis().fit(fd.io.scan_svmlight(paths, cache=cache))
 

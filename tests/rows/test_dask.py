@@ -16,7 +16,7 @@ from sklearn.base import clone
 from sources import BATCH_ESTIMATORS, assert_is_the_fit_in_memory, uneven_edges
 
 import fastdisc as fd
-from fastdisc._rows.chunked.dask_chunks import DaskPieces
+from fastdisc._rows.chunked.dask_chunks import DaskChunks
 
 X, Y = tables.flawed(["units", "sorted by label"], 3000, 6, 3, 0)
 CHUNKS = tuple(np.diff(uneven_edges(len(Y))).tolist())
@@ -26,14 +26,14 @@ FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(tree=np.array(["oak", "as
 @pytest.fixture
 def rounds(monkeypatch):
     """Each round's result. A callable put first is called with the count before each round."""
-    results, fold = [lambda count: None], DaskPieces.fold_batches
+    results, fold = [lambda count: None], DaskChunks.fold_batches
 
     def counted(self, work, merge):
         results[0](len(results) - 1)
         results.append(fold(self, work, merge))
         return results[-1]
 
-    monkeypatch.setattr(DaskPieces, "fold_batches", counted)
+    monkeypatch.setattr(DaskChunks, "fold_batches", counted)
     return results
 
 

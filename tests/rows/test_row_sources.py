@@ -14,7 +14,7 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource, Tally
 from fastdisc._rows.storage import DenseStorage, read_only
 from fastdisc._training.directions import SOLVERS
-from fastdisc._training.solve import Ending, Settings, minimise
+from fastdisc._training.solve import Settings, Status, minimise
 from fastdisc._training.starts.sample import RowStart
 
 
@@ -51,7 +51,7 @@ class OneWayRows(RowSource):
     def map(self, function):
         return np.concatenate([function(block) for block in self._blocks()])
 
-    def thin(self, chances, rng):
+    def sample(self, chances, rng):
         rows, _ = self.collect(lambda b: (np.flatnonzero(rng.random(len(b.y)) < chances[b.y]), 0))
         return rows.select(np.arange(rows.n_rows), 1 / chances[rows.map(lambda block: block.y)])
 
@@ -73,7 +73,7 @@ def test_a_new_source_needs_no_change_to_a_solver(solver, d, loss):
         objective = LinearObjective(OneWayRows(X, y, pool), loss, 1.0, True)
         settings = Settings(solver, 1e-8, 200, np.random.default_rng(0))
         solution = minimise(objective, None, settings, lambda value: None)
-    assert solution.ending is Ending.CONVERGED
+    assert solution.status is Status.CONVERGED
     found = exact.objective(X, y, solution.x[:-1].T, solution.x[-1])
     assert found == pytest.approx(exact.minimum(X, y), rel=1e-7)
 
@@ -87,7 +87,7 @@ def test_passes_visit_each_row_once_and_samples_are_unbiased(container):
         scanned = rows.scan([], lambda starts, block: [*starts, block.start])
         (reduced,) = rows.reduce(lambda: ([],), lambda sums, block: sums[0].append(block.start))
         assert rows.tally.rows == 300_000
-        counts, weights = rows.thin(np.array([0.05, 1]), np.random.default_rng(0)).class_totals(2)
+        counts, weights = rows.sample(np.array([0.05, 1]), np.random.default_rng(0)).class_totals(2)
     np.testing.assert_array_equal(positions, np.arange(100_000))
     assert scanned == reduced == sorted(set(scanned))
     assert len(scanned) > 2
@@ -105,17 +105,17 @@ def test_scattered_rows_are_gathered_within_bounds(dtype):
             DenseStorage(X).read(np.append(rows, outside))
 
 
-def test_dealt_hands_hold_every_row_once():
+def test_interleaved_parts_hold_every_row_once():
     with Pool() as pool:
         rows = MemoryRows(DenseStorage(np.zeros((400_001, 3))), pool)
-        hands = rows.dealt(3)
+        parts = rows.interleaved(3)
 
         def add(sums, block):
             sums[0].extend(range(block.start, block.start + len(block.y)))
 
-        seen = [hand.reduce(lambda: ([],), add)[0] for hand in hands]
-    assert [len(own) for own in seen] == [hand.n_rows for hand in hands]
-    assert len(hands) == 3
+        seen = [part.reduce(lambda: ([],), add)[0] for part in parts]
+    assert [len(own) for own in seen] == [part.n_rows for part in parts]
+    assert len(parts) == 3
     assert rows.tally.rows == rows.n_rows
     np.testing.assert_array_equal(np.sort(np.concatenate(seen)), np.arange(rows.n_rows))
 
@@ -123,9 +123,11 @@ def test_dealt_hands_hold_every_row_once():
 class TestMovingFirstPass:
     @staticmethod
     def never_deal(n_rows, monkeypatch):
-        dealt = MemoryRows.dealt
+        interleaved = MemoryRows.interleaved
         monkeypatch.setattr(
-            MemoryRows, "dealt", lambda rows, most: dealt(rows, most * (rows.n_rows < n_rows))
+            MemoryRows,
+            "interleaved",
+            lambda rows, most: interleaved(rows, most * (rows.n_rows < n_rows)),
         )
 
     @staticmethod
@@ -157,7 +159,7 @@ class TestMovingFirstPass:
     def test_it_gives_up_early_on_unlike_parts(self, monkeypatch):
         X, y = tables.ordinary(300_000, 30, 2)
         with Pool() as pool:
-            first = MemoryRows(DenseStorage(X), pool).dealt(8)[0]
+            first = MemoryRows(DenseStorage(X), pool).interleaved(8)[0]
             for rows in first._blocks:
                 y[rows] = 1
         point, passes, _ = self.start(X, y, Logistic())

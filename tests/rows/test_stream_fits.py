@@ -86,10 +86,10 @@ def test_the_sample_is_unbiased_and_keeps_a_late_rare_class(small_samples):
     rows, pool = np.arange(200_000.0)[:, None], first_pass.Pool(1)
     with pool:
         stream = stream_of(rows, y, [*range(0, 200_001, 5000)])
-        source, _ = first_pass.survey(
-            first_pass.open_pieces(stream, None, None, pool, False), None, None, pool
+        source, _ = first_pass.first_pass(
+            first_pass.open_chunks(stream, None, None, pool, False), None, None, pool
         )
-        sample = source.thin(np.array([0.04, 1]), np.random.default_rng(0))
+        sample = source.sample(np.array([0.04, 1]), np.random.default_rng(0))
         (counts, weights), values = sample.class_totals(2), sample.map(lambda block: block.X)
     assert source.n_rows <= source.tally.rows < 1.1 * source.n_rows
     assert counts[1] >= 10
@@ -143,8 +143,8 @@ def test_sparse_batches_share_one_set_of_sums():
         sums[0].extend(block.y)
 
     with first_pass.Pool(2) as pool:
-        pieces = first_pass.open_pieces(stream, None, None, pool, False)
-        rows, _ = first_pass.survey(pieces, None, None, pool)
+        chunks = first_pass.open_chunks(stream, None, None, pool, False)
+        rows, _ = first_pass.first_pass(chunks, None, None, pool)
         assert rows.reduce(lambda: made.append(1) or ([],), add) == (Y.tolist(),)
     assert len(made) == 1
 

@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs.first_pass import check_alone
 from fastdisc._inputs.labels import as_weights
-from fastdisc._rows.chunked.chunks import NO_ROWS, Piece, joined
+from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, joined
 from fastdisc._rows.containers import column_names
 from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.stream import Batch, NoRows, Stream, is_batched, is_dask, naming
@@ -65,17 +65,17 @@ def _each_result(function: Callable[[Any], np.ndarray], stream: Stream) -> Itera
 
 def scored_rows(ranker: Any, stream: Stream) -> list[Any]:
     """Every row's score, target, qid and weight; None for what no batch has."""
-    pieces = []
+    chunks = []
     with closing(iter(stream)) as batches:
         for batch in batches:
             with naming(batch.origin):
-                if len(piece := Piece.of(batch, 0)):
+                if len(chunk := Chunk.of(batch, 0)):
                     scores = DenseStorage(ranker.predict(batch.X)[:, None])
-                    pieces.append(joined([replace(piece, storage=scores)]))
-                    pieces[0].schema.check(pieces[-1].schema)
-    if not pieces:
+                    chunks.append(joined([replace(chunk, storage=scores)]))
+                    chunks[0].schema.check(chunks[-1].schema)
+    if not chunks:
         raise ValueError(NO_ROWS)
-    whole = joined(pieces)
+    whole = joined(chunks)
     return [np.ravel(whole.storage.read(slice(None))), whole.y, whole.qid, whole.weight]
 
 
@@ -95,10 +95,10 @@ class Classifier(ClassifierMixin):
             return self._accuracy(self.predict(X), y, sample_weight)
         check_is_fitted(self)
         if is_dask(X):
-            from fastdisc._rows.chunked.dask_chunks import DaskPieces
+            from fastdisc._rows.chunked.dask_chunks import DaskChunks
 
             model = _for_workers(self)
-            right, total = DaskPieces(X, y, sample_weight).fold_batches(
+            right, total = DaskChunks(X, y, sample_weight).fold_batches(
                 lambda batch, _: model._right_and_total(batch), add
             )
         else:

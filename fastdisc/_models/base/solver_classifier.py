@@ -10,7 +10,7 @@ import numpy as np
 from fastdisc._inputs import arguments
 from fastdisc._inputs.labelled import Labelled, labelled
 from fastdisc._models.base.linear import LinearClassifier
-from fastdisc._models.base.solver_results import batch_attributes
+from fastdisc._models.base.solver_results import solver_attributes
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Loss
 from fastdisc._rows.pool import Pool
@@ -19,8 +19,8 @@ from fastdisc._training.solve import Settings, Solution, minimise
 from fastdisc._training.uneven_weights import judge_rows
 
 
-class BatchClassifier(LinearClassifier):
-    """A subclass's `fit` checks its own arguments, calls `_fit_loss` and warns of the ending."""
+class SolverClassifier(LinearClassifier):
+    """A subclass's `fit` checks its own arguments, calls `_fit_loss` and warns of the status."""
 
     fit_intercept: bool
     warm_start: bool
@@ -51,7 +51,7 @@ class BatchClassifier(LinearClassifier):
             coef_=data.coef(solution.x[:-1]),
             intercept_=solution.x[-1].copy(),
             n_iter_=self._step_count(len(progress.history)),
-            **batch_attributes(solution, progress),
+            **solver_attributes(solution, progress),
         )
         return solution
 

@@ -11,10 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs import arguments
 from fastdisc._training.progress import Progress
-from fastdisc._training.solve import Ending, Settings, Solution
+from fastdisc._training.solve import Settings, Solution, Status
 
 
-def batch_settings(estimator: Any, solver: str) -> Settings:
+def solver_settings(estimator: Any, solver: str) -> Settings:
     return Settings(
         solver=solver,
         tol=arguments.check_number("tol", estimator.tol, 0, sys.float_info.max, "0 or more"),
@@ -23,18 +23,18 @@ def batch_settings(estimator: Any, solver: str) -> Settings:
     )
 
 
-def batch_attributes(solution: Solution | None, progress: Progress) -> dict[str, Any]:
+def solver_attributes(solution: Solution | None, progress: Progress) -> dict[str, Any]:
     attributes = {"n_passes_": progress.passes, "history_": progress.history}
     if solution is not None:
         attributes["objective_"] = solution.value
-        attributes["converged_"] = solution.ending.is_converged
+        attributes["converged_"] = solution.status.is_converged
     return attributes
 
 
-def warn_of_ending(
+def warn_of_status(
     solution: Solution,
     settings: Settings,
-    separations: Mapping[Ending, str],
+    separations: Mapping[Status, str],
     stacklevel: int = 3,
     remedies: tuple[str, str] = ("a finite C, such as C=1", "lower C"),
 ) -> None:
@@ -42,21 +42,21 @@ def warn_of_ending(
 
     `remedies` say how to add a penalty, and how to strengthen it.
     """
-    if solution.ending is Ending.CONVERGED:
+    if solution.status is Status.CONVERGED:
         return
     gap = f"an estimated {solution.relative_gap:.0e} (relative) or more above the minimum"
     advice, stronger = f"Add a penalty with {remedies[0]}.", remedies[1]
     quicker = stronger if settings.step is None else "use step=None for a line search"
     message = {
-        **{ending: f"{cause} {advice}" for ending, cause in separations.items()},
-        Ending.OUT_OF_STEPS: f"The fit used all max_iter={settings.max_iter} steps before it could "
+        **{status: f"{cause} {advice}" for status, cause in separations.items()},
+        Status.OUT_OF_STEPS: f"The fit used all max_iter={settings.max_iter} steps before it could "
         f"confirm tol={settings.tol:g}, and is {gap}. Raise max_iter, or {quicker}.",
-        Ending.STALLED: f"Rounding stopped the fit before it could confirm tol={settings.tol:g}, "
+        Status.STALLED: f"Rounding stopped the fit before it could confirm tol={settings.tol:g}, "
         f"{gap}. Raise tol, {stronger}, or look for extreme values in X.",
-        Ending.OVERSHOT: f"step={settings.step} is too long: it raised the objective, and the fit "
+        Status.OVERSHOT: f"step={settings.step} is too long: it raised the objective, and the fit "
         "did not converge. Lower step, or use step=None for a line search.",
-        Ending.SWAMPED: "Some rows outweigh the others so far that the fit cannot be confirmed "
-        "for the light ones. Narrow the range of the weights that you pass.",
-    }[solution.ending]
-    category = UserWarning if solution.ending is Ending.PARTLY_SEPARATED else ConvergenceWarning
+        Status.UNEVEN_WEIGHTS: "Some rows outweigh the others so far that the fit cannot be "
+        "confirmed for the light ones. Narrow the range of the weights that you pass.",
+    }[solution.status]
+    category = UserWarning if solution.status is Status.PARTLY_SEPARATED else ConvergenceWarning
     warnings.warn(message, category, stacklevel=stacklevel)

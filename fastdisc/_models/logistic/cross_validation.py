@@ -17,11 +17,11 @@ from fastdisc._inputs.labelled import Labelled, Part, labelled
 from fastdisc._inputs.labels import weigh_classes
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.linear import LinearClassifier, log_probabilities, probabilities
-from fastdisc._models.base.solver_results import batch_settings, warn_of_ending
+from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.logistic import folds
 from fastdisc._models.logistic.fold_scores import Scoring
 from fastdisc._models.logistic.grid import GridFits, LogisticGrid
-from fastdisc._rows.chunked.source import PiecedRows
+from fastdisc._rows.chunked.source import ChunkedRows
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
@@ -29,13 +29,13 @@ from fastdisc._rows.stream import is_batched
 from fastdisc._training.directions import SOLVERS
 from fastdisc._training.progress import Progress
 from fastdisc._training.reach import Reach
-from fastdisc._training.solve import Ending, Settings, Solution
+from fastdisc._training.solve import Settings, Solution, Status
 
 _ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
 _MOST_CS = 10_000
 _SEPARATIONS = {
-    Ending.SEPARATED: "Some training rows are separable, so C=np.inf has no best weights.",
-    Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from another class, so with "
+    Status.SEPARATED: "Some training rows are separable, so C=np.inf has no best weights.",
+    Status.PARTLY_SEPARATED: "Some rows are perfectly separable from another class, so with "
     "C=np.inf some weights have no best size.",
 }
 
@@ -50,7 +50,7 @@ class _Choice(NamedTuple):
     l1_ratio: float
     x: np.ndarray
     value: float
-    endings: list[Solution]
+    solutions: list[Solution]
 
 
 class LogisticRegressionCV(LinearClassifier):
@@ -167,7 +167,7 @@ class LogisticRegressionCV(LinearClassifier):
                 scores = np.array([each.scores for each in tested])
                 fits = [each.fits for each in tested]
                 choice = choose(grid, data, fits, scores)
-        endings = choice.endings + [ending for each in fits for ending in each.endings]
+        solutions = choice.solutions + [one for each in fits for one in each.solutions]
         self._set_fitted(
             X,
             **data.attributes,
@@ -181,14 +181,14 @@ class LogisticRegressionCV(LinearClassifier):
             coefs_paths_=_paths(fits, data, fit_intercept),
             n_iter_=np.array([each.n_steps for each in fits]),
             objective_=choice.value,
-            converged_=all(each.ending.is_converged for each in endings),
+            converged_=all(each.status.is_converged for each in solutions),
             n_passes_=progress.passes,
             history_=progress.history,
         )
         _warn_of_absent_classes(fits, data.classes)
-        for solution in {each.ending: each for each in endings}.values():
+        for solution in {each.status: each for each in solutions}.values():
             remedies = "finite Cs", "try lower Cs"
-            warn_of_ending(solution, settings, _SEPARATIONS, remedies=remedies)
+            warn_of_status(solution, settings, _SEPARATIONS, remedies=remedies)
         return self
 
     @by_batches
@@ -220,7 +220,7 @@ class LogisticRegressionCV(LinearClassifier):
                 raise
 
         rows = data.rows
-        if isinstance(rows, PiecedRows):
+        if isinstance(rows, ChunkedRows):
             n_folds = self._folds_by_place(scoring, groups)
             _check_paths_fit(grid, data, n_folds)
             return folds.by_place(rows, n_folds, test)
@@ -288,7 +288,7 @@ class LogisticRegressionCV(LinearClassifier):
                 "folds by l1_ratios by Cs."
             )
         solver = arguments.check_choice("solver", self.solver, SOLVERS + _ALIASES_OF_AUTO)
-        return batch_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
+        return solver_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
@@ -335,7 +335,7 @@ def _refitted(
     best = replace(grid, Cs=grid.Cs[[column]], l1_ratios=grid.l1_ratios[[row]])
     final = best.fit(data.rows, start=np.mean(starts, axis=0) if starts else None)
     penalty = float(best.Cs[0]), float(best.l1_ratios[0])
-    return _Choice(*penalty, final.points[0, 0], float(final.values[0, 0]), final.endings)
+    return _Choice(*penalty, final.points[0, 0], float(final.values[0, 0]), final.solutions)
 
 
 def _averaged(

@@ -69,10 +69,10 @@ class Scoring:
             return self._called(model, X, y, sample_weight)
         score = self.for_batches()
         if is_dask(X):
-            from fastdisc._rows.chunked.dask_chunks import DaskPieces
+            from fastdisc._rows.chunked.dask_chunks import DaskChunks
 
             work = partial(_batch_sums, score, _for_workers(model))
-            sums = DaskPieces(X, y, sample_weight).fold_batches(lambda batch, _: work(batch), add)
+            sums = DaskChunks(X, y, sample_weight).fold_batches(lambda batch, _: work(batch), add)
         elif is_batched(X):
             check_alone(y=y, sample_weight=sample_weight)
             with closing(iter(X)) as batches:

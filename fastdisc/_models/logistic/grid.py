@@ -31,7 +31,7 @@ class GridFits(NamedTuple):
     values: np.ndarray
     n_steps: np.ndarray
     #: The solutions without their weights, in the order of fitting.
-    endings: list[Solution]
+    solutions: list[Solution]
     #: The numbers of the classes that have no weight in these rows.
     absent: np.ndarray
 
@@ -75,7 +75,7 @@ class LogisticGrid:
             guide = start = None
         shape = len(self.l1_ratios), len(self.Cs)
         points, values = np.empty(shape + objective.shape), np.empty(shape)
-        n_steps, endings = np.zeros(shape, np.int32), []
+        n_steps, solutions = np.zeros(shape, np.int32), []
 
         def on_step(value: float) -> None:
             n_steps[at] += 1
@@ -102,9 +102,9 @@ class LogisticGrid:
                     solution = path.minimise(l2, guess, on_step)
                 solution = judge_rows(solution, objective, self.settings.tol)
                 points[at], values[at], last = solution.x, solution.value, at
-                endings.append(solution._replace(x=np.empty(0)))
+                solutions.append(solution._replace(x=np.empty(0)))
         absent = np.flatnonzero(~is_present)
-        return GridFits(_for_all_classes(points, is_present), values, n_steps, endings, absent)
+        return GridFits(_for_all_classes(points, is_present), values, n_steps, solutions, absent)
 
 
 def _for_all_classes(points: np.ndarray, is_present: np.ndarray) -> np.ndarray:

@@ -11,22 +11,22 @@ import numpy as np
 from fastdisc._inputs import arguments
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.linear import log_probabilities, probabilities
-from fastdisc._models.base.solver_classifier import BatchClassifier
-from fastdisc._models.base.solver_results import batch_settings, warn_of_ending
+from fastdisc._models.base.solver_classifier import SolverClassifier
+from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.logistic.summary import Summarised
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import cross_entropy
 from fastdisc._training.directions import GRADIENT_SOLVERS, SOLVERS
 from fastdisc._training.l1.proximal import minimise_l1
 from fastdisc._training.progress import Progress
-from fastdisc._training.solve import Ending, Settings, Solution
+from fastdisc._training.solve import Settings, Solution, Status
 from fastdisc.optimize._nonlinear_cg import BETAS, POLAK_RIBIERE
 
 _ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
 _SEPARATIONS = {
-    Ending.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
+    Status.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
     "best; those returned separate the training rows.",
-    Ending.PARTLY_SEPARATED: "Some rows are perfectly separable from another class. The "
+    Status.PARTLY_SEPARATED: "Some rows are perfectly separable from another class. The "
     "predictions are optimal, but without a penalty some weights have no best size.",
 }
 
@@ -49,7 +49,7 @@ def l1_share(penalty: Any, l1_ratio: Any) -> float:
     return 1.0 if penalty == "l1" else ratio
 
 
-class LogisticRegression(Summarised, BatchClassifier):
+class LogisticRegression(Summarised, SolverClassifier):
     """Logistic regression for two classes, and softmax regression for more.
 
     Minimises the weighted sum of the rows' cross-entropies plus the penalty
@@ -153,7 +153,7 @@ class LogisticRegression(Summarised, BatchClassifier):
         l1, l2 = self._penalties()
         settings = self._settings(l1)
         solution = self._fit_loss(X, y, sample_weight, cross_entropy, l2, settings)
-        warn_of_ending(solution, settings, _SEPARATIONS)
+        warn_of_status(solution, settings, _SEPARATIONS)
         return self
 
     @by_batches
@@ -189,7 +189,7 @@ class LogisticRegression(Summarised, BatchClassifier):
             raise ValueError(f"step is for solver='gd'; with solver={solver!r}, leave it out.")
         if l1 and solver not in ("auto", *_ALIASES_OF_AUTO):
             raise ValueError(f"solver={solver!r} cannot fit an L1 penalty. Use solver='auto'.")
-        settings = batch_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
+        settings = solver_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
         return settings._replace(beta=beta, step=step)
 
     def _minimise(

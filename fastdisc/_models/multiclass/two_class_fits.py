@@ -18,8 +18,8 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import NoRows
 
 # Fits side by side share nothing, so they scale better than the threads of one fit, as long as
-# each lane has this many to even out their lengths.
-_FITS_PER_LANE = 2
+# each worker has this many to even out their lengths.
+_FITS_PER_WORKER = 2
 
 
 class Problem(NamedTuple):
@@ -44,16 +44,16 @@ def fit_in_place(
     n_threads = data.rows.pool.share_of_threads()
     each = n_threads
     if data.rows.allows_passes_side_by_side:
-        each = min(math.ceil(_FITS_PER_LANE * n_threads / len(problems)), n_threads)
+        each = min(math.ceil(_FITS_PER_WORKER * n_threads / len(problems)), n_threads)
 
     def fit(problem: Problem) -> Any:
-        with Pool(each, within=lanes) as pool, _naming(problem, data.classes):
+        with Pool(each, within=workers) as pool, _naming(problem, data.classes):
             model = clone(estimator).fit(data.part(problem.codes(len(data.classes)), pool), None)
         on_fit()
         return model
 
-    with Pool(n_threads // each) as lanes:
-        return lanes.map(fit, problems)
+    with Pool(n_threads // each) as workers:
+        return workers.map(fit, problems)
 
 
 def fit_on_copies(

@@ -23,9 +23,9 @@ from fastdisc._kernels.ranking.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
 from fastdisc._models.base.by_batches import by_batches, scored_rows
 from fastdisc._models.base.linear import LinearModel
 from fastdisc._models.base.solver_results import (
-    batch_attributes,
-    batch_settings,
-    warn_of_ending,
+    solver_attributes,
+    solver_settings,
+    warn_of_status,
 )
 from fastdisc._models.ranking.concordance import concordance
 from fastdisc._objectives.ranking.lists import ALGORITHMS
@@ -41,7 +41,7 @@ from fastdisc._training.directions import SOLVERS
 from fastdisc._training.progress import Progress
 from fastdisc._training.ranking.pair_rule import follow_rule
 from fastdisc._training.ranking.solve import minimise_pairs
-from fastdisc._training.solve import Ending
+from fastdisc._training.solve import Status
 from fastdisc._training.uneven_weights import judge_pairs
 
 _LOSSES = {"squared_hinge": SQUARED_HINGE, "hinge": HINGE, "logistic": LOGISTIC}
@@ -220,7 +220,7 @@ class PairwiseRanker(LinearModel):
 
     def _fit(self, X: Any, read: Callable[[Pool], _Data]) -> Self:
         loss, l2 = self._loss_and_penalty()
-        settings = batch_settings(self, "auto" if self.solver in RULES else self.solver)
+        settings = solver_settings(self, "auto" if self.solver in RULES else self.solver)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             preferences, whole, columns, of_columns = read(pool)
@@ -243,12 +243,12 @@ class PairwiseRanker(LinearModel):
                     )
                     rule = self.solver == "gd", self.step or 1.0, loss.margin, settings.max_iter
                     converged = follow_rule(preferences, x, *rule, progress.record)
-                    attributes = batch_attributes(None, progress) | {"converged_": converged}
+                    attributes = solver_attributes(None, progress) | {"converged_": converged}
                 else:
                     objective = RankingObjective.of(preferences, loss, l2)
                     solution = minimise_pairs(objective, start, settings, progress.record)
                     solution = judge_pairs(solution, objective, settings.tol)
-                    x, attributes = solution.x, batch_attributes(solution, progress)
+                    x, attributes = solution.x, solver_attributes(solution, progress)
         self._set_fitted(
             X,
             coef_=widened(x[:-1], columns, width)[:, 0],
@@ -260,7 +260,7 @@ class PairwiseRanker(LinearModel):
             **attributes,
         )
         if self.solver not in RULES:
-            warn_of_ending(solution, settings, _SEPARATIONS, stacklevel=4)
+            warn_of_status(solution, settings, _SEPARATIONS, stacklevel=4)
         elif not converged:
             warnings.warn(
                 f"Pairs were still misordered after max_iter={self.max_iter} epochs. The rule "
@@ -318,7 +318,7 @@ class PairwiseRanker(LinearModel):
 
 
 _SEPARATIONS = {
-    Ending.SEPARATED: "Some weights order every pair, so without a penalty none are best.",
-    Ending.PARTLY_SEPARATED: "Some pairs can be ordered by ever larger weights, so without a "
+    Status.SEPARATED: "Some weights order every pair, so without a penalty none are best.",
+    Status.PARTLY_SEPARATED: "Some pairs can be ordered by ever larger weights, so without a "
     "penalty those weights have no best size.",
 }

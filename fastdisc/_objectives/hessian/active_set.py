@@ -25,7 +25,7 @@ _LARGEST_SHARE = 0.5
 _GROWTH = 1e8
 
 
-class Lost(NamedTuple):
+class LeavingRows(NamedTuple):
     rows: MemoryRows
     #: Weighted, for each of the rows and each output.
     curvature: np.ndarray

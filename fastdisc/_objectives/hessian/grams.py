@@ -16,7 +16,7 @@ from fastdisc._kernels.algebra import (
     rows_of,
 )
 from fastdisc._kernels.solver.hessian import add_gram, standardise
-from fastdisc._objectives.hessian.active_set import UNBOUNDED, Lost
+from fastdisc._objectives.hessian.active_set import UNBOUNDED, LeavingRows
 from fastdisc._objectives.hessian.outliers import square_root
 from fastdisc._objectives.linear import LinearObjective, check_squares, scores_at_each
 from fastdisc._rows.source import Block, RowSource
@@ -37,7 +37,7 @@ class Drift(NamedTuple):
     #: The largest product of a row's ratio with the step's change to a gap in its scores.
     move: float
     #: For a loss with an edge, in place of both: the rows that are past it, or soon may be.
-    lost: Lost | None = None
+    leaving: LeavingRows | None = None
 
 
 NO_DRIFT = Drift(1.0, 0.0)
@@ -59,7 +59,7 @@ class Grams(NamedTuple):
     drift: Callable[[np.ndarray, np.ndarray], Drift]
 
 
-def chunk_rows(width: int) -> int:
+def rows_per_product(width: int) -> int:
     """Rows for one product: few enough to stay in cache, enough to pay for adding the result."""
     return max(_CHUNK_VALUES // width, _LEAST_CHUNK_ROWS)
 
@@ -93,7 +93,7 @@ def exact_grams(
         centre = np.zeros(len(x) - 1)
     scale, pairs = np.ones(len(x)), objective.loss.pairs
     for is_last_try in (False, True):
-        matrices, pieces = _sum_grams(objective, x, centre, scale, limits)
+        matrices, roots_found = _sum_grams(objective, x, centre, scale, limits)
         squares = matrices.diagonal(axis1=1, axis2=2).sum(axis=0)
         check_squares(squares)
         weight = max(squares[-1], 1e-300)
@@ -106,8 +106,10 @@ def exact_grams(
         moved = centre + offset
         centre = np.where(np.abs(moved) > CONSTANT_SPREAD * np.abs(centre), moved, 0.0)
     roots: dict[int, np.ndarray] = {}
-    for pair, piece in pieces:
-        roots[pair] = square_root(np.vstack([roots[pair], piece])) if pair in roots else piece
+    for pair, root_found in roots_found:
+        roots[pair] = (
+            square_root(np.vstack([roots[pair], root_found])) if pair in roots else root_found
+        )
     total = np.bincount(pairs.ravel(), matrices[:, -1, -1].repeat(2))[: x.shape[1]] + 1e-300
     if objective.loss.is_quadratic:
         total[1:] = total[0]
@@ -123,7 +125,7 @@ def _sum_grams(
     limits: np.ndarray | None,
 ) -> _Sums:
     pairs, width = objective.loss.pairs.tolist(), len(x)
-    chunk = chunk_rows(width)
+    height = rows_per_product(width)
 
     def add_chunk(sums: _Sums, X: np.ndarray, factors: np.ndarray, weight: np.ndarray) -> None:
         excess = None if limits is None else (np.abs(X) / limits).max(axis=1)
@@ -143,8 +145,8 @@ def _sum_grams(
 
     def add(sums: _Sums, block: Block) -> None:
         factors = objective.steering_factors(block, x)
-        for start in range(0, count_rows(block.X), chunk):
-            rows = slice(start, start + chunk)
+        for start in range(0, count_rows(block.X), height):
+            rows = slice(start, start + height)
             X = densified(rows_of(block.X, rows), width - 1)
             add_chunk(sums, X, factors[rows], block.weight[rows])
 
@@ -220,4 +222,4 @@ def _edge_drift(
     rows, notes = objective.rows.collect(choose)
     if any(note is None for note in notes):
         return Drift(UNBOUNDED, 0.0)
-    return Drift(1.0, 0.0, Lost(rows, np.concatenate(notes))) if rows.n_rows else NO_DRIFT
+    return Drift(1.0, 0.0, LeavingRows(rows, np.concatenate(notes))) if rows.n_rows else NO_DRIFT

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastdisc._kernels.algebra import count_rows, densified, rows_of
-from fastdisc._objectives.hessian.grams import chunk_rows, standardised
+from fastdisc._objectives.hessian.grams import rows_per_product, standardised
 from fastdisc._objectives.linear import block_scores
 from fastdisc._rows.source import Block, RowSource
 
@@ -76,9 +76,9 @@ def _add_block(
 ) -> None:
     """`terms` gives some rows' curvatures and errors."""
     n_columns = len(sums.centre)
-    chunk, scale = chunk_rows(n_columns + 1), np.ones(n_columns + 1)
-    for start in range(0, count_rows(block.X), chunk):
-        rows = slice(start, start + chunk)
+    height, scale = rows_per_product(n_columns + 1), np.ones(n_columns + 1)
+    for start in range(0, count_rows(block.X), height):
+        rows = slice(start, start + height)
         X = densified(rows_of(block.X, rows), n_columns)
         curvatures, errors = terms(rows)
         part = _zeros(n_columns, curvatures.shape[1], errors.shape[1])

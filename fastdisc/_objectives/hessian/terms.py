@@ -15,13 +15,13 @@ import numpy as np
 
 from fastdisc._kernels.algebra import densified, squared, times
 from fastdisc._kernels.solver.hessian import draw_terms
-from fastdisc._objectives.hessian.active_set import Lost
+from fastdisc._objectives.hessian.active_set import LeavingRows
 from fastdisc._objectives.hessian.grams import (
     NO_DRIFT,
     Drift,
     Grams,
-    chunk_rows,
     is_leaving,
+    rows_per_product,
     standardised,
 )
 from fastdisc._objectives.linear import LinearObjective, Moments, reciprocal_or_zero, scores_at_each
@@ -50,7 +50,7 @@ class Terms:
         centre = mean @ (total / total.sum())
         squares = scatter.sum(axis=1) + (mean - centre[:, None]) ** 2 @ total + self.objective.l2
         scale = np.sqrt(reciprocal_or_zero(np.append(squares, total.sum())))
-        chunk = chunk_rows(len(scale))
+        height = rows_per_product(len(scale))
 
         def part(chosen: np.ndarray) -> np.ndarray:
             self.rows.pool.check_abandoned()
@@ -59,12 +59,12 @@ class Terms:
             return rows.T @ rows
 
         def run(job: tuple[int, np.ndarray]) -> np.ndarray:
-            matrix = part(job[1][:chunk])
-            for start in range(chunk, len(job[1]), chunk):
-                matrix += part(job[1][start : start + chunk])
+            matrix = part(job[1][:height])
+            for start in range(height, len(job[1]), height):
+                matrix += part(job[1][start : start + height])
             return matrix
 
-        jobs = _split_by_group(np.zeros_like(self.pair) if pooled else self.pair, chunk)
+        jobs = _split_by_group(np.zeros_like(self.pair) if pooled else self.pair, height)
         matrices: dict[int, np.ndarray] = {}
         for (group, _), matrix in zip(jobs, self.rows.pool.map(run, jobs), strict=True):
             if matrices.setdefault(group, matrix) is not matrix:
@@ -98,12 +98,12 @@ class Terms:
         if not len(self.row):
             return NO_DRIFT
         leaving = self.rows.map(lambda block: is_leaving(self.objective, block, x, step))
-        if not (is_lost := leaving[self.row, self.pair]).any():
+        if not (is_gone := leaving[self.row, self.pair]).any():
             return NO_DRIFT
-        chosen, places = np.unique(self.row[is_lost], return_inverse=True)
+        chosen, places = np.unique(self.row[is_gone], return_inverse=True)
         curvature = np.zeros((len(chosen), x.shape[1]))
-        curvature[places, self.pair[is_lost]] = self.weight[is_lost]
-        return Drift(1.0, 0.0, Lost(self.rows.select(chosen), curvature))
+        curvature[places, self.pair[is_gone]] = self.weight[is_gone]
+        return Drift(1.0, 0.0, LeavingRows(self.rows.select(chosen), curvature))
 
 
 def draw(

@@ -25,7 +25,7 @@ from fastdisc._rows.source_matrix import BlockTable, Table
 ALGORITHMS = ("auto", "pairs", "sorted")
 # One call of the loop takes about this many pairs, since Ctrl-C waits for it.
 _PAIRS_PER_CALL = 1 << 21
-_MOST_LANES = 8
+_MOST_TASKS = 8
 
 
 class Lists(Pairs):
@@ -117,19 +117,19 @@ class Lists(Pairs):
         return X if isinstance(X, np.ndarray) and X.dtype == np.float64 else None
 
     def _loop(self, add: Callable[..., None], *shapes: Any) -> list[np.ndarray]:
-        """Calls `add(jobs, *sums)` for every call, in lanes that do not depend on the threads."""
-        n_lanes = min(max(len(self._calls), 1), _MOST_LANES)
+        """Calls `add(jobs, *sums)` for every call, in tasks that do not depend on the threads."""
+        n_tasks = min(max(len(self._calls), 1), _MOST_TASKS)
 
-        def run(lane: int) -> list[np.ndarray]:
+        def run(task: int) -> list[np.ndarray]:
             sums = [np.zeros(shape) for shape in shapes]
-            for jobs in self._calls[lane::n_lanes]:
+            for jobs in self._calls[task::n_tasks]:
                 self._pool.check_abandoned()
                 add(jobs, *sums)
             return sums
 
         return [
             sum(parts[1:], parts[0])
-            for parts in zip(*self._pool.map(run, range(n_lanes)), strict=True)
+            for parts in zip(*self._pool.map(run, range(n_tasks)), strict=True)
         ]
 
     def chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -29,7 +29,7 @@ class Schema(NamedTuple):
     has_qid: bool
 
     def check(self, other: Schema) -> None:
-        """Kernels trust the width, so every piece of every pass comes through here."""
+        """Kernels trust the width, so every chunk of every pass comes through here."""
         if other.width != self.width:
             raise ValueError(f"X has {other.width} columns, but {self.width} in earlier batches.")
         if other.is_sparse != self.is_sparse:
@@ -42,7 +42,7 @@ class Schema(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     storage: Storage
     y: np.ndarray
     weight: np.ndarray | None
@@ -53,7 +53,7 @@ class Piece:
     origin: str | None
 
     @classmethod
-    def of(cls, batch: Batch, start: int) -> Piece:
+    def of(cls, batch: Batch, start: int) -> Chunk:
         # A query without results often comes as [], or as a frame without columns.
         X = np.empty((0, 1)) if np.shape(batch.X)[:1] == (0,) else batch.X
         storage, names = as_storage(X, Pool(1), may_be_empty=True), column_names(X)
@@ -92,7 +92,7 @@ class Piece:
         own = self.positions
         return np.arange(own.start, own.stop) if isinstance(own, range) else own
 
-    def take(self, rows: Rows) -> Piece:
+    def take(self, rows: Rows) -> Chunk:
         """A slice shares memory where it can; other rows are copied."""
         storage = stacked([self.storage.read(rows)], self.storage.shape[1], copy=False)
         by_row = {name: own[rows] for name in _BY_ROW if (own := getattr(self, name)) is not None}
@@ -135,29 +135,29 @@ def _by_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     return array
 
 
-def joined(pieces: Sequence[Piece]) -> Piece:
-    """One piece that shares no memory with these."""
-    first, matrices = pieces[0], [piece.storage.read(slice(0, len(piece))) for piece in pieces]
+def joined(chunks: Sequence[Chunk]) -> Chunk:
+    """One chunk that shares no memory with these."""
+    first, matrices = chunks[0], [chunk.storage.read(slice(0, len(chunk))) for chunk in chunks]
     # Reading dense rows in another form has copied them already.
     is_shared = first.storage.is_sparse or first.storage.in_place() is not None
     weight = None
-    if any(piece.weight is not None for piece in pieces):
-        weight = np.concatenate([np.ones(len(p)) if p.weight is None else p.weight for p in pieces])
+    if any(chunk.weight is not None for chunk in chunks):
+        weight = np.concatenate([np.ones(len(p)) if p.weight is None else p.weight for p in chunks])
     return replace(
         first,
         storage=stacked(matrices, first.storage.shape[1], copy=is_shared),
-        y=np.concatenate([piece.y for piece in pieces]),
+        y=np.concatenate([chunk.y for chunk in chunks]),
         weight=weight,
-        qid=None if first.qid is None else np.concatenate([piece.qid for piece in pieces]),
-        positions=np.concatenate([piece.places() for piece in pieces]),
+        qid=None if first.qid is None else np.concatenate([chunk.qid for chunk in chunks]),
+        positions=np.concatenate([chunk.places() for chunk in chunks]),
     )
 
 
-Regroup = Callable[[Iterator[Piece]], Iterator[Piece]]
+Regroup = Callable[[Iterator[Chunk]], Iterator[Chunk]]
 
 
-class Pieces(ABC):
-    """The same pieces at every pass, and none of them empty."""
+class Chunks(ABC):
+    """The same chunks at every pass, and none of them empty."""
 
     #: Whether they come to this process, one after another. If not, `visit` refuses.
     is_local: bool
@@ -165,15 +165,15 @@ class Pieces(ABC):
     @abstractmethod
     def fold(
         self,
-        work: Callable[[Piece, Pool], Result],
+        work: Callable[[Chunk, Pool], Result],
         merge: Callable[[Result, Result], Result],
         pool: Pool,
     ) -> Result:
-        """Merges the pieces' results in order. `merge` may change its first argument."""
+        """Merges the chunks' results in order. `merge` may change its first argument."""
 
     @abstractmethod
-    def visit(self, step: Callable[[Piece], None], pool: Pool, regroup: Regroup = iter) -> None:
-        """Takes the pieces in turn, after `regroup` has cut them anew."""
+    def visit(self, step: Callable[[Chunk], None], pool: Pool, regroup: Regroup = iter) -> None:
+        """Takes the chunks in turn, after `regroup` has cut them anew."""
 
     @abstractmethod
     def reading_cost(self, n_bytes: int) -> float:

@@ -18,7 +18,7 @@ import dask.array as da
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from fastdisc._rows.chunked.chunks import NO_ROWS, Piece, Pieces, Regroup, Result, Schema
+from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, Chunks, Regroup, Result, Schema
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import Batch, is_dask, naming
 
@@ -28,7 +28,7 @@ _SHUFFLES = ("shuffle-transfer", "hash-join-transfer", "diskshuffle")
 _NANOSECONDS_PER_ROUND, _NANOSECONDS_PER_BLOCK = 3e7, 2e6
 
 
-class DaskPieces(Pieces):
+class DaskChunks(Chunks):
     is_local = False
 
     def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
@@ -64,25 +64,25 @@ class DaskPieces(Pieces):
     def reading_cost(self, n_bytes: int) -> float:
         return _NANOSECONDS_PER_ROUND + _NANOSECONDS_PER_BLOCK * len(self._numbers)
 
-    def visit(self, step: Callable[[Piece], None], pool: Pool, regroup: Regroup = iter) -> None:
+    def visit(self, step: Callable[[Chunk], None], pool: Pool, regroup: Regroup = iter) -> None:
         raise ValueError("Rows on a Dask cluster cannot be taken one after another.")
 
     def fold(
         self,
-        work: Callable[[Piece, Pool], Result],
+        work: Callable[[Chunk, Pool], Result],
         merge: Callable[[Result, Result], Result],
         pool: Pool,
     ) -> Result:
         if self._schema is None:  # from a block, as what a collection declares may be a guess
-            look = dask.delayed(_packed([lambda batch, _: Piece.of(batch, 0).schema]))
+            look = dask.delayed(_packed([lambda batch, _: Chunk.of(batch, 0).schema]))
             self._schema = self._task(look, self._numbers[0]).compute(optimize_graph=False)
         schema, may_change = self._schema, not _is_cluster()
 
         def on_batch(batch: Batch, start: int) -> tuple[Result, dict[str | None, int]]:
-            piece = Piece.of(batch, start)
-            schema.check(piece.schema)
+            chunk = Chunk.of(batch, start)
+            schema.check(chunk.schema)
             with Pool(1) as own, np.errstate(all="ignore"):
-                return work(piece, own), {piece.origin: piece.bit_sum()} if may_change else {}
+                return work(chunk, own), {chunk.origin: chunk.bit_sum()} if may_change else {}
 
         total, checksums = self.fold_batches(
             on_batch, lambda first, later: (merge(first[0], later[0]), first[1] | later[1])
@@ -130,7 +130,7 @@ class _Packer(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Pool):
             return Pool, (1,)
-        if isinstance(value, Pieces):
+        if isinstance(value, Chunks):
             return type(None), ()
         if isinstance(value, Dispatcher):  # by value it would be compiled again, without its cache
             function = value.py_func

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastdisc._rows.chunked.chunks import Piece, joined
+from fastdisc._rows.chunked.chunks import Chunk, joined
 
 #: The most that any sample of a stream or a cluster's rows should take.
 SAMPLE_BYTES = 1 << 25
@@ -19,7 +19,7 @@ _SLACK = 1.25
 class Drawn(NamedTuple):
     """Every row whose random key is below its limit, which is thus its chance."""
 
-    piece: Piece
+    chunk: Chunk
     keys: np.ndarray
     limits: np.ndarray
 
@@ -29,18 +29,18 @@ class Reservoir:
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
-        self._parts: list[tuple[Piece, np.ndarray, np.ndarray]] = []
+        self._parts: list[tuple[Chunk, np.ndarray, np.ndarray]] = []
         self._places: dict[Any, int] = {}
         self._counts: Counter[int] = Counter()
         self._limits = np.ones(0)
         self._bytes_seen = self._bytes_held = 0
         self._bytes_allowed = _SLACK * SAMPLE_BYTES
 
-    def add(self, piece: Piece, labels: list[Any], codes: np.ndarray, width: int) -> None:
+    def add(self, chunk: Chunk, labels: list[Any], codes: np.ndarray, width: int) -> None:
         """Row i has the label `labels[codes[i]]`; `width` is that of the model."""
         own = np.array([self._places.setdefault(label, len(self._places)) for label in labels])
         self._counts.update(dict(zip(own.tolist(), np.bincount(codes).tolist(), strict=True)))
-        self._bytes_seen += piece.nbytes
+        self._bytes_seen += chunk.nbytes
         counts = np.array([self._counts[place] for place in range(len(self._places))])
         share = SAMPLE_BYTES / self._bytes_seen
         least = min(_ROWS_PER_COLUMN * (width + 1), share * counts.mean())
@@ -48,7 +48,7 @@ class Reservoir:
         limits[: len(self._limits)] = np.minimum(limits[: len(self._limits)], self._limits)
         self._limits = limits
 
-        part = self._within_limits(piece, self._rng.random(len(piece)), own[codes])
+        part = self._within_limits(chunk, self._rng.random(len(chunk)), own[codes])
         if len(part[0]) or not self._parts:
             self._parts.append(part)
             self._bytes_held += part[0].nbytes
@@ -56,10 +56,10 @@ class Reservoir:
             self._prune()
 
     def _within_limits(
-        self, piece: Piece, keys: np.ndarray, places: np.ndarray
-    ) -> tuple[Piece, np.ndarray, np.ndarray]:
+        self, chunk: Chunk, keys: np.ndarray, places: np.ndarray
+    ) -> tuple[Chunk, np.ndarray, np.ndarray]:
         rows = np.flatnonzero(keys < self._limits[places])
-        return piece.take(rows), keys[rows], places[rows]
+        return chunk.take(rows), keys[rows], places[rows]
 
     def _prune(self) -> None:
         for number, part in enumerate(self._parts):
@@ -70,6 +70,6 @@ class Reservoir:
 
     def drawn(self) -> Drawn:
         self._prune()
-        pieces, keys, places = zip(*self._parts, strict=True)
+        chunks, keys, places = zip(*self._parts, strict=True)
         self._parts = []
-        return Drawn(joined(pieces), np.concatenate(keys), self._limits[np.concatenate(places)])
+        return Drawn(joined(chunks), np.concatenate(keys), self._limits[np.concatenate(places)])

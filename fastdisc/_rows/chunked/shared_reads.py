@@ -1,4 +1,4 @@
-"""Several procedures over the same pieces, in step, so that one read serves them all.
+"""Several procedures over the same chunks, in step, so that one read serves them all.
 
 Each has a thread only to keep its place: one runs at a time, until it asks for a pass. The order
 of events is therefore fixed, and the procedures may share a pool.
@@ -14,25 +14,25 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple
 
-from fastdisc._rows.chunked.chunks import Piece, Pieces, Regroup, Result
+from fastdisc._rows.chunked.chunks import Chunk, Chunks, Regroup, Result
 from fastdisc._rows.pool import Pool
 
 _CANCEL = object()
 
 
 class _Request(NamedTuple):
-    work: Callable[[Piece, Pool], Any]
+    work: Callable[[Chunk, Pool], Any]
     merge: Callable[[Any, Any], Any]
 
 
-class _Member(Pieces):
-    """The pieces as one task sees them: a pass waits for those of the others."""
+class _Member(Chunks):
+    """The chunks as one task sees them: a pass waits for those of the others."""
 
     request: _Request
     result: Any
 
-    def __init__(self, pieces: Pieces, task: Callable[[Pieces], Any]) -> None:
-        self._pieces, self._task, self.is_local = pieces, task, pieces.is_local
+    def __init__(self, chunks: Chunks, task: Callable[[Chunks], Any]) -> None:
+        self._chunks, self._task, self.is_local = chunks, task, chunks.is_local
         self._answers: SimpleQueue[Any] = SimpleQueue()
         self._news: SimpleQueue[_Request | BaseException | None] = SimpleQueue()
         # The context carries NumPy's error state and Dask's settings.
@@ -69,7 +69,7 @@ class _Member(Pieces):
 
     def fold(
         self,
-        work: Callable[[Piece, Pool], Result],
+        work: Callable[[Chunk, Pool], Result],
         merge: Callable[[Result, Result], Result],
         pool: Pool,
     ) -> Result:
@@ -79,27 +79,27 @@ class _Member(Pieces):
             raise CancelledError
         return answer
 
-    def visit(self, step: Callable[[Piece], None], pool: Pool, regroup: Regroup = iter) -> None:
-        self._pieces.visit(step, pool, regroup)
+    def visit(self, step: Callable[[Chunk], None], pool: Pool, regroup: Regroup = iter) -> None:
+        self._chunks.visit(step, pool, regroup)
 
     def reading_cost(self, n_bytes: int) -> float:
-        return self._pieces.reading_cost(n_bytes)
+        return self._chunks.reading_cost(n_bytes)
 
 
 def sharing_reads(
-    pieces: Pieces,
+    chunks: Chunks,
     pool: Pool,
-    tasks: Sequence[Callable[[Pieces], Result]],
+    tasks: Sequence[Callable[[Chunks], Result]],
     on_read: Callable[[], None],
 ) -> list[Result]:
     """Each task's result. The first failure stops them all."""
-    members = [_Member(pieces, task) for task in tasks]
+    members = [_Member(chunks, task) for task in tasks]
     try:
         waiting = [member for member in members if member.start()]
         while waiting:
             requests = [member.request for member in waiting]
             on_read()
-            answers = pieces.fold(partial(_work, requests), partial(_merge, requests), pool)
+            answers = chunks.fold(partial(_work, requests), partial(_merge, requests), pool)
             waiting = [member for member in waiting if member.resume(answers.pop(0))]
     finally:
         with pool.abandoned():
@@ -108,8 +108,8 @@ def sharing_reads(
     return [member.result for member in members]
 
 
-def _work(requests: list[_Request], piece: Piece, pool: Pool) -> list[Any]:
-    return [request.work(piece, pool) for request in requests]
+def _work(requests: list[_Request], chunk: Chunk, pool: Pool) -> list[Any]:
+    return [request.work(chunk, pool) for request in requests]
 
 
 def _merge(requests: list[_Request], first: list[Any], later: list[Any]) -> list[Any]:

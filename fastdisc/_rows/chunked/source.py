@@ -1,4 +1,4 @@
-"""The row source for streams and clusters: each piece in turn is a source in memory."""
+"""The row source for streams and clusters: each chunk in turn is a source in memory."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastdisc._rows.chunked.chunks import Piece, Pieces, Result, joined
+from fastdisc._rows.chunked.chunks import Chunk, Chunks, Result, joined
 from fastdisc._rows.chunked.reservoir import SAMPLE_BYTES, Drawn
 from fastdisc._rows.chunked.shared_reads import sharing_reads
 from fastdisc._rows.memory import MemoryRows
@@ -21,12 +21,12 @@ from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
 #: How many bytes of rows a shuffled scan mixes at a time.
 WINDOW_BYTES = 1 << 25
 
-#: Expands, labels, weighs and selects a piece's rows. It must treat each row on its own.
-View = Callable[[Piece, Pool], MemoryRows]
+#: Expands, labels, weighs and selects a chunk's rows. It must treat each row on its own.
+View = Callable[[Chunk, Pool], MemoryRows]
 
 
 class Extent(NamedTuple):
-    """What the first pass found. The bytes are those of the pieces, before any view."""
+    """What the first pass found. The bytes are those of the chunks, before any view."""
 
     n_rows: int
     n_columns: int
@@ -42,37 +42,37 @@ class Extent(NamedTuple):
 _ADDED = ("n_rows", "n_stored", "n_bytes")
 
 
-class PiecedRows(RowSource):
-    """`totals` are the `class_totals`, and `drawn` a sample that spares `thin` a pass."""
+class ChunkedRows(RowSource):
+    """`totals` are the `class_totals`, and `drawn` a sample that spares `sample` a pass."""
 
     def __init__(
         self,
-        pieces: Pieces,
+        chunks: Chunks,
         view: View,
         extent: Extent,
         pool: Pool,
         totals: tuple[np.ndarray, np.ndarray],
         drawn: Drawn | None = None,
     ) -> None:
-        self.pieces, self._view, self._totals, self._drawn = pieces, view, totals, drawn
+        self.chunks, self._view, self._totals, self._drawn = chunks, view, totals, drawn
         self.n_rows, self.n_columns, self.n_stored, self.is_sparse, n_bytes = extent
         self.pool, self.tally = pool, Tally(self.n_rows)  # the first pass counts
         self.capacity = max(SAMPLE_BYTES * self.n_rows // n_bytes, 1)
-        self.reading_cost = pieces.reading_cost(n_bytes)
+        self.reading_cost = chunks.reading_cost(n_bytes)
 
     def _fold(
         self,
-        work: Callable[[Piece, MemoryRows], Result],
+        work: Callable[[Chunk, MemoryRows], Result],
         merge: Callable[[Result, Result], Result],
     ) -> Result:
         view = self._view
         self.tally.rows += self.n_rows
-        return self.pieces.fold(
-            lambda piece, pool: work(piece, view(piece, pool)), merge, self.pool
+        return self.chunks.fold(
+            lambda chunk, pool: work(chunk, view(chunk, pool)), merge, self.pool
         )
 
-    def _sample(self, piece: Piece) -> MemoryRows:
-        rows = self._view(piece, self.pool)
+    def _sample(self, chunk: Chunk) -> MemoryRows:
+        rows = self._view(chunk, self.pool)
         rows.tally = self.tally
         return rows
 
@@ -80,16 +80,16 @@ class PiecedRows(RowSource):
         return self._totals
 
     def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Block], None]) -> Sums:
-        def work(piece: Piece, rows: MemoryRows, zeros: Callable[[], Sums] = zeros) -> Sums:
-            return rows.reduce(zeros, lambda sums, block: add(sums, _placed(block, piece)))
+        def work(chunk: Chunk, rows: MemoryRows, zeros: Callable[[], Sums] = zeros) -> Sums:
+            return rows.reduce(zeros, lambda sums, block: add(sums, _placed(block, chunk)))
 
-        if not (self.is_sparse and self.pieces.is_local):
+        if not (self.is_sparse and self.chunks.is_local):
             return self._fold(work, merged)
         # A batch may store far fewer values than the sums hold, so each carries on the last one's.
         carried: list[Sums] = []
 
-        def carry_on(piece: Piece, rows: MemoryRows) -> Sums:
-            carried.append(work(piece, rows, lambda: carried.pop() if carried else zeros()))
+        def carry_on(chunk: Chunk, rows: MemoryRows) -> Sums:
+            carried.append(work(chunk, rows, lambda: carried.pop() if carried else zeros()))
             return carried[0]
 
         return self._fold(carry_on, lambda _, latest: latest)
@@ -97,112 +97,112 @@ class PiecedRows(RowSource):
     def scan(
         self, state: State, step: Callable[[State, Block], State], seed: int | None = None
     ) -> State:
-        def on_piece(piece: Piece) -> None:
+        def on_chunk(chunk: Chunk) -> None:
             nonlocal state
-            own_seed = None if seed is None else (seed + int(piece.positions[0])) % 2**62
-            state = self._view(piece, self.pool).scan(
-                state, lambda state, block: step(state, _placed(block, piece)), own_seed
+            own_seed = None if seed is None else (seed + int(chunk.positions[0])) % 2**62
+            state = self._view(chunk, self.pool).scan(
+                state, lambda state, block: step(state, _placed(block, chunk)), own_seed
             )
 
         self.tally.rows += self.n_rows
-        self.pieces.visit(on_piece, self.pool, iter if seed is None else _windows)
+        self.chunks.visit(on_chunk, self.pool, iter if seed is None else _windows)
         return state
 
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
-        def work(piece: Piece, rows: MemoryRows) -> list[np.ndarray]:
-            return [rows.map(lambda block: function(_placed(block, piece)))]
+        def work(chunk: Chunk, rows: MemoryRows) -> list[np.ndarray]:
+            return [rows.map(lambda block: function(_placed(block, chunk)))]
 
         return np.concatenate(self._fold(work, iadd))
 
-    def thin(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
+    def sample(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
         drawn = self._drawn or self._draw(chances, int(rng.integers(2**62)))
-        rows = self._sample(drawn.piece)
+        rows = self._sample(drawn.chunk)
         own = rows.positions()
         chance = np.minimum(chances[rows.targets()[0]], drawn.limits[own])
         kept = np.flatnonzero(drawn.keys[own] < chance)
         return rows.select(kept, 1 / chance[kept])
 
     def _draw(self, chances: np.ndarray, seed: int) -> Drawn:
-        def work(piece: Piece, rows: MemoryRows) -> list[Piece]:
-            keys = np.random.default_rng([seed, piece.positions[0]]).random(rows.n_rows)
-            return [piece.take(rows.positions()[keys < chances[rows.targets()[0]]])]
+        def work(chunk: Chunk, rows: MemoryRows) -> list[Chunk]:
+            keys = np.random.default_rng([seed, chunk.positions[0]]).random(rows.n_rows)
+            return [chunk.take(rows.positions()[keys < chances[rows.targets()[0]]])]
 
-        piece = joined(self._fold(work, iadd))
-        return Drawn(piece, np.zeros(len(piece)), np.ones(len(piece)))
+        chunk = joined(self._fold(work, iadd))
+        return Drawn(chunk, np.zeros(len(chunk)), np.ones(len(chunk)))
 
     def collect(
         self, choose: Callable[[Block], tuple[np.ndarray, Any]]
     ) -> tuple[MemoryRows, list[Any]]:
-        def work(piece: Piece, rows: MemoryRows) -> tuple[list[Piece], list[Any]]:
-            kept, notes = rows.collect(lambda block: choose(_placed(block, piece)))
-            return [piece.take(kept.positions())], notes
+        def work(chunk: Chunk, rows: MemoryRows) -> tuple[list[Chunk], list[Any]]:
+            kept, notes = rows.collect(lambda block: choose(_placed(block, chunk)))
+            return [chunk.take(kept.positions())], notes
 
-        pieces, notes = self._fold(work, merged)
-        return self._sample(joined(pieces)), notes
+        chunks, notes = self._fold(work, merged)
+        return self._sample(joined(chunks)), notes
 
-    def _through(self, change: Callable[[MemoryRows, Piece], MemoryRows]) -> PiecedRows:
+    def _through(self, change: Callable[[MemoryRows, Chunk], MemoryRows]) -> ChunkedRows:
         changed, view = copy(self), self._view
-        changed._view = lambda piece, pool: change(view(piece, pool), piece)
+        changed._view = lambda chunk, pool: change(view(chunk, pool), chunk)
         return changed
 
-    def _recounted(self, counts: np.ndarray, weights: np.ndarray) -> PiecedRows:
+    def _recounted(self, counts: np.ndarray, weights: np.ndarray) -> ChunkedRows:
         n_rows = int(counts.sum())
         self.n_stored = self.n_stored * n_rows // self.n_rows  # only costs depend on it
         self.n_rows, self._totals, self.tally = n_rows, (counts.astype(np.int64), weights), Tally()
         return self
 
-    def for_products(self, n_outputs: int, by_row: bool = False) -> PiecedRows:
+    def for_products(self, n_outputs: int, by_row: bool = False) -> ChunkedRows:
         return self._through(lambda rows, _: rows.for_products(n_outputs, by_row))
 
-    def without_repeats(self) -> PiecedRows:
+    def without_repeats(self) -> ChunkedRows:
         return self._through(lambda rows, _: rows.without_repeats())
 
-    def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> PiecedRows:
+    def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> ChunkedRows:
         counts, weights = (np.bincount(codes + 1, part)[1:] for part in self._totals)
         changed = self._through(lambda rows, _: rows.relabelled(codes, factors))
         return changed._recounted(counts, weights if factors is None else weights * factors)
 
-    def where(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> PiecedRows:
+    def where(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> ChunkedRows:
         """The rows that `is_kept` picks by their places among all rows. Counting takes a pass."""
 
-        def select(rows: MemoryRows, piece: Piece) -> MemoryRows:
-            return rows.select(np.flatnonzero(is_kept(piece.places()[rows.positions()])))
+        def select(rows: MemoryRows, chunk: Chunk) -> MemoryRows:
+            return rows.select(np.flatnonzero(is_kept(chunk.places()[rows.positions()])))
 
         chosen, n_classes = self._through(select), len(self._totals[0])
         return chosen._recounted(*chosen._fold(lambda _, own: own.class_totals(n_classes), merged))
 
-    def side_by_side(self, tasks: Sequence[Callable[[PiecedRows], Result]]) -> list[Result]:
+    def side_by_side(self, tasks: Sequence[Callable[[ChunkedRows], Result]]) -> list[Result]:
         """Each task's result on these rows. One read serves a pass of every task."""
 
-        def run(task: Callable[[PiecedRows], Result], pieces: Pieces) -> Result:
+        def run(task: Callable[[ChunkedRows], Result], chunks: Chunks) -> Result:
             rows = copy(self)
-            rows.pieces, rows.tally = pieces, Tally()
+            rows.chunks, rows.tally = chunks, Tally()
             rows.capacity = max(self.capacity // len(tasks), 1)
             return task(rows)
 
         def count() -> None:
             self.tally.rows += self.n_rows
 
-        return sharing_reads(self.pieces, self.pool, [partial(run, task) for task in tasks], count)
+        return sharing_reads(self.chunks, self.pool, [partial(run, task) for task in tasks], count)
 
 
-def _placed(block: Block, piece: Piece) -> Block:
-    return block._replace(start=block.start + int(piece.positions[0]))
+def _placed(block: Block, chunk: Chunk) -> Block:
+    return block._replace(start=block.start + int(chunk.positions[0]))
 
 
-def _windows(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    window: list[Piece] = []
+def _windows(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    window: list[Chunk] = []
     size = 0
-    for piece in pieces:
-        if window and size + piece.nbytes > WINDOW_BYTES:
+    for chunk in chunks:
+        if window and size + chunk.nbytes > WINDOW_BYTES:
             yield _mixed(window)
             size = 0
-        window.append(piece)
-        size += piece.nbytes
+        window.append(chunk)
+        size += chunk.nbytes
     yield _mixed(window)
 
 
-def _mixed(window: list[Piece]) -> Piece:
+def _mixed(window: list[Chunk]) -> Chunk:
     """Empties the list, so that the rows are held only once."""
     whole = window[0] if len(window) == 1 else joined(window)
     origin = f"{window[0].origin} to {window[-1].origin}" if len(window) > 1 else whole.origin

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from contextvars import copy_context
 
-from fastdisc._rows.chunked.chunks import NO_ROWS, Piece, Pieces, Regroup, Result, Schema, joined
+from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, Chunks, Regroup, Result, Schema, joined
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import ONE_SHOT, Stream, checked_batches, naming
 
@@ -21,7 +21,7 @@ _SAME_ROWS = (
 )
 
 
-class StreamPieces(Pieces):
+class StreamChunks(Chunks):
     """Valid while `pool` is open. `regroup` applies to every pass."""
 
     is_local = True
@@ -30,7 +30,7 @@ class StreamPieces(Pieces):
         self._make_batches = pool.keep_open(stream._for_many_passes())
         self._is_guarded, self._verbose, self._regroup = stream._is_guarded, verbose, regroup
         self._schema: Schema | None = None
-        #: Each piece's rows and fingerprint, once the first pass has ended.
+        #: Each chunk's rows and fingerprint, once the first pass has ended.
         self._known: list[tuple[int, int]] = []
         self._n_passes = 0
         self._is_slow = True
@@ -40,36 +40,36 @@ class StreamPieces(Pieces):
 
     def fold(
         self,
-        work: Callable[[Piece, Pool], Result],
+        work: Callable[[Chunk, Pool], Result],
         merge: Callable[[Result, Result], Result],
         pool: Pool,
     ) -> Result:
         total: list[Result] = []
 
-        def step(piece: Piece) -> None:
-            result = work(piece, pool)
+        def step(chunk: Chunk) -> None:
+            result = work(chunk, pool)
             total.append(merge(total.pop(), result) if total else result)
 
         self.visit(step, pool)
         return total[0]
 
-    def visit(self, step: Callable[[Piece], None], pool: Pool, regroup: Regroup = iter) -> None:
-        def named_step(piece: Piece) -> None:
-            with naming(piece.origin):
-                step(piece)
+    def visit(self, step: Callable[[Chunk], None], pool: Pool, regroup: Regroup = iter) -> None:
+        def named_step(chunk: Chunk) -> None:
+            with naming(chunk.origin):
+                step(chunk)
 
         reads_ahead = pool.n_threads > 1 and (self._is_guarded or self._is_slow)
         is_held = reads_ahead or regroup is not iter or self._regroup is not iter
         with closing(self._read(is_held)) as read:
-            pieces = regroup(self._regroup(read))
+            chunks = regroup(self._regroup(read))
             if reads_ahead:
-                _overlap(pieces, named_step, pool)
+                _overlap(chunks, named_step, pool)
             else:
-                for piece in pieces:
-                    named_step(piece)
+                for chunk in chunks:
+                    named_step(chunk)
 
-    def _read(self, is_held: bool) -> Generator[Piece]:
-        """`is_held` says that a piece may still be in use while the next is made."""
+    def _read(self, is_held: bool) -> Generator[Chunk]:
+        """`is_held` says that a chunk may still be in use while the next is made."""
         from tqdm.auto import tqdm
 
         self._n_passes += 1
@@ -86,14 +86,14 @@ class StreamPieces(Pieces):
             for batch in batches:
                 time_to_spare += time.perf_counter_ns() - asked_at
                 with naming(batch.origin):
-                    if len(piece := Piece.of(batch, start)):
-                        piece = self._checked(piece, seen, is_held)
-                if len(piece):
-                    start += len(piece)
-                    time_to_spare -= _COPYING_NANOSECONDS_PER_BYTE * piece.nbytes
-                    yield piece
+                    if len(chunk := Chunk.of(batch, start)):
+                        chunk = self._checked(chunk, seen, is_held)
+                if len(chunk):
+                    start += len(chunk)
+                    time_to_spare -= _COPYING_NANOSECONDS_PER_BYTE * chunk.nbytes
+                    yield chunk
                 if bar is not None:
-                    bar.update(len(piece))
+                    bar.update(len(chunk))
                 asked_at = time.perf_counter_ns()
         if not seen:
             raise ValueError(f"The second pass found no rows. {ONE_SHOT}" if n_rows else NO_ROWS)
@@ -104,28 +104,28 @@ class StreamPieces(Pieces):
             )
         self._known, self._is_slow = seen, time_to_spare > 0
 
-    def _checked(self, piece: Piece, seen: list[tuple[int, int]], is_held: bool) -> Piece:
-        self._schema = self._schema or piece.schema
-        self._schema.check(piece.schema)
+    def _checked(self, chunk: Chunk, seen: list[tuple[int, int]], is_held: bool) -> Chunk:
+        self._schema = self._schema or chunk.schema
+        self._schema.check(chunk.schema)
         # The generator may refill its arrays; and rows in another form are converted only once.
-        if not self._is_guarded and (is_held or piece.storage.in_place() is None):
-            piece = joined([piece])
-        mark = len(piece), 0 if self._is_guarded else piece.fingerprint()
+        if not self._is_guarded and (is_held or chunk.storage.in_place() is None):
+            chunk = joined([chunk])
+        mark = len(chunk), 0 if self._is_guarded else chunk.fingerprint()
         if self._known and self._known[len(seen) : len(seen) + 1] != [mark]:
             raise ValueError(f"The rows have changed since the first pass. {_SAME_ROWS}")
         seen.append(mark)
-        return piece
+        return chunk
 
 
-def _overlap(pieces: Iterator[Piece], step: Callable[[Piece], None], pool: Pool) -> None:
+def _overlap(chunks: Iterator[Chunk], step: Callable[[Chunk], None], pool: Pool) -> None:
     """Reading stays on this thread, where Ctrl-C lands and a database connection may belong."""
     with ThreadPoolExecutor(1, "fastdisc-pass") as executor:
         # A thread whose start is interrupted is never joined, so it starts with nothing to do.
         running = executor.submit(lambda: None)
         try:
-            for piece in pieces:
+            for chunk in chunks:
                 running.result()
-                running = executor.submit(copy_context().run, step, piece)
+                running = executor.submit(copy_context().run, step, chunk)
             running.result()
         except BaseException:
             with pool.abandoned():

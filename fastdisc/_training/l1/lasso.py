@@ -73,16 +73,16 @@ def _step_with_fixed_signs(
         return False
     own = weights[free]
     direction = model.solve(free, -slopes[free] - l1 * np.sign(own))
-    reach = np.where(direction * own < 0, -own / direction, np.inf)
-    stops = np.sort(reach[reach < 1])
-    if len(stops) > 1 and _drop_and_solve(model, l1, weights, slopes, free[reach < 1]):
+    zero_at = np.where(direction * own < 0, -own / direction, np.inf)
+    stops = np.sort(zero_at[zero_at < 1])
+    if len(stops) > 1 and _drop_and_solve(model, l1, weights, slopes, free[zero_at < 1]):
         return False
     # Ever fewer weights are stopped. Up to the first of them, the model is sure to fall.
     counts = [len(stops) >> halvings for halvings in range(1, len(stops).bit_length())]
     lengths = [1.0, *(stops[count - 1] for count in counts or [1] * len(stops))]
     for length in lengths:
         new = weights.copy()
-        new[free] = np.where(reach <= length, 0.0, own + length * direction)
+        new[free] = np.where(zero_at <= length, 0.0, own + length * direction)
         new_slopes = slopes + model.times(new - weights, np.arange(len(new)))
         if _change(weights, slopes, new, new_slopes, l1) < 0:
             weights[:], slopes[:] = new, new_slopes

@@ -21,7 +21,7 @@ from fastdisc._training.l1.quadratics import (
     WorkingSet,
 )
 from fastdisc._training.linalg.by_column import transposed
-from fastdisc._training.solve import LEAST_TOL, Ending, Settings, Solution
+from fastdisc._training.solve import LEAST_TOL, Settings, Solution, Status
 from fastdisc._training.starts.sample import SAMPLE_SHARE, NotFinite, RowStart
 from fastdisc._training.stopping import OBJECTIVE_FLOOR
 from fastdisc.optimize._line_search import Point
@@ -95,7 +95,7 @@ class _ProximalNewton:
         """Unless `is_strict`, a small gain is taken on trust."""
         tol = max(self._settings.tol, LEAST_TOL)
         kept = np.zeros(self._point.x[:-1].shape, bool)
-        ending, gain, n_steps, n_idle = Ending.OUT_OF_STEPS, math.inf, 0, 0
+        status, gain, n_steps, n_idle = Status.OUT_OF_STEPS, math.inf, 0, 0
         while n_steps < self._settings.max_iter:
             self._relax_penalty()
             before, last_gain = self._point, gain
@@ -119,7 +119,7 @@ class _ProximalNewton:
                     lag = _GAP_LAG if _GAP_LAG * gain <= target else 1
                     is_sure = self._is_stationary(max(lag * tol, _LEAST_GAP) * size)
                 if not is_strict or (is_sure and (self._pressure()[~is_working] <= self._l1).all()):
-                    ending = Ending.CONVERGED
+                    status = Status.CONVERGED
                     break
             is_near = gain <= 100 * target
             self._adapt_damping(length, is_near)
@@ -132,10 +132,10 @@ class _ProximalNewton:
                 if not length or not _LEAST_SAMPLED_GAIN * size < gain < _SLOW * last_gain:
                     self._sample = None
             elif not length or n_idle > _MOST_IDLE_STEPS:
-                ending = Ending.STALLED
+                status = Status.STALLED
                 break
         value = self._value_with(self._final_l1)
-        return Solution(self._point.x, value, ending, gain / max(value, self._floor))
+        return Solution(self._point.x, value, status, gain / max(value, self._floor))
 
     def _is_stationary(self, allowance: float) -> bool:
         """A second opinion on a gain that came from iteration, which can miss a flat direction.

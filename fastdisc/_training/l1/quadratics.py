@@ -18,7 +18,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from fastdisc._kernels.algebra import rows_of
 from fastdisc._kernels.products import Csr, Matrix
 from fastdisc._kernels.solver import coordinates
-from fastdisc._objectives.hessian.grams import chunk_rows, standardised
+from fastdisc._objectives.hessian.grams import rows_per_product, standardised
 from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
 from fastdisc._rows.source import Block
 from fastdisc._rows.storage import read_only
@@ -188,14 +188,14 @@ def _working_hessian(
     place = np.append(place, np.full(n_outputs, len(used)))
     output = np.append(working.output, np.arange(n_outputs))
     members = [np.flatnonzero(output == k) for k in range(n_outputs)]
-    chunk = chunk_rows(len(place))
+    step = rows_per_product(len(place))
 
     def add(sums: tuple[np.ndarray, ...], block: Block) -> None:
         factors = objective.steering_factors(block, x)
         own = objective.loss.hessian_diagonal(factors) * block.weight[:, None]
-        for start in range(0, len(block.y), chunk):
+        for start in range(0, len(block.y), step):
             objective.rows.pool.check_abandoned()
-            rows = slice(start, start + chunk)
+            rows = slice(start, start + step)
             X = _dense_columns(rows_of(block.X, rows), used, width)
             if n_outputs == 1:
                 terms = standardised(X, own[rows, 0], centre, ones, np.float64)

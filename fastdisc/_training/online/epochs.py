@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastdisc._kernels.algebra import times, winners
-from fastdisc._rows.chunked.source import PiecedRows
+from fastdisc._rows.chunked.source import ChunkedRows
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.online.learner import Diverged, Learner, Rule
@@ -59,7 +59,7 @@ def hold_out(rows: RowSource, fraction: float, seed: int) -> tuple[RowSource, Ro
     if isinstance(rows, MemoryRows):
         is_held = held_out(rows.targets()[0], fraction, seed)
         return rows.select(np.flatnonzero(~is_held)), rows.select(np.flatnonzero(is_held))
-    assert isinstance(rows, PiecedRows)
+    assert isinstance(rows, ChunkedRows)
 
     def holds(places: np.ndarray) -> np.ndarray:
         """Multiples of the golden ratio spread evenly, and fall in with no period in the rows."""

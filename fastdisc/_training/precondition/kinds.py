@@ -144,7 +144,9 @@ class Hessian(Factored):
         if self.total.min() < 1e-280:
             return Drift(UNBOUNDED, 0.0)  # it saw no row of some output, whose intercept it skips
         drift = self._grams.drift(x, step)
-        return drift if drift.lost is None else Drift(drift.lost.overstatement(self.solve), 0.0)
+        return (
+            drift if drift.leaving is None else Drift(drift.leaving.overstatement(self.solve), 0.0)
+        )
 
     def _factor_together(self) -> None:
         """Softmax has a direction for each column that changes no probability. Holding the

@@ -232,9 +232,9 @@ class RowLadder(Ladder[LinearObjective]):
 
     def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         drift = exact_drift(self._objective, x, x, step)
-        if drift.lost is None:
+        if drift.leaving is None:
             return drift
-        return Drift(drift.lost.overstatement_beside(self._objective.l2), 0.0)
+        return Drift(drift.leaving.overstatement_beside(self._objective.l2), 0.0)
 
     def vetted(self, x: np.ndarray, built: Preconditioner) -> Preconditioner:
         """`built`, unless extreme values have made it singular; they are then kept apart."""

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastdisc._objectives import costs
-from fastdisc._objectives.hessian.grams import CONSTANT_SPREAD, NO_DRIFT, chunk_rows
+from fastdisc._objectives.hessian.grams import CONSTANT_SPREAD, NO_DRIFT, rows_per_product
 from fastdisc._objectives.linear import LinearObjective, reciprocal_or_zero
 from fastdisc._training.linalg.cholesky import Factor
 from fastdisc._training.precondition.kinds import Hessian, Preconditioner
@@ -56,14 +56,14 @@ class RowSpaceHessian(Hessian):
         cross = self._rest @ self._shift - self._root * (self._shift @ self._shift / 2)
         left = np.column_stack([self._centred, -cross, -self._root])
         right = np.column_stack([self._centred, self._root, cross])
-        chunk = chunk_rows(n_rows)
+        height = rows_per_product(n_rows)
 
         def fill(start: int) -> None:
             pool.check_abandoned()
-            rows = slice(start, start + chunk)
+            rows = slice(start, start + height)
             matrix[rows] = (self._rest[rows] @ transposed).toarray() + left[rows] @ right.T
 
-        pool.map(fill, list(range(0, n_rows, chunk)))
+        pool.map(fill, list(range(0, n_rows, height)))
         matrix.ravel()[:: n_rows + 1] += 1
         return matrix
 

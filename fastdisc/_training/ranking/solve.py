@@ -14,7 +14,7 @@ from fastdisc._objectives.hessian.grams import Drift, Grams
 from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._training.precondition.kinds import Factored, Hessian, Preconditioner
 from fastdisc._training.precondition.policy import Ladder
-from fastdisc._training.solve import LEAST_TOL, Ending, Settings, Solution, minimise
+from fastdisc._training.solve import LEAST_TOL, Settings, Solution, Status, minimise
 from fastdisc._training.starts.sample import ROWS_FOR_A_START, SAMPLE_SHARE, Start
 
 _LEAST_COST_WORTH_SAMPLING = 2e6
@@ -97,9 +97,9 @@ def minimise_pairs(
         return _minimise_hinge(objective, given, settings, on_step)
     solution = minimise(objective, given, settings, on_step, RankingStart)
     # Unlike the logistic loss, the squared hinge reaches 0 at finite weights.
-    is_optimal = solution.ending in (Ending.SEPARATED, Ending.PARTLY_SEPARATED)
+    is_optimal = solution.status in (Status.SEPARATED, Status.PARTLY_SEPARATED)
     if is_optimal and objective.loss.kind != LOGISTIC:
-        return solution._replace(ending=Ending.CONVERGED)
+        return solution._replace(status=Status.CONVERGED)
     return solution
 
 
@@ -128,16 +128,16 @@ def _minimise_hinge(
         rounded = replace(objective, loss=replace(loss, kind=ROUNDED_HINGE, width=width))
         solver = "newton-cholesky" if may_use_newton and last is not None else settings.solver
         stage = Settings(solver, tol / 10, settings.max_iter - n_steps, settings.rng)
-        x, _, ending, inner_gap = minimise(rounded, given, stage, count_step, RankingStart)
+        x, _, status, inner_gap = minimise(rounded, given, stage, count_step, RankingStart)
         _, pull, gradient = rounded.slopes(x)
         hinge = objective.slopes(x).loss
         value = hinge + objective.l2 / 2 * float(np.vdot(x, x))
         gap = (hinge - loss.margin * pull - float(np.vdot(x, gradient))) / value + inner_gap
         if best is None or value < best.value:
-            best = Solution(x, value, ending, gap)
-        if gap <= tol and ending is Ending.CONVERGED:
-            return best._replace(ending=ending, relative_gap=gap)
-        if ending is Ending.OUT_OF_STEPS or width < _NARROWEST * loss.margin:
-            return best._replace(ending=ending if n_steps >= settings.max_iter else Ending.STALLED)
+            best = Solution(x, value, status, gap)
+        if gap <= tol and status is Status.CONVERGED:
+            return best._replace(status=status, relative_gap=gap)
+        if status is Status.OUT_OF_STEPS or width < _NARROWEST * loss.margin:
+            return best._replace(status=status if n_steps >= settings.max_iter else Status.STALLED)
         given, last = x if last is None else x + _NARROWING * (x - last), x
         width *= _NARROWING

@@ -50,6 +50,6 @@ class DirectStart(RowStart):
         rows, loss = self._objective.rows, self._objective.loss
         if rows.n_rows > 16 * _ROWS_FOR_A_CENTRE:
             chance = min(_ROWS_FOR_A_CENTRE, rows.capacity) / rows.n_rows
-            rows = rows.thin(np.full(loss.n_classes, chance), self._rng)
+            rows = rows.sample(np.full(loss.n_classes, chance), self._rng)
         sample = LinearObjective(rows, loss, 0.0, self._objective.fit_intercept)
         return sample.moments(self.point.x).mean[:, 0]

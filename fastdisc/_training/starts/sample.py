@@ -142,7 +142,7 @@ class RowStart(Start[LinearObjective]):
         ):
             return None
         chances = np.clip(rows_per_class / np.maximum(self._counts, 1), share, 1)
-        return replace(objective, rows=rows.thin(chances, self._rng))
+        return replace(objective, rows=rows.sample(chances, self._rng))
 
     def _wanted_share(self) -> float:
         per_parameter = self._objective.rows.n_rows / math.prod(self._objective.shape)
@@ -158,7 +158,7 @@ class RowStart(Start[LinearObjective]):
         shorter distances than in a step from x, which leaves about a tenth of that step's gap.
         """
         objective, hessian = self._objective, self.preconditioner
-        if hessian is None or len(parts := objective.rows.dealt(_PARTS)) < 2:
+        if hessian is None or len(parts := objective.rows.interleaved(_PARTS)) < 2:
             return None
         noise = x.size * self._row_noise
         first, minima, seen, total = x, np.zeros(x.shape), 0.0, 0.0

@@ -17,7 +17,7 @@ from fastdisc._rows.memory import MemoryRows
 # Work is counted in entries of the rows' outer squares; a row's loss costs about 250 of them.
 _MOST_WORK, _WORK_OF_A_LOSS = 1 << 21, 250
 _MOST_STEPS = 50
-# Ending this far inside `tol` lets the cheapest stopping test hold, as a rule.
+# Status this far inside `tol` lets the cheapest stopping test hold, as a rule.
 _SHARE_OF_TOL = 1e-3
 _is_sample = ContextVar("is_sample", default=False)
 
