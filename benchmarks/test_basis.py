@@ -68,6 +68,8 @@ def test_expansion(name, shrink, measure):
         return
     with Pool() as pool:
         rows = MemoryRows(fd.basis.Polynomial(2).fit(X)._over(as_storage(X, pool)), pool)
-        call = partial(rows.reduce, lambda: ([],), lambda sums, block: sums[0].append(block.X.size))
+        call = partial(
+            rows.reduce, lambda: ([],), lambda sums, block: sums[0].append(block.X.n_rows)
+        )
         assert sum(call()[0]) == _quadratic(X).size
         measure(name, call)

@@ -15,6 +15,7 @@ from fastdisc._objectives.losses import Logistic, Softmax
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.targets import Targets
 from fastdisc.reference._logistic import _Problem
 
 
@@ -26,7 +27,7 @@ def _data(kernel, n_rows):
 
 
 def _fast(kernel, X, y, x, pool):
-    rows = MemoryRows(as_storage(X, pool), pool, y.astype(np.int32))
+    rows = MemoryRows(as_storage(X, pool), pool, Targets(y.astype(np.int32)))
     loss = Logistic() if x.shape[1] == 1 else Softmax(x.shape[1])
     objective = LinearObjective(rows, loss, 1.0, True)
     return {

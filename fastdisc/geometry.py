@@ -40,7 +40,6 @@ class Hyperplane:
         self.distance_from_origin = offset / length
         self._distances = LinearModel()
         self._distances._set_fitted(
-            None,
             **{key: attributes[key] for key in attributes.keys() & _ABOUT_ROWS},
             coef_=normal[None] / length,
             intercept_=self.distance_from_origin,

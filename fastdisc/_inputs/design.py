@@ -17,14 +17,16 @@ def design(
     estimator: Any, X: Any, pool: Pool, may_be_empty: bool = False
 ) -> tuple[Storage, dict[str, Any]]:
     """The rows for a new fit, and the fitted attributes that describe them."""
-    storage, basis = as_storage(X, pool, may_be_empty), getattr(estimator, "basis", None)
-    return through_basis(basis, storage, None if basis is None else column_names(X))
+    storage = as_storage(X, pool, may_be_empty)
+    return through_basis(getattr(estimator, "basis", None), storage, column_names(X))
 
 
 def through_basis(
     basis: Any, storage: Storage, names: np.ndarray | None
 ) -> tuple[Storage, dict[str, Any]]:
     attributes: dict[str, Any] = {"n_features_in_": storage.shape[1]}
+    if names is not None:
+        attributes["feature_names_in_"] = names
     if basis is None:
         return storage, attributes
     if not isinstance(basis, Basis):

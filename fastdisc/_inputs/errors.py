@@ -2,24 +2,57 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from fastdisc._objectives.linear import SquaresOverflow
-from fastdisc._rows.containers import column_names, not_finite_error, too_large_error
-from fastdisc._rows.source import RowSource
+from fastdisc._rows.containers import cell_error
+from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.starts.sample import NotFinite
 
 
 @contextmanager
-def explaining(rows: RowSource, X: Any, columns: np.ndarray | None) -> Iterator[None]:
-    """Names the cell or column behind a sum that is not finite. `rows` are X's, as given."""
+def explaining(
+    rows: RowSource, names: np.ndarray | None, columns: np.ndarray | None
+) -> Iterator[None]:
+    """`rows` and `names` are those of all of X's columns, of which the fit uses `columns`."""
     try:
         yield
     except NotFinite:
-        raise not_finite_error(rows, column_names(X)) from None
+        raise not_finite_error(rows, names) from None
     except SquaresOverflow as overflow:
-        raise too_large_error(overflow.args[0], columns) from None
+        raise _too_large_error(overflow.args[0], columns) from None
+
+
+def not_finite_error(rows: RowSource, names: np.ndarray | None) -> ValueError:
+    """The error for a pass that met NaN or infinity."""
+    return bad_cell_error(rows, names) or ValueError(
+        "X or the weights are too large: sums over them overflow float64."
+    )
+
+
+def bad_cell_error(
+    rows: RowSource, names: np.ndarray | None, owner: str = "X"
+) -> ValueError | None:
+    """The error that names the first NaN or infinity, if there is one."""
+
+    def look(found: tuple[list[tuple[float, int, int]]], block: Block) -> None:
+        values = block.X.stored[0].ravel()
+        if found[0] or math.isfinite(values @ values) or np.isfinite(values).all():
+            return
+        entry = int(np.isfinite(values).argmin())
+        row, column = block.X.cell_of(entry)
+        found[0].append((values[entry], block.start + row, column))
+
+    cells: list[tuple[float, int, int]] = rows.reduce(lambda: ([],), look)[0]
+    return cell_error(*cells[0], names, owner) if cells else None
+
+
+def _too_large_error(column: int, columns: np.ndarray | None) -> ValueError:
+    """The error for an overflow in a column, given by its position among `columns`, if any."""
+    if columns is not None and column < len(columns):
+        column = columns[column]
+    return ValueError(f"Column {column} of X is too large: its weighted squares overflow.")

@@ -9,34 +9,19 @@ from typing import Any
 import numpy as np
 
 from fastdisc._inputs.design import through_basis
+from fastdisc._inputs.errors import bad_cell_error
 from fastdisc._inputs.labels import as_weights, encode_labels, encode_targets
 from fastdisc._rows.chunked.chunks import Chunk, Chunks
 from fastdisc._rows.chunked.reservoir import Reservoir
 from fastdisc._rows.chunked.source import WINDOW_BYTES, ChunkedRows, Extent
-from fastdisc._rows.chunked.stream_chunks import StreamChunks
-from fastdisc._rows.containers import bad_cell_error
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
 from fastdisc._rows.stream import Batch, Stream
+from fastdisc._rows.targets import Targets
 
 # Beyond this many rows a memmap is read as a stream, so that nothing is held for each row.
 _MOST_MAPPED_ROWS, _MAPPED_BATCH_VALUES = 1 << 19, 1 << 22
-
-
-def open_chunks(X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool) -> Chunks:
-    if not isinstance(X, Stream):
-        from fastdisc._rows.chunked.dask_chunks import DaskChunks
-
-        return DaskChunks(X, y, sample_weight)
-    check_alone(y=y, sample_weight=sample_weight)
-    return StreamChunks(X, pool, verbose)
-
-
-def check_alone(**others: Any) -> None:
-    for name, value in others.items():
-        if value is not None:
-            raise ValueError(f"A stream brings its own {name}, in its batches. Leave {name} out.")
 
 
 def describe(chunk: Chunk, basis: Any, pool: Pool) -> tuple[Extent, dict[str, Any]]:
@@ -45,9 +30,7 @@ def describe(chunk: Chunk, basis: Any, pool: Pool) -> tuple[Extent, dict[str, An
     rows = MemoryRows(storage, pool)
     if (error := bad_cell_error(rows, chunk.column_names)) is not None:
         raise error
-    if chunk.names:
-        attributes["feature_names_in_"] = chunk.column_names
-    extent = Extent(len(chunk), rows.n_columns, rows.n_stored, rows.is_sparse, chunk.nbytes)
+    extent = Extent(len(chunk), rows.n_columns, rows.n_stored, rows.matrix_type, chunk.nbytes)
     return extent, attributes
 
 
@@ -125,7 +108,7 @@ def first_pass(
         own, weight = np.array([places[label] for label in present.tolist()], int), _weights(chunk)
         if class_weight is not None:
             weight = factors[own][codes] * (1 if weight is None else weight)
-        return MemoryRows(expanded(chunk, attributes), pool, numbers[own][codes], weight)
+        return MemoryRows(expanded(chunk, attributes), pool, Targets(numbers[own][codes], weight))
 
     totals = np.bincount(numbers, found.counts).astype(np.int64), np.bincount(numbers, weights)
     drawn = None if reservoir is None else reservoir.drawn()

@@ -11,9 +11,9 @@ import numpy as np
 from fastdisc._inputs.arguments import check_weights_fit
 from fastdisc._inputs.design import design
 from fastdisc._inputs.errors import explaining
-from fastdisc._inputs.first_pass import first_pass, is_long_memmap, memmap_stream, open_chunks
+from fastdisc._inputs.first_pass import first_pass, is_long_memmap, memmap_stream
 from fastdisc._inputs.labels import encode_targets, weigh_classes
-from fastdisc._rows.containers import column_names
+from fastdisc._rows.chunked.opening import open_chunks
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -32,13 +32,12 @@ class Labelled:
     columns: np.ndarray | None
     #: Fitted attributes that follow from the data alone.
     attributes: dict[str, Any]
-    _X: Any
     #: Every row and column, so that an error can give a cell's place in the user's terms.
     whole: RowSource
 
     def explaining(self) -> AbstractContextManager[None]:
         """Turns `NotFinite` and `SquaresOverflow` into errors that name the cell or column."""
-        return explaining(self.whole, self._X, self.columns)
+        return explaining(self.whole, self.attributes.get("feature_names_in_"), self.columns)
 
     def coef(self, weights: np.ndarray) -> np.ndarray:
         """From weights that are the columns of `rows` by outputs."""
@@ -61,12 +60,6 @@ class Part:
 
     data: Labelled
 
-    @property
-    def columns(self) -> list[str]:
-        """Their names, where a frame has them."""
-        names = column_names(self.data._X)
-        return [] if names is None else names.tolist()
-
 
 def labelled(
     estimator: Any,
@@ -80,7 +73,7 @@ def labelled(
 ) -> Labelled:
     """Follows the estimator's `basis` and `class_weight`.
 
-    `may_narrow` is for the batch solver: it drops empty columns, and refuses too many.
+    `may_narrow` is for the exact solver: it drops empty columns, and refuses too many.
     `by_position` keeps a long memmap from being read as a stream, so that any row can be reached.
     Without `weighs_classes`, `class_weight` is left to the caller.
     """
@@ -106,12 +99,11 @@ def label_rows(
     if is_batched(X):
         chunks = open_chunks(X, y, sample_weight, pool, bool(estimator.verbose))
         chunked, found = first_pass(chunks, estimator.basis, class_weight, pool)
-        return Labelled(chunked, found["classes_"], chunked.n_columns, None, found, X, chunked)
+        return Labelled(chunked, found["classes_"], chunked.n_columns, None, found, chunked)
     storage, attributes = design(estimator, X, pool)
-    classes, codes, weight = encode_targets(y, sample_weight, class_weight, storage.shape[0])
-    rows = MemoryRows(storage, pool, codes, weight)
-    attributes["classes_"] = classes
-    return Labelled(rows, classes, storage.shape[1], None, attributes, X, rows)
+    labels = encode_targets(y, sample_weight, class_weight, storage.shape[0])
+    rows, attributes["classes_"] = MemoryRows(storage, pool, labels.targets), labels.classes
+    return Labelled(rows, labels.classes, storage.shape[1], None, attributes, rows)
 
 
 def _label_memmap(

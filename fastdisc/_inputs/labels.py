@@ -9,17 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from fastdisc._rows.targets import Targets
+
 _CHUNK = 1 << 16
 
 
-class Targets(NamedTuple):
+class Labels(NamedTuple):
     classes: np.ndarray
     #: Positions in `classes`, as int32.
     codes: np.ndarray
     weight: np.ndarray | None
 
+    @property
+    def targets(self) -> Targets:
+        return Targets(self.codes, self.weight)
 
-def encode_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> Targets:
+
+def encode_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> Labels:
     """A class whose rows all weigh 0 is dropped, exactly as if those rows were absent."""
     classes, codes = _encode(_as_labels(y, n_rows))
     weight = None if sample_weight is None else as_weights(sample_weight, n_rows)
@@ -39,7 +45,7 @@ def encode_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -
         raise ValueError(
             f"y has only one class{among}, {classes.tolist()[0]!r}; a fit needs at least 2 classes."
         )
-    return Targets(classes, codes, weight)
+    return Labels(classes, codes, weight)
 
 
 def chunk_classes(given: Any, known: np.ndarray | None) -> np.ndarray:
@@ -62,7 +68,7 @@ def chunk_classes(given: Any, known: np.ndarray | None) -> np.ndarray:
 
 def encode_known(
     y: Any, sample_weight: Any, class_weight: Any, n_rows: int, classes: np.ndarray
-) -> Targets:
+) -> Labels:
     """For rows that may lack some of the classes, or all of them."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         raise ValueError(
@@ -71,7 +77,7 @@ def encode_known(
         )
     labels = _as_labels(y, n_rows)
     if n_rows == 0:
-        return Targets(classes, np.zeros(0, np.int32), None)
+        return Labels(classes, np.zeros(0, np.int32), None)
     present, codes = _encode(labels)
     positions = {label: position for position, label in enumerate(classes.tolist())}
     if unknown := [label for label in present.tolist() if label not in positions]:
@@ -81,7 +87,7 @@ def encode_known(
     if class_weight is not None:
         factors = weigh_classes(class_weight, classes, np.ones(len(classes)))[codes]
         weight = factors if weight is None else factors * weight
-    return Targets(classes, codes, weight)
+    return Labels(classes, codes, weight)
 
 
 def _as_labels(y: Any, n_rows: int) -> np.ndarray:

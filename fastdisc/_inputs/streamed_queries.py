@@ -19,7 +19,7 @@ from fastdisc._rows.chunked.stream_chunks import StreamChunks
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Sums, merged
-from fastdisc._rows.source_matrix import Table
+from fastdisc._rows.source_matrix import AnyMatrix
 from fastdisc._rows.stream import Stream, naming
 
 _SUMMED = ("count", "total_weight", "cost", "column_cost", "n_idle")
@@ -57,7 +57,9 @@ class StreamedQueries(Preferences):
         arguments = chunk.y, chunk.qid, chunk.weight, self._query_weight, self._algorithm
         return as_queries(self._plain(chunk, pool), *arguments)
 
-    def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Table, Pairs], None]) -> Sums:
+    def reduce(
+        self, zeros: Callable[[], Sums], add: Callable[[Sums, AnyMatrix, Pairs], None]
+    ) -> Sums:
         self.rows.tally.rows += self.rows.n_rows
         return self._chunks.fold(
             lambda chunk, pool: self._queries(chunk, pool).reduce(zeros, add),
@@ -65,7 +67,7 @@ class StreamedQueries(Preferences):
             self.rows.pool,
         )
 
-    def scan(self, step: Callable[[Table, Pairs], None]) -> None:
+    def scan(self, step: Callable[[AnyMatrix, Pairs], None]) -> None:
         self.rows.tally.rows += self.rows.n_rows
         pool = self.rows.pool
         self._chunks.visit(lambda chunk: self._queries(chunk, pool).scan(step), pool)

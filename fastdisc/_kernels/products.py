@@ -49,7 +49,7 @@ class Columns(NamedTuple):
     converted: np.ndarray
 
 
-#: A plain array goes to BLAS, and can be multiplied only by a matrix; see `algebra.for_loops`.
+#: A plain array goes to BLAS, and can be multiplied only by a matrix.
 Layout = Matrix | Picked | Columns
 
 

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from fastdisc._kernels.algebra import densified, rows_of
 from fastdisc._kernels.gaussian import update_means
 from fastdisc._objectives.hessian.grams import rows_per_product
 from fastdisc._rows.source import Block, RowSource
@@ -49,7 +48,7 @@ class ClassMoments:
         step = 2 * rows_per_product(width)
         for start in range(0, len(block.y), step):
             rows = slice(start, start + step)
-            X, y = densified(rows_of(block.X, rows), width), block.y[rows]
+            X, y = block.X.rows(rows).dense(), block.y[rows]
             counts = np.bincount(y, minlength=n_classes) if len(self.scatter) > 1 else [len(y)]
             ends, out = np.cumsum(counts), np.empty(X.shape)
             weight = block.weight[rows]

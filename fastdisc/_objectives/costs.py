@@ -28,7 +28,7 @@ class Price(NamedTuple):
 
 def pass_cost(objective: LinearObjective) -> float:
     rows, n_outputs = objective.rows, objective.loss.n_outputs
-    per_value = 2 + 0.4 * n_outputs if rows.is_sparse else 0.7 + 0.08 * n_outputs
+    per_value = rows.matrix_type.costs[0] + rows.matrix_type.costs[1] * n_outputs
     per_output = 10 * rows.n_rows + 30 * rows.n_columns
     return CALL + rows.reading_cost + rows.n_stored * per_value + per_output * n_outputs
 

@@ -11,16 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import daxpy
 
-from fastdisc._kernels.algebra import (
-    add_moments,
-    add_transposed_times,
-    for_loops,
-    in_loop_order,
-    tile_rows,
-    times,
-    times_each,
-)
-from fastdisc._kernels.solver.fused import loss_and_gradient_kernel
 from fastdisc._objectives.losses import Loss, Outputs
 from fastdisc._rows.source import Block, RowSource
 
@@ -39,23 +29,6 @@ class Moments(NamedTuple):
     mean: np.ndarray
     #: The weighted sum of squares about the mean.
     scatter: np.ndarray
-
-
-def block_scores(block: Block, x: np.ndarray) -> np.ndarray:
-    """The block's scores at the point x; a single row of x is a model with intercepts alone."""
-    if len(x) == 1:
-        return np.repeat(x.T, len(block.y), axis=1).T
-    scores = times(block.X, x[:-1])
-    scores += x[-1]
-    return scores
-
-
-def scores_at_each(block: Block, *points: np.ndarray) -> np.ndarray:
-    """The `block_scores` of several points, in one read."""
-    stack = np.array(points)
-    scores = times_each(block.X, stack[:, :-1])
-    scores += stack[:, -1:]
-    return scores
 
 
 def check_squares(squares: np.ndarray) -> None:
@@ -118,31 +91,25 @@ class LinearObjective(Objective):
 
     @property
     def product_rows(self) -> RowSource:
-        """For a pass that reads X only through `block_scores` and `add_transposed_times`."""
+        """For a pass that reads X only through its products."""
         return self.rows.for_products(self.loss.n_outputs)
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        pointwise, is_sparse, n_outputs = self.loss.pointwise, self.rows.is_sparse, x.shape[1]
-        coef = np.ascontiguousarray(in_loop_order(x[:-1], is_sparse))
-        intercept = np.ascontiguousarray(x[-1])
+        pointwise, order = self.loss.pointwise, self.rows.matrix_type.weight_order
+        coef, intercept = np.asarray(x[:-1], order=order), np.ascontiguousarray(x[-1])
+
+        def split(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return flat[: coef.size].reshape(coef.shape, order=order), flat[coef.size :]
 
         def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
-            (value, flat), X = sums, for_loops(block.X, n_outputs)
-            value += loss_and_gradient_kernel(pointwise)(
-                X,
-                block.y,
-                block.weight,
-                coef,
-                intercept,
-                flat[: coef.size].reshape(coef.shape),
-                flat[coef.size :],
-                np.empty(tile_rows(X, n_outputs) * n_outputs),
+            value, flat = sums
+            value += block.X.add_loss_and_gradient(
+                pointwise, block.targets, (coef, intercept), split(flat)
             )
 
         loss, flat = self.product_rows.reduce(lambda: (np.zeros(()), np.zeros(x.size)), add)
         gradient = flat.reshape(x.shape)
-        if not is_sparse and n_outputs > 1:
-            gradient[:-1] = flat[: coef.size].reshape(coef.shape).T
+        gradient[:-1], coef = split(flat)[0], coef.ravel(order)
         return float(loss + self.l2 / 2 * np.vdot(coef, coef)), self._penalised(gradient, x)
 
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -155,9 +122,9 @@ class LinearObjective(Objective):
                 factors = self.loss.factors(self._curved_at(block, x), block.y)
                 if keeps_factors:
                     kept[block.start] = factors
-            values = self.loss.hessian_times(factors, block_scores(block, direction))
+            values = self.loss.hessian_times(factors, block.changes(direction))
             values *= block.weight[:, None]
-            add_transposed_times(block.X, values, sums[0][:-1])
+            block.X.add_transposed_times(values, sums[0][:-1])
             sums[0][-1] += values.sum(axis=0)
 
         def product(direction: np.ndarray) -> np.ndarray:
@@ -172,7 +139,7 @@ class LinearObjective(Objective):
 
     def _curved_at(self, block: Block, x: np.ndarray) -> np.ndarray:
         """Scores with the curvature of those at x. For a quadratic any will do."""
-        return block_scores(block, x[-1:] if self.loss.is_quadratic else x)
+        return block.scores(x[-1:] if self.loss.is_quadratic else x)
 
     def moments(self, x: np.ndarray) -> Moments:
         point = x if x[:-1].any() else x[-1:]
@@ -182,10 +149,10 @@ class LinearObjective(Objective):
             curvature = self.loss.hessian_diagonal(self.steering_factors(block, point))
             curvature *= block.weight[:, None]
             total += curvature.sum(axis=0)
-            add_moments(block.X, curvature, columns)
+            block.X.add_moments(curvature, columns)
 
         shapes = (x.shape[1], (*x[:-1].shape, 2))
-        rows = self.product_rows if self.rows.is_sparse else self.rows
+        rows = self.product_rows if self.rows.matrix_type.passes_for_moments == 1 else self.rows
         total, columns = rows.reduce(lambda: (np.zeros(shapes[0]), np.zeros(shapes[1])), add)
         first, second = columns[:, :, 0], columns[:, :, 1]
         check_squares(second)

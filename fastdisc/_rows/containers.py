@@ -11,9 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
-from fastdisc._kernels.products import Csr
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.source import Block, RowSource
 from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Storage
 from fastdisc._rows.stream import ONE_SHOT, NoRows, Stream, is_batched
 
@@ -147,34 +145,6 @@ def _check_indices(indices: np.ndarray, count: int, size: int, shape: tuple, poo
         )
 
 
-def not_finite_error(rows: RowSource, names: np.ndarray | None) -> ValueError:
-    """The error for a pass that met NaN or infinity."""
-    return bad_cell_error(rows, names) or ValueError(
-        "X or the weights are too large: sums over them overflow float64."
-    )
-
-
-def bad_cell_error(
-    rows: RowSource, names: np.ndarray | None, owner: str = "X"
-) -> ValueError | None:
-    """The error that names the first NaN or infinity, if there is one."""
-
-    def look(found: tuple[list[tuple[float, int, int]]], block: Block) -> None:
-        values = block.X.data if isinstance(block.X, Csr) else block.X.ravel()
-        if found[0] or math.isfinite(values @ values) or np.isfinite(values).all():
-            return
-        entry = int(np.isfinite(values).argmin())
-        if isinstance(block.X, Csr):
-            row = int(block.X.indptr.searchsorted(entry, side="right")) - 1
-            column = int(block.X.indices[entry])
-        else:
-            row, column = divmod(entry, block.X.shape[1])
-        found[0].append((values[entry], block.start + row, column))
-
-    cells: list[tuple[float, int, int]] = rows.reduce(lambda: ([],), look)[0]
-    return cell_error(*cells[0], names, owner) if cells else None
-
-
 def cell_error(
     value: float, row: int, column: int, names: np.ndarray | None, owner: str = "X"
 ) -> ValueError:
@@ -183,10 +153,3 @@ def cell_error(
         f"{owner} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, "
         f"column {column}{name}, counting from 0. Impute or drop such values."
     )
-
-
-def too_large_error(column: int, columns: np.ndarray | None) -> ValueError:
-    """The error for an overflow in a column, given by its position among `columns`, if any."""
-    if columns is not None and column < len(columns):
-        column = columns[column]
-    return ValueError(f"Column {column} of X is too large: its weighted squares overflow.")

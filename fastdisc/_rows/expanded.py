@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastdisc._kernels.algebra import densified
-from fastdisc._kernels.products import Csr, Matrix
 from fastdisc._rows.containers import cell_error
-from fastdisc._rows.storage import Rows, Storage, read_only
+from fastdisc._rows.matrices import BlockMatrix
+from fastdisc._rows.storage import Rows, Storage
+from fastdisc._rows.targets import read_only
 
 _MOST_VALUES = 1 << 18
 
@@ -37,12 +37,11 @@ class Expansion:
     ) -> None:
         self.columns, self.width, self._names, self._expand = columns, width, names, expand
         self._takes_all = len(columns) == n_inputs and np.array_equal(columns, np.arange(n_inputs))
-        if not self._takes_all:
-            self._rising, self._places = np.unique(columns, return_inverse=True)
 
-    def __call__(self, X: Matrix, numbers: range | np.ndarray) -> np.ndarray:
+    def __call__(self, X: BlockMatrix, numbers: range | np.ndarray) -> np.ndarray:
         """`numbers` are the rows' own, for errors."""
-        values = read_only(np.ascontiguousarray(self._chosen(X), np.float64))
+        chosen = X.dense() if self._takes_all else X.columns(self.columns)
+        values = read_only(np.ascontiguousarray(chosen, np.float64))
         if not np.isfinite(values).all():  # a step function would hide it
             row, place = np.argwhere(~np.isfinite(values))[0]
             raise cell_error(values[row, place], numbers[row], self.columns[place], self._names)
@@ -55,18 +54,6 @@ class Expansion:
                 name = "" if self._names is None else f" ({self._names[column]!r})"
                 where += f", column {column}{name}"
             raise ValueError(f"{error.cause} at {where}, counting from 0.") from None
-
-    def _chosen(self, X: Matrix) -> np.ndarray:
-        if self._takes_all:
-            return densified(X, len(self.columns))
-        if not isinstance(X, Csr):
-            return X.take(self.columns, axis=1)
-        # The other columns are summed into one more, so the cost does not depend on X's width.
-        indices, count = X.indices.astype(np.int64), len(self._rising)
-        places = self._rising.searchsorted(indices)
-        places[self._rising.take(places, mode="clip") != indices] = count
-        narrow = X._replace(indices=read_only(places.view(np.uint64)))
-        return densified(narrow, count + 1).take(self._places, axis=1)
 
 
 class ExpandedStorage(Storage):
@@ -91,4 +78,4 @@ class ExpandedStorage(Storage):
 
     def _read(self, rows: range | np.ndarray) -> np.ndarray:
         X = self._storage.read(slice(rows.start, rows.stop) if isinstance(rows, range) else rows)
-        return self._expansion(X, rows)
+        return self._expansion(self._storage.matrix_type(X, self._storage.shape[1]), rows)

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._kernels.algebra import suits_loops
 from fastdisc._kernels.online.shuffle import shuffled
 from fastdisc._kernels.products import Layout, Matrix, Picked
+from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
-from fastdisc._rows.storage import DenseStorage, Rows, Storage, inside, read_only
+from fastdisc._rows.storage import DenseStorage, Rows, Storage, inside
+from fastdisc._rows.targets import Targets, read_only
 
 # A block's size is counted in stored values, plus this many for each row's own arithmetic.
 _ROW_OVERHEAD = 16
@@ -46,7 +47,7 @@ def _joined(blocks: list[slice], count: int) -> list[slice]:
 class MemoryRows(RowSource):
     """Rows of a `Storage`: all of them, or those at the positions `selection`.
 
-    `y` and `weight` have an entry for each selected row; None means 0 and 1 throughout.
+    `targets` are those of the selected rows.
     """
 
     allows_passes_side_by_side = True
@@ -56,8 +57,7 @@ class MemoryRows(RowSource):
         self,
         storage: Storage,
         pool: Pool,
-        y: np.ndarray | None = None,
-        weight: np.ndarray | None = None,
+        targets: Targets | None = None,
         selection: np.ndarray | None = None,
         tally: Tally | None = None,
     ) -> None:
@@ -68,18 +68,20 @@ class MemoryRows(RowSource):
         self.capacity = sys.maxsize  # a selection copies nothing
         self.n_rows = storage.shape[0] if selection is None else len(selection)
         self.n_columns = storage.shape[1]
-        self.is_sparse = storage.is_sparse
+        self.matrix_type = storage.matrix_type
         stored = storage.stored_before(selection)
         self.n_stored = self.n_rows * self.n_columns if stored is None else int(stored[-1])
         self._set_blocks(self._partition(stored))
-        self._y = None if y is None else read_only(y)
-        self._weight = None if weight is None else read_only(weight)
+        self._targets = targets or Targets()
+
+    @property
+    def random_access(self) -> MemoryRows:
+        return self
 
     def _set_blocks(self, blocks: list[slice]) -> None:
         longest = max((rows.stop - rows.start for rows in blocks), default=0)
         self._blocks = blocks
-        self._zeros = read_only(np.zeros(longest, np.int32))
-        self._ones = read_only(np.ones(longest))
+        self._usual = Targets.usual(longest)
 
     def cut_at(self, edges: np.ndarray) -> tuple[MemoryRows, list[int]]:
         """The same rows in blocks that end only at `edges`, and the edges of those blocks."""
@@ -110,12 +112,18 @@ class MemoryRows(RowSource):
             edges = np.searchsorted(before, work * np.arange(count + 1) // count).tolist()
         return [slice(start, stop) for start, stop in pairwise(edges) if stop > start]
 
-    def read(self, rows: Rows) -> Matrix:
+    def read(self, rows: Rows) -> BlockMatrix:
         """The values of any rows, by their positions in this source."""
+        return self._matrix(self._read(rows))
+
+    def _read(self, rows: Rows) -> Matrix:
         return self._storage.read(rows if self._selection is None else self._selection[rows])
 
+    def _matrix(self, arrays: Layout) -> BlockMatrix:
+        return self.matrix_type(arrays, self.n_columns)
+
     def for_products(self, n_outputs: int, by_row: bool = False) -> MemoryRows:
-        is_for_blas = not (self.is_sparse or suits_loops(self.n_columns, n_outputs))
+        is_for_blas = not self.matrix_type.suits_loops(self.n_columns, n_outputs)
         is_transposed = by_row and not self._storage.is_row_major
         # A single block is copied only once.
         if is_for_blas or is_transposed or len(self._blocks) < 2:
@@ -134,7 +142,7 @@ class MemoryRows(RowSource):
 
     def _as_stored(self, rows: slice) -> Layout:
         if (whole := self._storage.for_picking()) is None:
-            return (self._selection is None and self._storage.by_column(rows)) or self.read(rows)
+            return (self._selection is None and self._storage.by_column(rows)) or self._read(rows)
         places = (
             np.arange(rows.start, rows.stop) if self._selection is None else self._selection[rows]
         )
@@ -142,11 +150,11 @@ class MemoryRows(RowSource):
 
     def _block(self, rows: slice) -> Block:
         self.pool.check_abandoned()
-        length = rows.stop - rows.start
-        y = self._zeros[:length] if self._y is None else self._y[rows]
-        weight = self._ones[:length] if self._weight is None else self._weight[rows]
-        X: Any = self._as_stored(rows) if self._is_for_products else self.read(rows)
-        return Block(X, y, weight, rows.start)
+        X = self._matrix(self._as_stored(rows) if self._is_for_products else self._read(rows))
+        return Block(X, self._targets_of(rows, rows.stop - rows.start), rows.start)
+
+    def _targets_of(self, rows: Rows, length: int) -> Targets:
+        return self._targets.take(rows, Targets(*(usual[:length] for usual in self._usual)))
 
     @cached_property
     def _only_block(self) -> Block:
@@ -158,20 +166,23 @@ class MemoryRows(RowSource):
 
     def class_totals(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
         counts, totals = np.zeros(n_classes, np.int64), np.zeros(n_classes)
+        y, weight = self.targets.y, self._targets.weight
         for start in range(0, self.n_rows, _BLOCK_SIZES[0]):
             rows = slice(start, start + _BLOCK_SIZES[0])
             if n_classes == 2:  # many times sooner than by bincount
-                ones = np.count_nonzero(labels := self._labels[rows])
-                counts += len(labels) - ones, ones
+                ones = np.count_nonzero(y[rows])
+                counts += len(y[rows]) - ones, ones
             else:
-                counts += np.bincount(self._labels[rows], minlength=n_classes)
-            if self._weight is not None:
-                totals += np.bincount(self._labels[rows], self._weight[rows], n_classes)
-        return counts, totals + counts if self._weight is None else totals
+                counts += np.bincount(y[rows], minlength=n_classes)
+            if weight is not None:
+                totals += np.bincount(y[rows], weight[rows], n_classes)
+        return counts, totals + counts if weight is None else totals
 
     @property
-    def _labels(self) -> np.ndarray:
-        return np.zeros(self.n_rows, np.int32) if self._y is None else self._y
+    def targets(self) -> Targets:
+        """Every row's, without a pass. `y` is never None."""
+        own = self._targets
+        return own._replace(y=np.zeros(self.n_rows, np.int32)) if own.y is None else own
 
     def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Block], None]) -> Sums:
         first = zeros()
@@ -214,17 +225,15 @@ class MemoryRows(RowSource):
         order, whole = shuffled(self.n_rows, seed).view(np.intp), self._storage.in_place()
         for rows in self._blocks:
             self.pool.check_abandoned()
-            chosen, length = order[rows], rows.stop - rows.start
-            y = self._zeros[:length] if self._y is None else self._y.take(chosen)
-            weight = self._ones[:length] if self._weight is None else self._weight.take(chosen)
-            y, weight = read_only(y), read_only(weight)
+            chosen = order[rows]
+            targets = self._targets_of(chosen, len(chosen))
             if whole is None:
                 # Rows are converted much sooner in the order that they are stored.
                 rising, positions = np.unique(chosen, return_inverse=True)
-                yield Block(self.read(rising), y, weight, rows.start, _unsigned(positions))
+                yield Block(self.read(rising), targets, rows.start, _unsigned(positions))
             else:
                 positions = chosen if self._selection is None else self._selection[chosen]
-                yield Block(whole, y, weight, rows.start, _unsigned(positions))
+                yield Block(self._matrix(whole), targets, rows.start, _unsigned(positions))
 
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         first = self._blocks[0] if self._blocks else slice(0, 0)
@@ -243,13 +252,13 @@ class MemoryRows(RowSource):
         highest = (np.ceil(np.minimum(chances, 1) * 256) - 1).astype(np.uint8)
         draws = np.frombuffer(rng.bytes(self.n_rows), np.uint8)
         rows = np.flatnonzero(draws <= highest.max())
-        rows = rows[draws[rows] <= highest[self._labels[rows]]]
-        sample = self.select(rows, 256 / (highest[self._labels[rows]] + 1.0))
+        rows = rows[draws[rows] <= highest[self.targets.y[rows]]]
+        sample = self.select(rows, 256 / (highest[self.targets.y[rows]] + 1.0))
         copy_bytes = sample.n_stored * self._storage.dtype.itemsize
         if self._storage.is_row_major or copy_bytes > _COPIED_SHARE * self._storage.nbytes:
             return sample
-        values = DenseStorage(sample.map(lambda block: np.asarray(block.X)))
-        return MemoryRows(values, self.pool, sample._y, sample._weight, tally=self.tally)
+        values = DenseStorage(sample.map(lambda block: block.X.dense()))
+        return MemoryRows(values, self.pool, sample._targets, tally=self.tally)
 
     def collect(
         self, choose: Callable[[Block], tuple[np.ndarray, Any]]
@@ -265,11 +274,12 @@ class MemoryRows(RowSource):
         return self if len(rows) == self.n_rows else self.select(rows), list(notes)
 
     def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> MemoryRows:
-        rows = self.select(np.flatnonzero((codes >= 0)[self._labels])) if codes.min() < 0 else self
-        y, weight = codes.astype(np.int32)[rows._labels], rows._weight
-        if factors is not None:
-            weight = factors[y] if weight is None else factors[y] * weight
-        return MemoryRows(self._storage, self.pool, y, weight, rows._selection)
+        rows = (
+            self.select(np.flatnonzero((codes >= 0)[self.targets.y])) if codes.min() < 0 else self
+        )
+        y = codes.astype(np.int32)[rows.targets.y]
+        targets = rows.targets._replace(y=y).weighted(None if factors is None else factors[y])
+        return MemoryRows(self._storage, self.pool, targets, rows._selection)
 
     def narrowed(self, n_outputs: int) -> tuple[MemoryRows, np.ndarray | None]:
         storage, columns = self._storage.narrowed(n_outputs)
@@ -281,21 +291,14 @@ class MemoryRows(RowSource):
     def _over(self, storage: Storage) -> MemoryRows:
         if storage is self._storage:
             return self
-        return MemoryRows(storage, self.pool, self._y, self._weight, self._selection, self.tally)
+        return MemoryRows(storage, self.pool, self._targets, self._selection, self.tally)
 
     def positions(self) -> np.ndarray:
         """Each row's place in the storage."""
         return np.arange(self.n_rows) if self._selection is None else self._selection
 
-    def targets(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """Every row's class number and weight, without a pass."""
-        return self._labels, self._weight
-
     def select(self, rows: np.ndarray, factors: np.ndarray | None = None) -> MemoryRows:
         """The given rows, without a copy of their values; `factors` multiply their weights."""
-        weight = factors
-        if self._weight is not None:
-            weight = self._weight[rows] if factors is None else self._weight[rows] * factors
         selection = rows if self._selection is None else self._selection[rows]
-        y = None if self._y is None else self._y[rows]
-        return MemoryRows(self._storage, self.pool, y, weight, selection, self.tally)
+        targets = self._targets.take(rows).weighted(factors)
+        return MemoryRows(self._storage, self.pool, targets, selection, self.tally)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from operator import iadd
@@ -11,31 +11,58 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from fastdisc._kernels.products import Matrix
+from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.storage import read_only
+from fastdisc._rows.targets import Targets, read_only
 
 if TYPE_CHECKING:
     from fastdisc._rows.memory import MemoryRows
 
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
 State = TypeVar("State")
+Result = TypeVar("Result")
 
 
 class Block(NamedTuple):
-    """Consecutive rows, valid only during the call that receives them.
+    """Consecutive rows, valid only during the call that receives them. Every array is read-only.
 
-    Every array is read-only and C-contiguous. X holds float32 or float64, `y` holds int32 class
-    numbers, and `weight` float64. `start` is the first row's position in its source. From a source
-    `for_products`, X may be any `Layout`.
+    A point x, or a direction, has a row for each column of X and then one for the intercept, and a
+    column for each output.
     """
 
-    X: Matrix
-    y: np.ndarray
-    weight: np.ndarray
+    X: BlockMatrix
+    targets: Targets
+    #: The first row's position in its source.
     start: int
-    #: Only in a shuffled scan: the rows of X that `y` and `weight` belong to, as uintp.
+    #: Only in a shuffled scan: the rows of X that the targets belong to, as uintp.
     positions: np.ndarray | None = None
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.targets.y
+
+    @property
+    def weight(self) -> np.ndarray:
+        return self.targets.weight
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        """The scores at a point. A single row of x is a model with intercepts alone."""
+        return np.repeat(x.T, len(self.y), axis=1).T if len(x) == 1 else self.changes(x)
+
+    def changes(self, direction: np.ndarray) -> np.ndarray:
+        """What a move by `direction` adds to the scores."""
+        changes = self.X.times(direction[:-1])
+        changes += direction[-1]
+        return changes
+
+    def scores_and_changes(
+        self, points: list[np.ndarray], directions: list[np.ndarray]
+    ) -> np.ndarray:
+        """The `scores` of each point and then the `changes` of each direction, in one read."""
+        stack = np.array(points + directions)
+        products = self.X.times_each(stack[:, :-1])
+        products += stack[:, -1:]
+        return products
 
     def turns(self) -> np.ndarray:
         """The rows of X, in the order that they are to be taken."""
@@ -58,14 +85,18 @@ class Tally:
 
 
 class RowSource(ABC):
-    """Rows that can be read any number of times, in the same blocks and the same order."""
+    """Rows that can be read any number of times, in the same blocks and the same order.
+
+    Callers ask what a source can do and what that costs, never what it is.
+    """
 
     pool: Pool
     tally: Tally
     n_rows: int
     n_columns: int
     n_stored: int
-    is_sparse: bool
+    #: The class of each block's matrix.
+    matrix_type: type[BlockMatrix]
     #: The most rows that `sample` or `collect` should be asked to keep.
     capacity: int
     #: Whether several threads may each make their own pass at once.
@@ -74,6 +105,23 @@ class RowSource(ABC):
     reading_cost = 0.0
     #: Whether the labels come in longer runs than a seeded `scan` can mix.
     is_hard_to_shuffle = False
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.matrix_type.is_sparse
+
+    @property
+    def random_access(self) -> MemoryRows | None:
+        """The same rows, if any of them can be read at any time; None if only passes can."""
+        return None
+
+    def where(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> RowSource:
+        """Without `random_access`: the rows that `is_kept` picks by their places among all rows."""
+        raise NotImplementedError
+
+    def side_by_side(self, tasks: Sequence[Callable[[RowSource], Result]]) -> list[Result]:
+        """Each task's result on these rows. Where reads are dear, the tasks share them."""
+        return [task(self) for task in tasks]
 
     def on(self, pool: Pool) -> Self:
         """The same rows, read by another pool's threads."""
@@ -84,7 +132,7 @@ class RowSource(ABC):
     def for_products(self, n_outputs: int, by_row: bool = False) -> RowSource:
         """The same rows, for a `reduce` that only multiplies them by so many columns.
 
-        A block's X may then be any `Layout`, which spares copying it; with `by_row`, not `Columns`.
+        Blocks are then not copied. `by_row` asks that each row's values be adjacent.
         """
         return self
 

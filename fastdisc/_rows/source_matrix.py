@@ -1,60 +1,43 @@
-"""Linear algebra on one block or on a whole source, behind one interface."""
+"""All the rows in memory, with the products of one block's matrix. Each product is a pass."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partialmethod
 
 import numpy as np
 
-from fastdisc._kernels.algebra import times
-from fastdisc._kernels.products import Csr, Matrix
+from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
-from fastdisc._rows.storage import read_only
-
-#: Takes a matrix, values for each of its rows, and the sums to add to.
-Adder = Callable[[Matrix, np.ndarray, np.ndarray], None]
+from fastdisc._rows.targets import read_only
 
 
-class BlockTable(NamedTuple):
-    X: Matrix
-    n_columns: int
+class SourceMatrix:
+    def __init__(self, rows: MemoryRows) -> None:
+        self._rows = rows
 
     def times(self, weights: np.ndarray) -> np.ndarray:
-        return times(self.X, weights)
+        return self._rows.map(lambda block: block.X.times(weights))
 
-    def columns(self, strip: slice) -> np.ndarray:
-        if not isinstance(self.X, Csr):
-            return self.X[:, strip]
-        return times(self.X, np.eye(self.n_columns, strip.stop - strip.start, -strip.start))
+    def columns(self, columns: slice) -> np.ndarray:
+        return self._rows.map(lambda block: block.X.columns(columns))
 
-    def add(self, adder: Adder, values: np.ndarray, sums: np.ndarray) -> None:
-        adder(self.X, values, sums)
+    def _add(self, method: str, values: np.ndarray, sums: np.ndarray) -> None:
+        def add(own: tuple[np.ndarray], block: Block) -> None:
+            getattr(block.X, method)(values[block.start : block.start + len(block.y)], own[0])
 
-    def pick(self, rows: np.ndarray) -> tuple[Matrix, np.ndarray]:
-        """A matrix that holds these rows, and their positions in it."""
-        return self.X, read_only(rows.astype(np.uintp))
+        sums += self._rows.reduce(lambda: (np.zeros(sums.shape),), add)[0]
 
+    add_transposed_times = partialmethod(_add, "add_transposed_times")
+    add_moments = partialmethod(_add, "add_moments")
+    add_squares = partialmethod(_add, "add_squares")
 
-class WholeTable(NamedTuple):
-    rows: MemoryRows
+    def float64_rows(self) -> None:
+        return None
 
-    def times(self, weights: np.ndarray) -> np.ndarray:
-        return self.rows.map(lambda block: times(block.X, weights))
-
-    def columns(self, strip: slice) -> np.ndarray:
-        return self.rows.map(lambda block: BlockTable(block.X, self.rows.n_columns).columns(strip))
-
-    def add(self, adder: Adder, values: np.ndarray, sums: np.ndarray) -> None:
-        def add_block(own: tuple[np.ndarray], block: Block) -> None:
-            adder(block.X, values[block.start : block.start + len(block.y)], own[0])
-
-        sums += self.rows.reduce(lambda: (np.zeros(sums.shape),), add_block)[0]
-
-    def pick(self, rows: np.ndarray) -> tuple[Matrix, np.ndarray]:
+    def pick(self, rows: np.ndarray) -> tuple[BlockMatrix, np.ndarray]:
         distinct, positions = np.unique(rows, return_inverse=True)
-        return self.rows.read(distinct), read_only(positions.reshape(rows.shape).astype(np.uintp))
+        return self._rows.read(distinct), read_only(positions.reshape(rows.shape).astype(np.uintp))
 
 
-Table = BlockTable | WholeTable
+AnyMatrix = BlockMatrix | SourceMatrix

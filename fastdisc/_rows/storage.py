@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.algebra import LEAST_VALUES_FOR_A_KERNEL, has_rising_indices
+from fastdisc._kernels.algebra import has_rising_indices
 from fastdisc._kernels.gather import gather, gather_entries, transpose
 from fastdisc._kernels.products import Columns, Csr, Matrix, Picked
+from fastdisc._rows.matrices import (
+    LEAST_VALUES_FOR_A_KERNEL,
+    BlockMatrix,
+    DenseMatrix,
+    SparseMatrix,
+)
+from fastdisc._rows.targets import read_only
 
 Rows = slice | np.ndarray
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    """A read-only view, since Numba compiles anew for writable arrays."""
-    view = array.view()
-    view.setflags(write=False)
-    return view
 
 
 def _kernel_dtype(dtype: np.dtype) -> np.dtype:
@@ -93,9 +93,14 @@ class Storage(ABC):
     nbytes: int
     #: The type of the values in a block.
     dtype: np.dtype
-    is_sparse = False
+    #: Wraps what this storage gives to kernels.
+    matrix_type: type[BlockMatrix] = DenseMatrix
     #: Whether scattered rows cost no more to read than adjacent ones.
     is_row_major = True
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.matrix_type.is_sparse
 
     @abstractmethod
     def read(self, rows: Rows) -> Matrix:
@@ -231,7 +236,7 @@ class ColumnStorage(Storage):
 class CsrStorage(Storage):
     """A SciPy CSR matrix whose structure has been checked. Indices may be unsorted or repeated."""
 
-    is_sparse = True
+    matrix_type = SparseMatrix
 
     def __init__(self, X: Any) -> None:
         self._data = read_only(np.require(X.data, requirements=["C", "A"]))

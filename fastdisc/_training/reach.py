@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from fastdisc._kernels.algebra import count_rows, densified, rows_of
 from fastdisc._objectives.hessian.grams import Drift, Grams, rows_per_product, standardised
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.stopping import by_hessian
@@ -37,8 +36,8 @@ class Reach:
         width, ones = len(size), np.ones(len(size))
 
         def add(sums: tuple[list[float]], block: Block) -> None:
-            for start in range(0, count_rows(block.X), chunk := rows_per_product(width)):
-                X = densified(rows_of(block.X, slice(start, start + chunk)), width - 1)
+            for start in range(0, block.X.n_rows, chunk := rows_per_product(width)):
+                X = block.X.rows(slice(start, start + chunk)).dense()
                 white = standardised(X, np.ones(len(X)), centre, ones, np.float64) @ whitening
                 sums[0].append(np.einsum("ij,ij->i", white, white).max())
 

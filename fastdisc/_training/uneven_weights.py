@@ -10,7 +10,7 @@ from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._objectives.ranking.pairs import Pairs
 from fastdisc._rows.source import Block
-from fastdisc._rows.source_matrix import Table
+from fastdisc._rows.source_matrix import AnyMatrix
 from fastdisc._training.solve import Solution, Status
 from fastdisc._training.starts.sample import constant_model
 from fastdisc._training.stopping import OBJECTIVE_FLOOR
@@ -39,7 +39,7 @@ def judge_rows(solution: Solution, objective: LinearObjective, tol: float) -> So
 def judge_pairs(solution: Solution, objective: RankingObjective, tol: float) -> Solution:
     pairs = objective.preferences
 
-    def add(sums: tuple[list[float]], _: Table, part: Pairs) -> None:
+    def add(sums: tuple[list[float]], _: AnyMatrix, part: Pairs) -> None:
         sums[0].append(part.least_weight())
 
     def least_weight() -> float:

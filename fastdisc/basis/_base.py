@@ -56,7 +56,7 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
                 f"As a model's basis= it would not expand all {storage.shape[0]:,} rows at once."
             )
             _check_size(self, storage.shape[0], self.n_output_features_, advice)
-            return MemoryRows(self._over(storage), pool).map(lambda block: np.asarray(block.X))
+            return MemoryRows(self._over(storage), pool).map(lambda block: block.X.dense())
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)

@@ -16,7 +16,8 @@ from sklearn.base import clone
 
 from fastdisc._kernels.monomials import fill_monomials
 from fastdisc._rows.expanded import OutsideDomain
-from fastdisc._rows.storage import DenseStorage, read_only
+from fastdisc._rows.storage import DenseStorage
+from fastdisc._rows.targets import read_only
 from fastdisc.basis._base import Basis
 
 _HIGHEST_DEGREE = 1000

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.algebra import add_transposed_times, times
 from fastdisc._kernels.symmetric import GROUP, add_symmetric_band, sparse_band
+from fastdisc._rows.matrices import DenseMatrix
 from fastdisc._rows.pool import Pool
 from fastdisc.optimize._arguments import check_real, length_of
 
@@ -139,11 +139,13 @@ class _Dense(Operator):
 
     def times(self, x: np.ndarray) -> np.ndarray:
         def of_rows(slab: tuple[int, int]) -> np.ndarray:
-            return times(self._rows[slice(*slab)], x[:, None])[:, 0]
+            return DenseMatrix(self._rows[slice(*slab)], self.size).times(x[:, None])[:, 0]
 
         def of_columns(slab: tuple[int, int]) -> np.ndarray:
             part = np.zeros((self.size, 1))
-            add_transposed_times(self._rows[slice(*slab)], x[slice(*slab), None], part)
+            DenseMatrix(self._rows[slice(*slab)], self.size).add_transposed_times(
+                x[slice(*slab), None], part
+            )
             return part[:, 0]
 
         if self._is_transposed:

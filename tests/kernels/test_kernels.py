@@ -25,6 +25,7 @@ from fastdisc._rows import memory
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.targets import Targets
 from fastdisc._training.precondition.kinds import Hessian
 from fastdisc._training.precondition.row_space import RowSpaceHessian
 from fastdisc.reference._least_squares import least_squares_gradient, least_squares_objective
@@ -57,7 +58,7 @@ def pair():
         X = (rng.normal(1, 1, (n, d)) * (rng.random((n, d)) < 0.6)).astype(np.float32).astype(float)
         y, weight = rng.integers(classes, size=n, dtype=np.int32), rng.integers(4, size=n) / 2
         weight[0] = 1
-        rows = MemoryRows(as_storage(STORAGES[storage](X), pool), pool, y, weight)
+        rows = MemoryRows(as_storage(STORAGES[storage](X), pool), pool, Targets(y, weight))
         objective = LinearObjective(
             rows, Logistic() if classes == 2 else Softmax(classes), 1 / C, True
         )
@@ -191,12 +192,14 @@ def test_rows_read_where_they_are(storage, classes, d, monkeypatch):
     chosen = np.arange(n) if storage in BY_COLUMN else np.r_[rng.integers(n, size=300), 0, n - 1]
     twin = _Problem(X[chosen].tolist(), y[chosen].tolist(), C, weight[chosen].tolist(), d + 1)
     with Pool() as pool:
-        rows = MemoryRows(as_storage((STORAGES | BY_COLUMN)[storage](X), pool), pool, y, weight)
+        rows = MemoryRows(
+            as_storage((STORAGES | BY_COLUMN)[storage](X), pool), pool, Targets(y, weight)
+        )
         rows = rows if storage in BY_COLUMN else rows.select(chosen)
         loss = Logistic() if classes == 2 else Softmax(classes)
         objective = LinearObjective(rows, loss, 1 / C, True)
         (kinds,) = objective.product_rows.reduce(
-            lambda: ([],), lambda sums, block: sums[0].append(type(block.X))
+            lambda: ([],), lambda sums, block: sums[0].append(type(block.X.arrays))
         )
         # Small enough that no probability meets the floor that `moments` puts under it.
         x = rng.normal(0, 1 / math.sqrt(d), objective.shape)

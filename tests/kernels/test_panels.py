@@ -11,11 +11,11 @@ import pytest
 import tables
 
 import fastdisc as fd
-from fastdisc._kernels.algebra import add_transposed_times, for_loops, times_each
 from fastdisc._kernels.products import Picked
 from fastdisc._kernels.simd.registers import VECTOR
 from fastdisc._kernels.solver.hessian import add_gram
-from fastdisc._rows.storage import read_only
+from fastdisc._rows.matrices import DenseMatrix
+from fastdisc._rows.targets import read_only
 
 
 def plain_product(left, right):
@@ -37,10 +37,10 @@ def test_products_with_many_outputs(dtype):
     rng = np.random.default_rng(1)
     for n, d, k in random_shapes(40):
         (X, plain), stack = picked(rng, n, d, dtype), rng.normal(size=(2, d, k))
-        for product, weights in zip(times_each(X, stack), stack, strict=True):
+        for product, weights in zip(DenseMatrix(X, d).times_each(stack), stack, strict=True):
             np.testing.assert_allclose(product, plain_product(plain, weights), atol=1e-13, rtol=0)
         values, sums = rng.normal(size=(n, k)), np.ones((d, k))
-        add_transposed_times(X, values, sums)
+        DenseMatrix(X, d).add_transposed_times(values, sums)
         np.testing.assert_allclose(sums - 1, plain_product(plain.T, values), atol=1e-13, rtol=0)
 
 
@@ -59,7 +59,7 @@ def test_gram_matrix(dtype):
 
 def test_the_loops_leave_an_array_writable():
     X = np.ones((3, 4))
-    assert not for_loops(X, 2).whole.flags.writeable
+    assert not DenseMatrix(X, 4)._for_kernels(2)[0].whole.flags.writeable
     assert X.flags.writeable
 
 

@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastdisc as fd
-from fastdisc._objectives import linear
+from fastdisc._rows import matrices
 from fastdisc._rows.pool import Pool, usable_cores
 
 X, y = tables.ordinary(60_000, 12)
@@ -48,13 +48,13 @@ def _two_blas_threads():
 @pytest.fixture
 def on_block(monkeypatch):
     """Runs a function before each call of the fused kernel."""
-    real = linear.loss_and_gradient_kernel
+    real = matrices.loss_and_gradient_kernel
 
     def install(function):
         def watched(loss):
             return lambda *arguments: (function(), real(loss)(*arguments))[1]
 
-        monkeypatch.setattr(linear, "loss_and_gradient_kernel", watched)
+        monkeypatch.setattr(matrices, "loss_and_gradient_kernel", watched)
 
     return install
 

@@ -9,10 +9,12 @@ import tables
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
 from fastdisc._rows.containers import as_storage
+from fastdisc._rows.matrices import DenseMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource, Tally
-from fastdisc._rows.storage import DenseStorage, read_only
+from fastdisc._rows.storage import DenseStorage
+from fastdisc._rows.targets import Targets, read_only
 from fastdisc._training.directions import SOLVERS
 from fastdisc._training.solve import Settings, Status, minimise
 from fastdisc._training.starts.sample import RowStart
@@ -21,7 +23,7 @@ from fastdisc._training.starts.sample import RowStart
 class OneWayRows(RowSource):
     """Like a file: no random access, and each block is spoilt once it has been used."""
 
-    is_sparse, capacity, relabelled = False, 20_000, None
+    matrix_type, capacity, relabelled = DenseMatrix, 20_000, None
 
     def __init__(self, X, y, pool):
         self._X, self._y, self.pool, self.tally = X, y.astype(np.int32), pool, Tally()
@@ -31,7 +33,7 @@ class OneWayRows(RowSource):
         self.tally.rows += self.n_rows
         for start in range(0, self.n_rows, 7001):
             X, y = self._X[start : start + 7001].copy(), self._y[start : start + 7001]
-            yield Block(*map(read_only, (X, y, np.ones(len(y)))), start)
+            yield Block(DenseMatrix(read_only(X), X.shape[1]), Targets(y).filled(), start)
             X[:] = np.nan
 
     def class_totals(self, n_classes):
@@ -59,10 +61,10 @@ class OneWayRows(RowSource):
         kept, notes = [], []
         for block in self._blocks():
             rows, note = choose(block)
-            kept.append([part[rows] for part in block[:3]])
+            kept.append([part[rows] for part in (block.X.dense(), *block.targets)])
             notes.append(note)
         X, y, weight = map(np.concatenate, zip(*kept, strict=True))
-        return MemoryRows(DenseStorage(X), self.pool, y, weight, tally=self.tally), notes
+        return MemoryRows(DenseStorage(X), self.pool, Targets(y, weight), tally=self.tally), notes
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -82,7 +84,7 @@ def test_a_new_source_needs_no_change_to_a_solver(solver, d, loss):
 def test_passes_visit_each_row_once_and_samples_are_unbiased(container):
     y = (np.arange(100_000) % 1000 == 0).astype(np.int32)
     with Pool(2) as pool:
-        rows = MemoryRows(as_storage(container(np.ones((100_000, 3))), pool), pool, y)
+        rows = MemoryRows(as_storage(container(np.ones((100_000, 3))), pool), pool, Targets(y))
         positions = rows.map(lambda block: block.start + np.arange(len(block.y)))
         scanned = rows.scan([], lambda starts, block: [*starts, block.start])
         (reduced,) = rows.reduce(lambda: ([],), lambda sums, block: sums[0].append(block.start))
@@ -134,7 +136,7 @@ class TestMovingFirstPass:
     def start(X, y, loss, n_jobs=None):
         """The start's point and passes, and the minimum."""
         with Pool(n_jobs) as pool:
-            rows = MemoryRows(DenseStorage(X), pool, y.astype(np.int32))
+            rows = MemoryRows(DenseStorage(X), pool, Targets(y.astype(np.int32)))
             objective = LinearObjective(rows, loss, 1.0, True)
             point = RowStart(objective, None, np.random.default_rng(0)).point
             passes = rows.tally.rows / rows.n_rows
@@ -150,7 +152,7 @@ class TestMovingFirstPass:
         self.never_deal(len(y), monkeypatch)
         with Pool() as pool:
             objective = LinearObjective(
-                MemoryRows(DenseStorage(X), pool, y.astype(np.int32)), loss, 1.0, True
+                MemoryRows(DenseStorage(X), pool, Targets(y.astype(np.int32))), loss, 1.0, True
             )
             plain = RowStart(objective, None, np.random.default_rng(0))
             stepped = plain.point.x - plain.preconditioner.solve(plain.point.gradient)

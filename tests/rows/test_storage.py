@@ -11,7 +11,6 @@ import scipy.sparse as sp
 import tables
 
 import fastdisc as fd
-from fastdisc._kernels.algebra import densified
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic
 from fastdisc._rows.containers import as_storage
@@ -103,7 +102,7 @@ def test_large_reads_give_the_rows(layout, d):
     storage = as_storage(LAYOUTS[layout](X), Pool(1))
     scattered = np.r_[np.random.default_rng(0).integers(len(X), size=len(X)), 0, len(X) - 1]
     for rows in (slice(0, len(X)), slice(7, len(X) - 2), scattered):
-        np.testing.assert_array_equal(densified(storage.read(rows), d), X[rows])
+        np.testing.assert_array_equal(storage.matrix_type(storage.read(rows), d).dense(), X[rows])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

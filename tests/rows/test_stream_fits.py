@@ -14,6 +14,7 @@ from sources import BATCH_ESTIMATORS, assert_is_the_fit_in_memory, stream_of
 import fastdisc as fd
 from fastdisc._inputs import first_pass
 from fastdisc._rows.chunked import reservoir, source, stream_chunks
+from fastdisc._rows.chunked.opening import open_chunks
 
 X, Y = tables.flawed(["units"], 3000, 6, 3, 0)
 NAMES = np.array(["oak", "ash", "elm"])
@@ -87,10 +88,13 @@ def test_the_sample_is_unbiased_and_keeps_a_late_rare_class(small_samples):
     with pool:
         stream = stream_of(rows, y, [*range(0, 200_001, 5000)])
         source, _ = first_pass.first_pass(
-            first_pass.open_chunks(stream, None, None, pool, False), None, None, pool
+            open_chunks(stream, None, None, pool, False), None, None, pool
         )
         sample = source.sample(np.array([0.04, 1]), np.random.default_rng(0))
-        (counts, weights), values = sample.class_totals(2), sample.map(lambda block: block.X)
+        (counts, weights), values = (
+            sample.class_totals(2),
+            sample.map(lambda block: block.X.dense()),
+        )
     assert source.n_rows <= source.tally.rows < 1.1 * source.n_rows
     assert counts[1] >= 10
     assert weights == pytest.approx([199_980, 20], rel=0.25)

@@ -10,7 +10,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import ConvergenceWarning
 
 import fastdisc as fd
-from fastdisc._objectives import linear
+from fastdisc._rows import matrices
 from fastdisc._verify import Report
 
 both_modes = pytest.mark.parametrize("full", [False, True], ids=["sample", "full"])
@@ -130,9 +130,9 @@ def biases_the_gradient(kernel, X, y, weight, coef, intercept, coef_gradient, *r
 @pytest.mark.parametrize("fault", [skips_a_row, overstates_the_loss, biases_the_gradient])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_broken_kernel_is_caught(full, n_classes, fault, monkeypatch):
-    sound = linear.loss_and_gradient_kernel
+    sound = matrices.loss_and_gradient_kernel
     monkeypatch.setattr(
-        linear, "loss_and_gradient_kernel", lambda loss: lambda *args: fault(sound(loss), *args)
+        matrices, "loss_and_gradient_kernel", lambda loss: lambda *args: fault(sound(loss), *args)
     )
     # On all of so few rows, the default's own Newton steps would find the right model regardless.
     estimator = fd.LogisticRegression(solver="lbfgs" if full else "auto")

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from functools import partial, wraps
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,9 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from fastdisc._inputs.first_pass import check_alone
 from fastdisc._inputs.labels import as_weights
 from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, joined
+from fastdisc._rows.chunked.opening import map_batches, sum_batches
 from fastdisc._rows.containers import column_names
 from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.stream import Batch, NoRows, Stream, is_batched, is_dask, naming
@@ -35,32 +34,22 @@ def by_batches(method: Method) -> Method:
         if type(X) is np.ndarray or not is_batched(X):
             return method(self, X)
         check_is_fitted(self)
-        if isinstance(X, Stream):
-            return _each_result(partial(_on_batch, method.__name__, self), X)
-        from fastdisc._rows.chunked.dask_chunks import lazily
 
-        on_block = partial(_on_batch, method.__name__, _for_workers(self))
-        width: Any = X.shape[1] if getattr(X, "ndim", None) == 2 else math.nan
-        width = self.n_features_in_ if math.isnan(width) else width
-        return lazily(on_block, X, on_block(NoRows.like(width, column_names(X))))
+        def no_rows() -> NoRows:
+            width: Any = X.shape[1] if getattr(X, "ndim", None) == 2 else math.nan
+            return NoRows.like(self.n_features_in_ if math.isnan(width) else width, column_names(X))
+
+        return map_batches(partial(on_batch, method.__name__, for_batches_of(X, self)), X, no_rows)
 
     return on_any_rows
 
 
-def _on_batch(name: str, model: Any, X: Any) -> np.ndarray:
+def on_batch(name: str, model: Any, X: Any) -> np.ndarray:
     if np.shape(X)[:1] == (0,) and not isinstance(X, NoRows):
         X = NoRows.like(model.n_features_in_, getattr(model, "feature_names_in_", None))
     if not isinstance(result := getattr(model, name)(X), np.ndarray):
         raise ValueError("Streams and Dask give arrays only. Use set_output(transform='default').")
     return result
-
-
-def _each_result(function: Callable[[Any], np.ndarray], stream: Stream) -> Iterator[np.ndarray]:
-    with closing(iter(stream)) as batches:
-        for batch in batches:
-            with naming(batch.origin):
-                result = function(batch.X)
-            yield result
 
 
 def scored_rows(ranker: Any, stream: Stream) -> list[Any]:
@@ -79,8 +68,10 @@ def scored_rows(ranker: Any, stream: Stream) -> list[Any]:
     return [np.ravel(whole.storage.read(slice(None))), whole.y, whole.qid, whole.weight]
 
 
-def _for_workers(model: Any) -> Any:
-    """Dask runs a task on each core already."""
+def for_batches_of(X: Any, model: Any) -> Any:
+    """Dask runs a task on each core already, so there the model takes one thread."""
+    if not is_dask(X):
+        return model
     single = copy(model)
     single.n_jobs = 1
     return single
@@ -94,28 +85,18 @@ class Classifier(ClassifierMixin):
         if not is_batched(X):
             return self._accuracy(self.predict(X), y, sample_weight)
         check_is_fitted(self)
-        if is_dask(X):
-            from fastdisc._rows.chunked.dask_chunks import DaskChunks
-
-            model = _for_workers(self)
-            right, total = DaskChunks(X, y, sample_weight).fold_batches(
-                lambda batch, _: model._right_and_total(batch), add
-            )
-        else:
-            check_alone(y=y, sample_weight=sample_weight)
-            with closing(iter(X)) as batches:
-                right, total = sum(map(self._right_and_total, batches), np.zeros(2))
+        work = for_batches_of(X, self)._right_and_total
+        right, total = sum_batches(work, X, y, sample_weight, np.zeros(2))
         if not total:
             raise ValueError("There is no row with any weight to score.")
         return float(right / total)
 
     def _right_and_total(self, batch: Batch) -> np.ndarray:
-        with naming(batch.origin):
-            if not len(predicted := _on_batch("predict", self, batch.X)):
-                return np.zeros(2)
-            weight = 1 if batch.sample_weight is None else batch.sample_weight
-            weight = as_weights(weight, len(predicted))
-            share = self._accuracy(predicted, batch.y, weight) if weight.any() else 0
+        if not len(predicted := on_batch("predict", self, batch.X)):
+            return np.zeros(2)
+        weight = 1 if batch.sample_weight is None else batch.sample_weight
+        weight = as_weights(weight, len(predicted))
+        share = self._accuracy(predicted, batch.y, weight) if weight.any() else 0
         return np.array([share, 1]) * weight.sum()
 
     def _accuracy(self, predicted: np.ndarray, y: Any, sample_weight: Any) -> float:

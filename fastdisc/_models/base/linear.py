@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import expit, log_expit, log_softmax
 from sklearn.utils.validation import check_is_fitted
 
-from fastdisc._kernels.algebra import times, winners
 from fastdisc._models.base.by_batches import Classifier, by_batches
 from fastdisc._models.base.model import Model, Scorer
+from fastdisc._objectives.losses import winners
 from fastdisc._rows.storage import Storage
 
 # Below this many values BLAS uses one thread, and setting up a pass costs more than the product.
@@ -57,7 +57,7 @@ class LinearModel(Model):
         # A fit leaves coef_ in Fortran order, so this is no copy and a sparse row stays cheap.
         weights = np.require(np.atleast_2d(self.coef_).T, np.float64, ["C", "A", "W"])
         self._check_width(storage.shape[1], len(weights))
-        return lambda X: times(X, weights)
+        return lambda X: X.times(weights)
 
     def _check_restored(self, outputs_shape: tuple[int, ...], is_rest_sound: bool) -> None:
         if not (

@@ -10,15 +10,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from fastdisc._inputs.design import design, fitted_design
-from fastdisc._kernels.products import Matrix
-from fastdisc._rows.containers import column_names, not_finite_error
+from fastdisc._inputs.errors import not_finite_error
+from fastdisc._rows.containers import column_names
+from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block
 from fastdisc._rows.storage import Storage
 from fastdisc._rows.stream import NamedArray, is_dask
 
-Scorer = Callable[[Matrix], np.ndarray]
+Scorer = Callable[[BlockMatrix], np.ndarray]
 
 
 class _ScoresNotFinite(ArithmeticError):
@@ -100,10 +101,8 @@ class Model(BaseEstimator):
             )
         validate_data(self, X, reset=False, skip_check_array=True)
 
-    def _set_fitted(self, X: Any, is_continued: bool = False, **attributes: Any) -> None:
+    def _set_fitted(self, is_continued: bool = False, **attributes: Any) -> None:
         """Replaces every fitted attribute in one assignment, which Ctrl-C cannot split."""
-        if not is_continued and (names := column_names(X)) is not None:
-            attributes["feature_names_in_"] = names
         lasting = (
             ("basis_", "feature_names_in_", "metadata_", "n_features_in_") if is_continued else ()
         )

@@ -46,7 +46,6 @@ class SolverClassifier(LinearClassifier):
                 solution = self._minimise(objective, given, settings, progress)
                 solution = judge_rows(solution, objective, settings.tol)
         self._set_fitted(
-            X,
             **data.attributes,
             coef_=data.coef(solution.x[:-1]),
             intercept_=solution.x[-1].copy(),

@@ -17,7 +17,7 @@ from fastdisc._models.base.by_batches import Classifier, by_batches
 from fastdisc._models.base.linear import log_probabilities, probabilities
 from fastdisc._models.base.model import Model
 from fastdisc._objectives.class_moments import ClassMoments, class_moments
-from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.containers import column_names, machine_memory
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -50,7 +50,7 @@ class GaussianClassifier(Classifier, Model):
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(self, X, y, sample_weight, pool)
             attributes = self._learn(data.rows, data.classes, None, data.explaining())
-        self._set_fitted(X, **data.attributes | attributes)
+        self._set_fitted(**data.attributes | attributes)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -62,10 +62,11 @@ class GaussianClassifier(Classifier, Model):
         classes = chunk_classes(classes, None if earlier is None else self.classes_)
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             storage, attributes = self._chunk(X, pool, is_first=earlier is None)
-            _, codes, weight = encode_known(y, sample_weight, None, storage.shape[0], classes)
-            rows = MemoryRows(storage, pool, codes, weight)
-            attributes |= self._learn(rows, classes, earlier, explaining(rows, X, None))
-        self._set_fitted(X, is_continued=earlier is not None, **attributes)
+            labels = encode_known(y, sample_weight, None, storage.shape[0], classes)
+            rows = MemoryRows(storage, pool, labels.targets)
+            explained = explaining(rows, column_names(X), None)
+            attributes |= self._learn(rows, classes, earlier, explained)
+        self._set_fitted(is_continued=earlier is not None, **attributes)
         return self
 
     @by_batches

@@ -9,7 +9,6 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
-from fastdisc._kernels.algebra import times
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._models.base.model import Scorer
@@ -99,7 +98,7 @@ class LinearDiscriminantAnalysis(
 
         def scorer_for(storage: Storage) -> Scorer:
             self._check_width(storage.shape[1], len(axes))
-            return lambda X: times(X, axes) - centre
+            return lambda X: X.times(axes) - centre
 
         return self._by_blocks(X, scorer_for, np.asarray)
 

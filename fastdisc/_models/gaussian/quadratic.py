@@ -11,14 +11,15 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
-from fastdisc._kernels.algebra import count_rows, densified, rows_of, winners
 from fastdisc._kernels.gaussian import squared_distances
-from fastdisc._kernels.products import Matrix
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.model import Scorer
 from fastdisc._models.gaussian.base import GaussianClassifier, is_table, log_priors
 from fastdisc._objectives.class_moments import ClassMoments
-from fastdisc._rows.storage import Storage, read_only
+from fastdisc._objectives.losses import winners
+from fastdisc._rows.matrices import BlockMatrix
+from fastdisc._rows.storage import Storage
+from fastdisc._rows.targets import read_only
 from fastdisc._training.gaussian import Gaussians
 
 # Limits on one call of the kernel, which Ctrl-C waits for and which takes its rows dense.
@@ -146,12 +147,14 @@ class QuadraticDiscriminantAnalysis(GaussianClassifier):
             raise ValueError("its covariances do not match its classes and columns")
 
 
-def _scores(means: np.ndarray, factors: np.ndarray, peaks: np.ndarray, X: Matrix) -> np.ndarray:
+def _scores(
+    means: np.ndarray, factors: np.ndarray, peaks: np.ndarray, X: BlockMatrix
+) -> np.ndarray:
     n_classes, width = means.shape
     step = 32 * math.ceil(min(_MOST_PRODUCTS / factors.size, _MOST_VALUES / width) / 32)
     parts = []
-    for start in range(0, count_rows(X) or 1, step):
-        rows = densified(rows_of(X, slice(start, start + step)), width)
+    for start in range(0, X.n_rows or 1, step):
+        rows = X.rows(slice(start, start + step)).dense()
         parts.append(np.empty((n_classes, len(rows))))
         squared_distances(rows, means, factors, parts[-1])
     scores = peaks[:, None] - np.hstack(parts) / 2

@@ -21,9 +21,7 @@ from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.logistic import folds
 from fastdisc._models.logistic.fold_scores import Scoring
 from fastdisc._models.logistic.grid import GridFits, LogisticGrid
-from fastdisc._rows.chunked.source import ChunkedRows
 from fastdisc._rows.containers import machine_memory
-from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import is_batched
 from fastdisc._training.directions import SOLVERS
@@ -169,7 +167,6 @@ class LogisticRegressionCV(LinearClassifier):
                 choice = choose(grid, data, fits, scores)
         solutions = choice.solutions + [one for each in fits for one in each.solutions]
         self._set_fitted(
-            X,
             **data.attributes,
             coef_=data.coef(choice.x[:-1]),
             intercept_=choice.x[-1].copy(),
@@ -219,13 +216,11 @@ class LogisticRegressionCV(LinearClassifier):
                 error.add_note(f"In fold {fold.number} of the cross-validation, counting from 0.")
                 raise
 
-        rows = data.rows
-        if isinstance(rows, ChunkedRows):
+        if (rows := data.rows.random_access) is None:
             n_folds = self._folds_by_place(scoring, groups)
             _check_paths_fit(grid, data, n_folds)
-            return folds.by_place(rows, n_folds, test)
-        assert isinstance(rows, MemoryRows)
-        codes = rows.targets()[0]
+            return folds.by_place(data.rows, n_folds, test)
+        codes = rows.targets.y
         if isinstance(X, Part):
             table, labels = np.empty((len(codes), 0)), codes
         else:

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from functools import partial
 from numbers import Real
-from operator import add
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, indexable
 
-from fastdisc._inputs.first_pass import check_alone
 from fastdisc._inputs.labelled import Labelled, Part
 from fastdisc._inputs.labels import encode_known
-from fastdisc._models.base.by_batches import _for_workers, _on_batch
+from fastdisc._models.base.by_batches import for_batches_of, on_batch
 from fastdisc._models.logistic.folds import Fold
 from fastdisc._models.logistic.grid import LogisticGrid
 from fastdisc._models.logistic.regression import LogisticRegression
 from fastdisc._models.logistic.row_scores import ROW_SCORES, RowScore
-from fastdisc._rows.containers import column_names
-from fastdisc._rows.memory import MemoryRows
-from fastdisc._rows.stream import Batch, is_batched, is_dask, naming
+from fastdisc._rows.chunked.opening import sum_batches
+from fastdisc._rows.stream import Batch, is_batched
 
 
 class Scoring:
@@ -52,10 +47,10 @@ class Scoring:
         if self._by_rows is not None:
             stack = points.reshape(-1, *points.shape[2:])
             return self._by_rows.of_points(fold.test, stack).reshape(shape)
-        assert isinstance(fold.test, MemoryRows)
-        codes, weight = fold.test.targets()
+        test = fold.test.random_access
+        assert test is not None
         X_test, attributes = _test_rows(X, fold.test_positions, data)
-        y_test, scores = data.classes[codes], np.empty(shape)
+        y_test, weight, scores = data.classes[test.targets.y], test.targets.weight, np.empty(shape)
         for at in np.ndindex(shape):
             model = LogisticRegression(C=grid.Cs[at[1]], l1_ratio=grid.l1_ratios[at[0]])
             model.n_jobs = data.rows.pool.n_threads
@@ -68,15 +63,9 @@ class Scoring:
         if self._by_rows is None and not is_batched(X):
             return self._called(model, X, y, sample_weight)
         score = self.for_batches()
-        if is_dask(X):
-            from fastdisc._rows.chunked.dask_chunks import DaskChunks
-
-            work = partial(_batch_sums, score, _for_workers(model))
-            sums = DaskChunks(X, y, sample_weight).fold_batches(lambda batch, _: work(batch), add)
-        elif is_batched(X):
-            check_alone(y=y, sample_weight=sample_weight)
-            with closing(iter(X)) as batches:
-                sums = sum(map(partial(_batch_sums, score, model), batches), np.zeros((2, 1)))
+        if is_batched(X):
+            work = partial(_batch_sums, score, for_batches_of(X, model))
+            sums = sum_batches(work, X, y, sample_weight, np.zeros((2, 1)))
         else:
             sums = _sums(score, model, model.decision_function(X), y, sample_weight)
         return score.finish(sums)
@@ -89,9 +78,8 @@ class Scoring:
 
 
 def _batch_sums(score: RowScore, model: Any, batch: Batch) -> np.ndarray:
-    with naming(batch.origin):
-        scores = _on_batch("decision_function", model, batch.X)
-        return _sums(score, model, scores, batch.y, batch.sample_weight)
+    scores = on_batch("decision_function", model, batch.X)
+    return _sums(score, model, scores, batch.y, batch.sample_weight)
 
 
 def _sums(score: RowScore, model: Any, scores: np.ndarray, y: Any, weight: Any) -> np.ndarray:
@@ -105,11 +93,8 @@ def _sums(score: RowScore, model: Any, scores: np.ndarray, y: Any, weight: Any) 
 def _test_rows(X: Any, positions: Any, data: Labelled) -> tuple[Any, dict[str, Any]]:
     """A copy in the user's own container, and the attributes of a model that takes it."""
     if not isinstance(X, Part):
-        names = {} if (known := column_names(X)) is None else {"feature_names_in_": known}
-        return _safe_indexing(indexable(X)[0], positions), data.attributes | names
-    assert isinstance(X.data.rows, MemoryRows)
-    values: Any = X.data.rows.read(positions)
-    if not isinstance(values, np.ndarray):
-        parts = values.data, values.indices.astype(np.int64), values.indptr.astype(np.int64)
-        values = sp.csr_array(parts, shape=(len(positions), data.width))
+        return _safe_indexing(indexable(X)[0], positions), data.attributes
+    rows = X.data.rows.random_access
+    assert rows is not None
+    values = rows.read(positions).for_users()
     return values, {"classes_": data.classes, "n_features_in_": data.width}

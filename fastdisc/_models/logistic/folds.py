@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from fastdisc._inputs.arguments import check_count
-from fastdisc._rows.chunked.source import ChunkedRows
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import RowSource
 
@@ -68,12 +67,12 @@ def _positions(given: Any, n_rows: int, name: str) -> np.ndarray:
     return positions % n_rows if positions.min() < 0 else positions
 
 
-def by_place(rows: ChunkedRows, n_folds: int, task: Callable[[Fold], Result]) -> list[Result]:
+def by_place(rows: RowSource, n_folds: int, task: Callable[[Fold], Result]) -> list[Result]:
     """The task's result for each fold, where row i is tested in fold i % n_folds."""
     if n_folds > rows.n_rows:
         raise ValueError(f"cv={n_folds} asks for more folds than the {rows.n_rows} rows.")
 
-    def on_fold(number: int, own: ChunkedRows) -> Result:
+    def on_fold(number: int, own: RowSource) -> Result:
         train = own.where(lambda places: places % n_folds != number)
         return task(Fold(number, train, own.where(lambda places: places % n_folds == number)))
 

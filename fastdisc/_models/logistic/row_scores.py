@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._kernels.algebra import times, winners
 from fastdisc._models.base.linear import probabilities
+from fastdisc._objectives.losses import winners
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.starts.sample import NotFinite
 
@@ -60,7 +60,7 @@ class RowScore(NamedTuple):
 
         def add(sums: tuple[np.ndarray], block: Block) -> None:
             for first, x in zip(range(0, n_points, step), joined, strict=True):
-                scores = times(block.X, x[:-1]) + x[-1]
+                scores = block.X.times(x[:-1]) + x[-1]
                 if not np.isfinite(scores).all():
                     raise NotFinite
                 for at, own in enumerate(np.hsplit(scores, x.shape[1] // n_outputs), first):

@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastdisc._inputs.labelled import Labelled
-from fastdisc._inputs.labels import Targets
+from fastdisc._inputs.labels import Labels
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import NoRows
 
@@ -59,7 +59,7 @@ def fit_in_place(
 def fit_on_copies(
     estimator: Any,
     X: Any,
-    targets: Targets,
+    targets: Labels,
     problems: Sequence[Problem],
     n_jobs: int | None,
     on_fit: Callable[[], Any],
@@ -73,7 +73,7 @@ def fit_on_copies(
     return models
 
 
-def _fit_on_copy(model: Any, X: Any, targets: Targets, problem: Problem) -> Any:
+def _fit_on_copy(model: Any, X: Any, targets: Labels, problem: Problem) -> Any:
     y = problem.codes(len(targets.classes))[targets.codes].astype(np.int64)
     rows = np.flatnonzero(y >= 0)
     weighting = {} if targets.weight is None else {"sample_weight": targets.weight[rows]}

@@ -20,8 +20,6 @@ from sklearn.utils.validation import check_is_fitted
 from fastdisc._inputs import arguments
 from fastdisc._inputs.labelled import label_rows
 from fastdisc._inputs.labels import encode_targets
-from fastdisc._kernels.algebra import count_rows, rows_of
-from fastdisc._kernels.products import Matrix
 from fastdisc._models.base.by_batches import Classifier, by_batches
 from fastdisc._models.base.linear import LinearModel, probabilities
 from fastdisc._models.base.model import Scorer, _ScoresNotFinite
@@ -32,7 +30,8 @@ from fastdisc._models.multiclass.two_class_fits import (
     fit_on_copies,
     signed_scores,
 )
-from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.containers import column_names, machine_memory
+from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import is_batched
 
@@ -70,9 +69,7 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
         if all(hasattr(model, "converged_") for model in models):
             attributes["converged_"] = all(model.converged_ for model in models)
         attributes |= _stacked(models)
-        self._set_fitted(
-            X, estimators_=models, n_classes_=len(attributes["classes_"]), **attributes
-        )
+        self._set_fitted(estimators_=models, n_classes_=len(attributes["classes_"]), **attributes)
         return self
 
     def _fit_own(self, X: Any, y: Any, sample_weight: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -99,6 +96,8 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
         with self._counting(len(problems)) as on_fit:
             models = fit_on_copies(self.estimator, X, targets, problems, self.n_jobs, on_fit)
         attributes = {"classes_": targets.classes}
+        if (names := column_names(X)) is not None:
+            attributes["feature_names_in_"] = names
         if hasattr(models[0], "n_features_in_"):
             attributes["n_features_in_"] = models[0].n_features_in_
         return models, attributes
@@ -193,16 +192,16 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
             )
         step = math.ceil(_MOST_SCORES / len(self.coef_))
 
-        def on_rows(product: Scorer, X: Matrix) -> np.ndarray:
+        def on_rows(product: Scorer, X: BlockMatrix) -> np.ndarray:
             scores = product(X)
             scores += self.intercept_
             if not np.isfinite(scores).all():
                 raise _ScoresNotFinite
             return finish(scores)
 
-        def on_block(product: Scorer, X: Matrix) -> np.ndarray:
-            parts = (slice(start, start + step) for start in range(0, count_rows(X) or 1, step))
-            return np.concatenate([on_rows(product, rows_of(X, rows)) for rows in parts])
+        def on_block(product: Scorer, X: BlockMatrix) -> np.ndarray:
+            parts = (slice(start, start + step) for start in range(0, X.n_rows or 1, step))
+            return np.concatenate([on_rows(product, X.rows(rows)) for rows in parts])
 
         # Every model has the same columns and basis, so the one whose n_jobs applies reads X.
         reader = self.estimators_[0] if self.n_jobs is None else self

@@ -14,12 +14,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.errors import bad_cell_error
 from fastdisc._inputs.labelled import labelled
 from fastdisc._inputs.labels import chunk_classes, encode_known
 from fastdisc._kernels.online.layout import MASS, N_STATISTICS, N_TOTALS, ROWS
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._rows.chunked.source import WINDOW_BYTES
-from fastdisc._rows.containers import as_storage, bad_cell_error, column_names
+from fastdisc._rows.containers import as_storage, column_names
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -115,7 +116,7 @@ class OnlineClassifier(LinearClassifier, ABC):
         converged = stop is not Stop.OUT_OF_EPOCHS
         shortfall = self._shortfall(stop, progress.history)
         attributes = _attributes(learner, classes, progress, converged and not shortfall)
-        self._set_fitted(X, coef_=learner.weights().T, **data.attributes | attributes)
+        self._set_fitted(coef_=learner.weights().T, **data.attributes | attributes)
         if shortfall:
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
@@ -132,8 +133,8 @@ class OnlineClassifier(LinearClassifier, ABC):
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             storage, of_columns = self._chunk(X, pool, is_first)
             n_rows, n_columns = storage.shape
-            targets = encode_known(y, sample_weight, self.class_weight, n_rows, classes)
-            rows = _suited(MemoryRows(storage, pool, targets.codes, targets.weight), rule)
+            targets = encode_known(y, sample_weight, self.class_weight, n_rows, classes).targets
+            rows = _suited(MemoryRows(storage, pool, targets), rule)
             touched = storage.few_columns()
             with (
                 self._explaining(rows, X),
@@ -144,9 +145,9 @@ class OnlineClassifier(LinearClassifier, ABC):
                 learner.check_finite(EVERY_COLUMN if touched is None else touched)
                 progress.record(**self._figures(total, learner.n_rows - before, None))
                 attributes = _attributes(learner, classes, progress, converged=False)
-                if not storage.is_sparse:
+                if touched is None:
                     attributes["coef_"] = learner.weights().T
-                self._set_fitted(X, is_continued=not is_first, **of_columns, **attributes)
+                self._set_fitted(is_continued=not is_first, **of_columns, **attributes)
         return self
 
     if not TYPE_CHECKING:
@@ -309,10 +310,10 @@ def _own_validation(
     try:
         storage = as_storage(X_val, rows.pool)
         storage = storage if basis is None else basis._over(storage)
-        codes = encode_known(y_val, None, None, storage.shape[0], classes).codes
+        targets = encode_known(y_val, None, None, storage.shape[0], classes).targets
     except ValueError as error:
         raise ValueError(f"In X_val and y_val: {error}") from None
     names = [names.tolist() for names in map(column_names, (X, X_val)) if names is not None]
     if storage.shape[1] != rows.n_columns or names[:1] != names[-1:]:
         raise ValueError(f"X_val must have the same {rows.n_columns} columns as X, in order.")
-    return MemoryRows(storage, rows.pool, codes)
+    return MemoryRows(storage, rows.pool, targets)

@@ -7,18 +7,13 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs import arguments
-from fastdisc._inputs.design import design
-from fastdisc._inputs.errors import explaining
-from fastdisc._inputs.first_pass import check_alone
-from fastdisc._inputs.labels import as_weights
-from fastdisc._inputs.queries import as_pairs, as_queries
-from fastdisc._inputs.streamed_queries import StreamedQueries
+from fastdisc._inputs.ranked import Ranked, by_pairs, by_queries
 from fastdisc._kernels.ranking.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
 from fastdisc._models.base.by_batches import by_batches, scored_rows
 from fastdisc._models.base.linear import LinearModel
@@ -31,12 +26,10 @@ from fastdisc._models.ranking.concordance import concordance
 from fastdisc._objectives.ranking.lists import ALGORITHMS
 from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._objectives.ranking.pairs import PairLoss
-from fastdisc._objectives.ranking.preferences import Listed, Preferences
-from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.chunked.opening import check_alone
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.source import RowSource
 from fastdisc._rows.storage import widened
-from fastdisc._rows.stream import Stream
+from fastdisc._rows.stream import is_batched
 from fastdisc._training.directions import SOLVERS
 from fastdisc._training.progress import Progress
 from fastdisc._training.ranking.pair_rule import follow_rule
@@ -50,14 +43,6 @@ MISSING_QID = (
     "The ranker was fitted with qid, so scoring needs qid too. A search or cross-validation passes "
     "it only after sklearn.set_config(enable_metadata_routing=True)."
 )
-
-
-class _Data(NamedTuple):
-    preferences: Preferences
-    #: With every column, where those of `preferences` are only `columns`.
-    whole: RowSource
-    columns: np.ndarray | None
-    attributes: dict[str, Any]
 
 
 class PairwiseRanker(LinearModel):
@@ -162,35 +147,16 @@ class PairwiseRanker(LinearModel):
         A pair weighs its query's weight times both of its rows'. `query_weight` is a dict from
         ids, an array in the order of the sorted ids, or an array with an entry for each row.
         """
-
-        algorithm = "pairs" if self.loss == "logistic" else self.algorithm
-
-        def queries(rows: MemoryRows) -> Preferences:
-            made = as_queries(rows, y, qid, sample_weight, query_weight, algorithm)
-            if qid is None:
-                made.n_queries = made.n_idle = 0
-            return made
-
-        def streamed(pool: Pool) -> _Data:
-            check_alone(y=y, qid=qid, sample_weight=sample_weight)
-            made = StreamedQueries(X, self, query_weight, algorithm, pool)
-            arguments.check_weights_fit(made.rows.n_columns, 1)
-            return _Data(made, made.rows, None, made.attributes)
-
         self._check_source(X)
-        return self._fit(X, streamed if isinstance(X, Stream) else partial(self._read, X, queries))
+        algorithm = "pairs" if self.loss == "logistic" else self.algorithm
+        weights = sample_weight, query_weight
+        return self._fit(partial(by_queries, self, X, y, qid, weights, algorithm))
 
     def fit_pairs(self, X: Any, pairs: Any, *, pair_weight: Any = None) -> Self:
         """Prefers the row `pairs[i, 0]` of X to the row `pairs[i, 1]`."""
-
-        def listed(rows: MemoryRows) -> Preferences:
-            if self.algorithm == "sorted":
-                raise ValueError("Listed pairs cannot be swept. Leave algorithm out.")
-            ends = as_pairs(pairs, rows.n_rows)
-            weight = as_weights(1 if pair_weight is None else pair_weight, len(ends), "pair_weight")
-            return Listed(rows, ends, weight)
-
-        return self._fit(X, partial(self._read, X, listed))
+        if self.algorithm == "sorted":
+            raise ValueError("Listed pairs cannot be swept. Leave algorithm out.")
+        return self._fit(partial(by_pairs, self, X, pairs, pair_weight))
 
     @by_batches
     def predict(self, X: Any) -> np.ndarray:
@@ -201,29 +167,22 @@ class PairwiseRanker(LinearModel):
 
     def score(self, X: Any, y: Any = None, *, qid: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs in the right order; a tie counts half."""
-        if isinstance(X, Stream):
+        self._check_source(X)
+        if is_batched(X):
             check_alone(y=y, qid=qid, sample_weight=sample_weight)
             scores, y, qid, sample_weight = scored_rows(self, X)
         else:
-            self._check_source(X)
             scores = self.predict(X)
         if qid is None and self.n_queries_:
             raise ValueError(MISSING_QID)
         return concordance(y, scores, qid, sample_weight, self.n_jobs)
 
-    def _read(self, X: Any, prefer: Callable[[MemoryRows], Preferences], pool: Pool) -> _Data:
-        storage, attributes = design(self, X, pool)
-        arguments.check_weights_fit(storage.shape[1], 1)
-        narrow, columns = storage.narrowed(1)
-        whole = MemoryRows(storage, pool)
-        return _Data(prefer(MemoryRows(narrow, pool)), whole, columns, attributes)
-
-    def _fit(self, X: Any, read: Callable[[Pool], _Data]) -> Self:
+    def _fit(self, read: Callable[[Pool], Ranked]) -> Self:
         loss, l2 = self._loss_and_penalty()
         settings = solver_settings(self, "auto" if self.solver in RULES else self.solver)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            preferences, whole, columns, of_columns = read(pool)
+            preferences, whole, columns, of_columns = data = read(pool)
             n_rows, width = whole.n_rows, whole.n_columns
             if not preferences.count:
                 raise ValueError(
@@ -232,7 +191,7 @@ class PairwiseRanker(LinearModel):
                 )
             start = self._warm_start(width, columns)
             with (
-                explaining(whole, X, columns),
+                data.explaining(),
                 Progress(preferences.rows, type(self).__name__, verbose) as progress,
             ):
                 if self.solver in RULES:
@@ -250,7 +209,6 @@ class PairwiseRanker(LinearModel):
                     solution = judge_pairs(solution, objective, settings.tol)
                     x, attributes = solution.x, solver_attributes(solution, progress)
         self._set_fitted(
-            X,
             coef_=widened(x[:-1], columns, width)[:, 0],
             **of_columns,
             n_iter_=len(progress.history),

@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._kernels.algebra import add_transposed_times, squared, times
-from fastdisc._objectives.linear import block_scores
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
 
@@ -49,7 +47,7 @@ class LeavingRows(NamedTuple):
     def overstatement_beside(self, l2: float) -> float:
         """A bound on the same that needs no Hessian: the penalty's curvature always stays."""
         ones = np.ones((self.rows.n_columns, 1))
-        lengths = self.rows.map(lambda block: times(squared(block.X), ones))[:, 0] + 1
+        lengths = self.rows.map(lambda block: block.X.squared().times(ones))[:, 0] + 1
         return min(1 + float((lengths @ self.curvature).max()) / l2, UNBOUNDED)
 
     def _summed(self, factors: np.ndarray, direction: np.ndarray | None) -> np.ndarray:
@@ -58,8 +56,8 @@ class LeavingRows(NamedTuple):
         def add(sums: tuple[np.ndarray], block: Block) -> None:
             values = factors[block.start : block.start + len(block.y)].copy()
             if direction is not None:
-                values *= block_scores(block, direction)
-            add_transposed_times(block.X, values, sums[0][:-1])
+                values *= block.changes(direction)
+            block.X.add_transposed_times(values, sums[0][:-1])
             sums[0][-1] += values.sum(axis=0)
 
         shape = self.rows.n_columns + 1, factors.shape[1]

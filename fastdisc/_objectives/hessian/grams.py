@@ -8,23 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._kernels.algebra import (
-    LEAST_VALUES_FOR_A_KERNEL,
-    count_rows,
-    densified,
-    for_loops,
-    rows_of,
-)
-from fastdisc._kernels.solver.hessian import add_gram, standardise
+from fastdisc._kernels.solver.hessian import standardise
 from fastdisc._objectives.hessian.active_set import UNBOUNDED, LeavingRows
 from fastdisc._objectives.hessian.outliers import square_root
-from fastdisc._objectives.linear import LinearObjective, check_squares, scores_at_each
-from fastdisc._rows.source import Block, RowSource
+from fastdisc._objectives.linear import LinearObjective, check_squares
+from fastdisc._rows.source import Block
 
 #: A column that varies by less than this share of its mean varies by rounding alone.
 CONSTANT_SPREAD = 1e-11
 _CHUNK_VALUES, _LEAST_CHUNK_ROWS = 1 << 17, 1024
-_WIDTHS_FOR_THE_KERNEL = range(16, 257)
 
 _Sums = tuple[np.ndarray, list[tuple[int, np.ndarray]]]
 
@@ -71,12 +63,6 @@ def standardised(
     rows: np.ndarray = np.empty((len(X), len(scale)), dtype)
     standardise(X, centre, scale, weight, rows)
     return rows
-
-
-def _suits_gram_kernel(rows: RowSource) -> bool:
-    """It reads rows where they lie. BLAS is as fast on other widths, and needs no compiling."""
-    is_large = not rows.is_sparse and rows.n_stored >= 4 * LEAST_VALUES_FOR_A_KERNEL
-    return is_large and rows.n_columns in _WIDTHS_FOR_THE_KERNEL
 
 
 def exact_grams(
@@ -145,21 +131,22 @@ def _sum_grams(
 
     def add(sums: _Sums, block: Block) -> None:
         factors = objective.steering_factors(block, x)
-        for start in range(0, count_rows(block.X), height):
+        for start in range(0, block.X.n_rows, height):
             rows = slice(start, start + height)
-            X = densified(rows_of(block.X, rows), width - 1)
+            X = block.X.rows(rows).dense()
             add_chunk(sums, X, factors[rows], block.weight[rows])
 
     def add_in_place(sums: _Sums, block: Block) -> None:
-        factors, X = objective.steering_factors(block, x), for_loops(block.X, 1)
+        factors = objective.steering_factors(block, x)
         for gram, (a, b) in zip(sums[0], pairs, strict=True):
             objective.rows.pool.check_abandoned()
-            add_gram(X, centre, scale, factors[:, a] * factors[:, b] * block.weight, gram)
+            block.X.add_gram(centre, scale, factors[:, a] * factors[:, b] * block.weight, gram)
 
     def zeros() -> _Sums:
         return np.zeros((len(pairs), width, width)), []
 
-    if limits is None and _suits_gram_kernel(objective.rows):
+    source = objective.rows
+    if limits is None and source.matrix_type.has_gram_kernel(source.n_stored, source.n_columns):
         return objective.rows.for_products(x.shape[1], by_row=True).reduce(zeros, add_in_place)
     return objective.rows.reduce(zeros, add)
 
@@ -175,7 +162,7 @@ def exact_drift(
     points = [x] if x is built_at else [built_at, x]
 
     def add(sums: tuple[list[float], list[float]], block: Block) -> None:
-        of_step, *at_points = scores_at_each(block, step, *points)
+        *at_points, of_step = block.scores_and_changes(points, [step])
         factors = [objective.loss.steering_factors(scores, block.y) for scores in at_points]
         before, now = factors[0], factors[-1]
         is_live = (before > 0) & (block.weight[:, None] > 0)
@@ -201,9 +188,8 @@ def is_leaving(
     Newton's step takes a row that alone holds a direction's curvature to the very edge, and
     rounding decides on which side it lands. Hence the half.
     """
-    now, later = (
-        objective.loss.factors(scores, block.y) for scores in scores_at_each(block, x, x + 2 * step)
-    )
+    both = block.scores_and_changes([x, x + 2 * step], [])
+    now, later = (objective.loss.factors(scores, block.y) for scores in both)
     return np.asarray(now[:, :-1] * later[:, :-1] == 0)
 
 

@@ -9,9 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastdisc._kernels.algebra import count_rows, densified, rows_of
 from fastdisc._objectives.hessian.grams import rows_per_product, standardised
-from fastdisc._objectives.linear import block_scores
 from fastdisc._rows.source import Block, RowSource
 
 # A class with a smaller probability than this is ruled out for the row.
@@ -77,9 +75,9 @@ def _add_block(
     """`terms` gives some rows' curvatures and errors."""
     n_columns = len(sums.centre)
     height, scale = rows_per_product(n_columns + 1), np.ones(n_columns + 1)
-    for start in range(0, count_rows(block.X), height):
+    for start in range(0, block.X.n_rows, height):
         rows = slice(start, start + height)
-        X = densified(rows_of(block.X, rows), n_columns)
+        X = block.X.rows(rows).dense()
         curvatures, errors = terms(rows)
         part = _zeros(n_columns, curvatures.shape[1], errors.shape[1])
         if is_centred and (weight := curvatures.sum(axis=1)).any():
@@ -92,9 +90,8 @@ def _add_block(
         iadd(sums, part)
 
 
-def _class_scores(block: Block, x: np.ndarray) -> np.ndarray:
-    scores = block_scores(block, x)
-    return np.column_stack([np.zeros(len(scores)), scores]) if x.shape[1] == 1 else scores
+def _by_class(scores: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.zeros(len(scores)), scores]) if scores.shape[1] == 1 else scores
 
 
 def _probabilities(scores: np.ndarray) -> np.ndarray:
@@ -109,7 +106,7 @@ def information(rows: RowSource, x: np.ndarray, is_centred: bool) -> Information
     first, second = np.triu_indices(n_classes, 1)
 
     def add(sums: tuple[CentredSums, np.ndarray], block: Block) -> None:
-        scores, weight = _class_scores(block, x), block.weight[:, None]
+        scores, weight = _by_class(block.scores(x)), block.weight[:, None]
         own = np.arange(len(scores)), block.y
         chances = _probabilities(scores)
         errors = chances * weight
@@ -151,7 +148,10 @@ def count_escaping(rows: RowSource, x: np.ndarray, step: np.ndarray) -> int:
     """
 
     def add(sums: tuple[np.ndarray], block: Block) -> None:
-        chances, changes = _probabilities(_class_scores(block, x)), _class_scores(block, step)
+        chances, changes = (
+            _probabilities(_by_class(block.scores(x))),
+            _by_class(block.changes(step)),
+        )
         falls = np.einsum("ik,ik->i", chances, changes)[:, None] - changes
         chances[np.arange(len(chances)), block.y] = 0
         is_escaping = ((falls > 0.5) & (chances > 0)).any(axis=1) & (block.weight > 0)

@@ -13,7 +13,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from fastdisc._kernels.algebra import densified, squared, times
 from fastdisc._kernels.solver.hessian import draw_terms
 from fastdisc._objectives.hessian.active_set import LeavingRows
 from fastdisc._objectives.hessian.grams import (
@@ -24,7 +23,7 @@ from fastdisc._objectives.hessian.grams import (
     rows_per_product,
     standardised,
 )
-from fastdisc._objectives.linear import LinearObjective, Moments, reciprocal_or_zero, scores_at_each
+from fastdisc._objectives.linear import LinearObjective, Moments, reciprocal_or_zero
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
 
@@ -54,7 +53,7 @@ class Terms:
 
         def part(chosen: np.ndarray) -> np.ndarray:
             self.rows.pool.check_abandoned()
-            X = densified(self.rows.read(self.row[chosen]), len(centre))
+            X = self.rows.read(self.row[chosen]).dense()
             rows = standardised(X, self.weight[chosen], centre, scale, dtype)
             return rows.T @ rows
 
@@ -81,7 +80,7 @@ class Terms:
         def add(sums: tuple[list[float], list[float]], block: Block) -> None:
             own = slice(*self.row.searchsorted([block.start, block.start + len(block.y)]))
             row, pair = self.row[own] - block.start, self.pair[own]
-            scores, of_step = scores_at_each(block, x, step)
+            scores, of_step = block.scores_and_changes([x], [step])
             factors = self.objective.loss.steering_factors(scores, block.y).T
             now = np.multiply(*_at_both_ends(factors, pairs, row, pair))
             ratios = self.curvature[own] / np.maximum(now, 1e-40)
@@ -156,7 +155,7 @@ def _length_function(moments: Moments, l2: float, factor: float) -> Callable[[Bl
     offset = (moments.mean**2 * inverse).sum(axis=0) + of_intercept
 
     def lengths(block: Block) -> np.ndarray:
-        expanded = times(squared(block.X), inverse) + times(block.X, cross) + offset
+        expanded = block.X.squared().times(inverse) + block.X.times(cross) + offset
         return np.fmax(expanded, of_intercept)
 
     return lengths

@@ -20,7 +20,7 @@ from fastdisc._objectives.ranking.levels import Levels
 from fastdisc._objectives.ranking.pairs import PAIRS_PER_CHUNK, PairLoss, Pairs, Slopes
 from fastdisc._objectives.ranking.sweeps import Sweep
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.source_matrix import BlockTable, Table
+from fastdisc._rows.source_matrix import AnyMatrix
 
 ALGORITHMS = ("auto", "pairs", "sorted")
 # One call of the loop takes about this many pairs, since Ctrl-C waits for it.
@@ -96,25 +96,24 @@ class Lists(Pairs):
         return levels.by_row(degree), levels.by_row(image)
 
     def add_gradient(
-        self, table: Table, coef: np.ndarray, loss: PairLoss, sums: np.ndarray
+        self, X: AnyMatrix, coef: np.ndarray, loss: PairLoss, sums: np.ndarray
     ) -> tuple[float, float]:
-        if (X := self._fusable(table)) is None:
-            return super().add_gradient(table, coef, loss, sums)
+        if (rows := self._fusable(X)) is None:
+            return super().add_gradient(X, coef, loss, sums)
         return add_gradient(
-            X, coef[:, 0], *self._whole, loss.kind, loss.margin, loss.width, False, sums[:, 0]
+            rows, coef[:, 0], *self._whole, loss.kind, loss.margin, loss.width, False, sums[:, 0]
         )
 
-    def add_squares(self, table: Table, coef: np.ndarray, loss: PairLoss, sums: np.ndarray) -> None:
-        if (X := self._fusable(table)) is None or loss.kind != SQUARED_HINGE:
-            return super().add_squares(table, coef, loss, sums)
+    def add_squares(self, X: AnyMatrix, coef: np.ndarray, loss: PairLoss, sums: np.ndarray) -> None:
+        if (rows := self._fusable(X)) is None or loss.kind != SQUARED_HINGE:
+            return super().add_squares(X, coef, loss, sums)
         active = np.zeros(len(coef))
-        add_gradient(X, coef[:, 0], *self._whole, HINGE, loss.margin, 0, True, active)
+        add_gradient(rows, coef[:, 0], *self._whole, HINGE, loss.margin, 0, True, active)
         sums[:, 0] += 2 * active
 
-    def _fusable(self, table: Table) -> np.ndarray | None:
+    def _fusable(self, X: AnyMatrix) -> np.ndarray | None:
         """The rows, if one kernel can do all the work on them."""
-        X = table.X if isinstance(table, BlockTable) and not len(self._swept) else None
-        return X if isinstance(X, np.ndarray) and X.dtype == np.float64 else None
+        return None if len(self._swept) else X.float64_rows()
 
     def _loop(self, add: Callable[..., None], *shapes: Any) -> list[np.ndarray]:
         """Calls `add(jobs, *sums)` for every call, in tasks that do not depend on the threads."""

@@ -8,13 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from fastdisc._kernels.algebra import add_moments, add_squares, add_transposed_times
 from fastdisc._kernels.ranking.pair_loop import LOGISTIC
 from fastdisc._objectives.hessian.grams import Drift, Grams
 from fastdisc._objectives.linear import Moments, Objective, check_squares
 from fastdisc._objectives.ranking.pairs import PairLoss, Pairs, Slopes
 from fastdisc._objectives.ranking.preferences import Preferences
-from fastdisc._rows.source_matrix import Table
+from fastdisc._rows.source_matrix import AnyMatrix
 
 _VALUES_PER_STRIP = 1 << 20
 # Pairs come and go in directions that no column shows, so an old Hessian is trusted this much less.
@@ -41,8 +40,8 @@ class RankingObjective(Objective):
     def slopes(self, x: np.ndarray) -> Slopes:
         """Without the penalty; `by_row` holds the gradient, shaped like x."""
 
-        def add(sums: tuple[np.ndarray, np.ndarray], table: Table, pairs: Pairs) -> None:
-            sums[0][:] += pairs.add_gradient(table, x[:-1], self.loss, sums[1][:-1])
+        def add(sums: tuple[np.ndarray, np.ndarray], X: AnyMatrix, pairs: Pairs) -> None:
+            sums[0][:] += pairs.add_gradient(X, x[:-1], self.loss, sums[1][:-1])
 
         (loss, pull), gradient = self.preferences.reduce(
             lambda: (np.zeros(2), np.zeros(x.shape)), add
@@ -54,10 +53,10 @@ class RankingObjective(Objective):
         return loss + self.l2 / 2 * float(np.vdot(x, x)), self._penalised(gradient, x)
 
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        def add(direction: np.ndarray, sums: tuple[np.ndarray], table: Table, pairs: Pairs) -> None:
-            changes = table.times(direction[:-1])
-            _, image = pairs.curvature(table.times(x[:-1])[:, 0], self.loss, changes)
-            table.add(add_transposed_times, image, sums[0][:-1])
+        def add(direction: np.ndarray, sums: tuple[np.ndarray], X: AnyMatrix, pairs: Pairs) -> None:
+            changes = X.times(direction[:-1])
+            _, image = pairs.curvature(X.times(x[:-1])[:, 0], self.loss, changes)
+            X.add_transposed_times(image, sums[0][:-1])
 
         def product(direction: np.ndarray) -> np.ndarray:
             sums = self.preferences.reduce(lambda: (np.zeros(x.shape),), partial(add, direction))
@@ -66,10 +65,10 @@ class RankingObjective(Objective):
         return product
 
     def moments(self, x: np.ndarray) -> Moments:
-        def add(sums: tuple[np.ndarray, np.ndarray], table: Table, pairs: Pairs) -> None:
-            degree = pairs.degrees(table.times(x[:-1])[:, 0], self.loss)
+        def add(sums: tuple[np.ndarray, np.ndarray], X: AnyMatrix, pairs: Pairs) -> None:
+            degree = pairs.degrees(X.times(x[:-1])[:, 0], self.loss)
             sums[0][:] += degree.sum()
-            table.add(add_moments, degree[:, None], sums[1])
+            X.add_moments(degree[:, None], sums[1])
 
         total, columns = self.preferences.reduce(
             lambda: (np.zeros(1), np.zeros((len(x) - 1, 1, 2))), add
@@ -83,15 +82,15 @@ class RankingObjective(Objective):
         """The Hessian at x. `judge` is the objective that it will steer, on all the rows."""
         width = len(x) - 1
 
-        def add(sums: tuple[np.ndarray, np.ndarray], table: Table, pairs: Pairs) -> None:
-            scores, step = table.times(x[:-1])[:, 0], max(_VALUES_PER_STRIP // pairs.height, 4)
+        def add(sums: tuple[np.ndarray, np.ndarray], X: AnyMatrix, pairs: Pairs) -> None:
+            scores, step = X.times(x[:-1])[:, 0], max(_VALUES_PER_STRIP // pairs.height, 4)
             for start in range(0, width, step):
                 strip = slice(start, min(start + step, width))
-                degree, image = pairs.curvature(scores, self.loss, table.columns(strip))
+                degree, image = pairs.curvature(scores, self.loss, X.columns(strip))
                 product = np.zeros((width, image.shape[1]))
-                table.add(add_transposed_times, image, product)
+                X.add_transposed_times(image, product)
                 sums[0][:-1, strip] += product
-            table.add(add_squares, degree[:, None], sums[1])
+            X.add_squares(degree[:, None], sums[1])
 
         matrix, squares = self.preferences.reduce(
             lambda: (np.zeros((width + 1, width + 1)), np.zeros((width, 1))), add
@@ -109,7 +108,7 @@ class RankingObjective(Objective):
     def squares(self, x: np.ndarray) -> np.ndarray:
         return self.preferences.reduce(
             lambda: (np.zeros(x[:-1].shape),),
-            lambda sums, table, pairs: pairs.add_squares(table, x[:-1], self.loss, sums[0]),
+            lambda sums, X, pairs: pairs.add_squares(X, x[:-1], self.loss, sums[0]),
         )[0]
 
     def drift(self, squares: np.ndarray, x: np.ndarray, step: np.ndarray) -> Drift:

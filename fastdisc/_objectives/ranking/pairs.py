@@ -13,10 +13,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from fastdisc._kernels.algebra import add_squares, add_transposed_times
 from fastdisc._kernels.ranking.pair_loop import HINGE, LOGISTIC, ROUNDED_HINGE, SQUARED_HINGE
 from fastdisc._objectives.losses import SingleOutput
-from fastdisc._rows.source_matrix import Table
+from fastdisc._rows.source_matrix import AnyMatrix
 
 PAIRS_PER_CHUNK = 1 << 14
 
@@ -85,17 +84,17 @@ class Pairs(ABC):
         return self.curvature(scores, loss, np.empty((len(scores), 0)))[0]
 
     def add_gradient(
-        self, table: Table, coef: np.ndarray, loss: PairLoss, sums: np.ndarray
+        self, X: AnyMatrix, coef: np.ndarray, loss: PairLoss, sums: np.ndarray
     ) -> tuple[float, float]:
         """Returns the loss, or NaN if a score is not finite, and the pull."""
-        scores = table.times(coef)[:, 0]
+        scores = X.times(coef)[:, 0]
         value, pull, by_row = self.slopes(scores, loss)
-        table.add(add_transposed_times, by_row[:, None], sums)
+        X.add_transposed_times(by_row[:, None], sums)
         return value if math.isfinite(scores.sum()) else math.nan, pull
 
-    def add_squares(self, table: Table, coef: np.ndarray, loss: PairLoss, sums: np.ndarray) -> None:
+    def add_squares(self, X: AnyMatrix, coef: np.ndarray, loss: PairLoss, sums: np.ndarray) -> None:
         """Adds each column's squares, weighted by the rows' degrees."""
-        table.add(add_squares, self.degrees(table.times(coef)[:, 0], loss)[:, None], sums)
+        X.add_squares(self.degrees(X.times(coef)[:, 0], loss)[:, None], sums)
 
     @abstractmethod
     def chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

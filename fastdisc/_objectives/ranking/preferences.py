@@ -13,7 +13,7 @@ from fastdisc._objectives.ranking.pairs import ListedPairs, Pairs
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource, Sums
-from fastdisc._rows.source_matrix import BlockTable, Table, WholeTable
+from fastdisc._rows.source_matrix import AnyMatrix, SourceMatrix
 
 # A longer list is not read as one block. In a sample it keeps some rows, rather than all or none.
 _MOST_BLOCK_ROWS, _MOST_BLOCK_VALUES = 4096, 1 << 21
@@ -35,11 +35,13 @@ class Preferences(ABC):
             setattr(self, name, sum(getattr(part, name) for part in parts))
 
     @abstractmethod
-    def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Table, Pairs], None]) -> Sums:
+    def reduce(
+        self, zeros: Callable[[], Sums], add: Callable[[Sums, AnyMatrix, Pairs], None]
+    ) -> Sums:
         """Like a row source's, over the parts."""
 
     @abstractmethod
-    def scan(self, step: Callable[[Table, Pairs], None]) -> None:
+    def scan(self, step: Callable[[AnyMatrix, Pairs], None]) -> None:
         """Takes the parts in turn."""
 
     @abstractmethod
@@ -52,25 +54,23 @@ class _InMemory(Preferences):
     #: The pairs of each block by its first row, or under None those of all the rows.
     _parts: dict[int | None, Pairs]
 
-    def reduce(self, zeros: Callable[[], Sums], add: Callable[[Sums, Table, Pairs], None]) -> Sums:
+    def reduce(
+        self, zeros: Callable[[], Sums], add: Callable[[Sums, AnyMatrix, Pairs], None]
+    ) -> Sums:
         if None in self._parts:
             sums = zeros()
-            add(sums, WholeTable(self.rows), self._parts[None])
+            add(sums, SourceMatrix(self.rows), self._parts[None])
             return sums
-        width = self.rows.n_columns
         return self.rows.reduce(
             zeros,
-            lambda sums, block: add(sums, BlockTable(block.X, width), self._parts[block.start]),
+            lambda sums, block: add(sums, block.X, self._parts[block.start]),
         )
 
-    def scan(self, step: Callable[[Table, Pairs], None]) -> None:
+    def scan(self, step: Callable[[AnyMatrix, Pairs], None]) -> None:
         if None in self._parts:
             self.rows.tally.rows += self.rows.n_rows
-            return step(WholeTable(self.rows), self._parts[None])
-        width = self.rows.n_columns
-        return self.rows.scan(
-            None, lambda _, block: step(BlockTable(block.X, width), self._parts[block.start])
-        )
+            return step(SourceMatrix(self.rows), self._parts[None])
+        return self.rows.scan(None, lambda _, block: step(block.X, self._parts[block.start]))
 
 
 class Queries(_InMemory):

@@ -14,6 +14,7 @@ import numpy as np
 from fastdisc._rows.chunked.chunks import Chunk, Chunks, Result, joined
 from fastdisc._rows.chunked.reservoir import SAMPLE_BYTES, Drawn
 from fastdisc._rows.chunked.shared_reads import sharing_reads
+from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
@@ -31,7 +32,7 @@ class Extent(NamedTuple):
     n_rows: int
     n_columns: int
     n_stored: int
-    is_sparse: bool
+    matrix_type: type[BlockMatrix]
     n_bytes: int
 
     def __add__(self, other: Any) -> Extent:
@@ -55,7 +56,7 @@ class ChunkedRows(RowSource):
         drawn: Drawn | None = None,
     ) -> None:
         self.chunks, self._view, self._totals, self._drawn = chunks, view, totals, drawn
-        self.n_rows, self.n_columns, self.n_stored, self.is_sparse, n_bytes = extent
+        self.n_rows, self.n_columns, self.n_stored, self.matrix_type, n_bytes = extent
         self.pool, self.tally = pool, Tally(self.n_rows)  # the first pass counts
         self.capacity = max(SAMPLE_BYTES * self.n_rows // n_bytes, 1)
         self.reading_cost = chunks.reading_cost(n_bytes)
@@ -118,14 +119,14 @@ class ChunkedRows(RowSource):
         drawn = self._drawn or self._draw(chances, int(rng.integers(2**62)))
         rows = self._sample(drawn.chunk)
         own = rows.positions()
-        chance = np.minimum(chances[rows.targets()[0]], drawn.limits[own])
+        chance = np.minimum(chances[rows.targets.y], drawn.limits[own])
         kept = np.flatnonzero(drawn.keys[own] < chance)
         return rows.select(kept, 1 / chance[kept])
 
     def _draw(self, chances: np.ndarray, seed: int) -> Drawn:
         def work(chunk: Chunk, rows: MemoryRows) -> list[Chunk]:
             keys = np.random.default_rng([seed, chunk.positions[0]]).random(rows.n_rows)
-            return [chunk.take(rows.positions()[keys < chances[rows.targets()[0]]])]
+            return [chunk.take(rows.positions()[keys < chances[rows.targets.y]])]
 
         chunk = joined(self._fold(work, iadd))
         return Drawn(chunk, np.zeros(len(chunk)), np.ones(len(chunk)))
@@ -163,7 +164,7 @@ class ChunkedRows(RowSource):
         return changed._recounted(counts, weights if factors is None else weights * factors)
 
     def where(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> ChunkedRows:
-        """The rows that `is_kept` picks by their places among all rows. Counting takes a pass."""
+        """Counting them takes a pass."""
 
         def select(rows: MemoryRows, chunk: Chunk) -> MemoryRows:
             return rows.select(np.flatnonzero(is_kept(chunk.places()[rows.positions()])))
@@ -171,10 +172,8 @@ class ChunkedRows(RowSource):
         chosen, n_classes = self._through(select), len(self._totals[0])
         return chosen._recounted(*chosen._fold(lambda _, own: own.class_totals(n_classes), merged))
 
-    def side_by_side(self, tasks: Sequence[Callable[[ChunkedRows], Result]]) -> list[Result]:
-        """Each task's result on these rows. One read serves a pass of every task."""
-
-        def run(task: Callable[[ChunkedRows], Result], chunks: Chunks) -> Result:
+    def side_by_side(self, tasks: Sequence[Callable[[RowSource], Result]]) -> list[Result]:
+        def run(task: Callable[[RowSource], Result], chunks: Chunks) -> Result:
             rows = copy(self)
             rows.chunks, rows.tally = chunks, Tally()
             rows.capacity = max(self.capacity // len(tasks), 1)

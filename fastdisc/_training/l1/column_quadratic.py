@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import cast
 
 import numpy as np
 
 from fastdisc._kernels.products import Csr
 from fastdisc._kernels.solver import coordinates
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.matrices import SparseMatrix
 from fastdisc._training.l1.quadratics import Quadratic, WorkingSet, inverse_of
-from fastdisc._training.linalg.by_column import as_scipy
 
 _MOST_BLOCK_VALUES = 1 << 23
 # Without this share of the diagonal, a block's inverse would send CG along repeated columns.
@@ -37,8 +35,8 @@ class ColumnQuadratic(Quadratic):
         super().__init__(objective, x, gradient, working)
         rows, n_outputs = objective.rows, x.shape[1]
         factors = rows.map(lambda block: objective.steering_factors(block, x))
-        weight = cast(MemoryRows, rows).targets()[1]
-        weight = np.ones(rows.n_rows) if weight is None else weight
+        assert rows.random_access is not None
+        weight = rows.random_access.targets.filled().weight
         own = np.ascontiguousarray(objective.loss.hessian_diagonal(factors).T * weight)
         if n_outputs == 1:
             probability = curvature = own
@@ -59,7 +57,7 @@ class ColumnQuadratic(Quadratic):
     @cached_property
     def _blocks(self) -> list[np.ndarray]:
         """Each output's own block of the Hessian."""
-        by_column = as_scipy(self._columns.values, self._objective.rows.n_rows)
+        by_column = SparseMatrix(self._columns.values, self._objective.rows.n_rows).to_scipy()
 
         def block(k: int) -> np.ndarray:
             own = slice(*self._edges[k : k + 2])

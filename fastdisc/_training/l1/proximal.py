@@ -11,7 +11,6 @@ import numpy as np
 from fastdisc._kernels.products import Csr
 from fastdisc._objectives.hessian.grams import exact_drift
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._rows.memory import MemoryRows
 from fastdisc._training.l1.column_quadratic import ColumnQuadratic
 from fastdisc._training.l1.lasso import solve_lasso
 from fastdisc._training.l1.quadratics import (
@@ -199,7 +198,7 @@ class _ProximalNewton:
         about = curved, self._point.x, self._point.gradient, working
         may_copy = (
             curved is self._objective
-            and isinstance(rows, MemoryRows)
+            and rows.random_access is not None
             and (rows.is_sparse or rows.n_stored <= _MOST_DENSE_VALUES_COPIED)
         )
         # In nominal nanoseconds, against the copy and some sweeps.
@@ -212,8 +211,9 @@ class _ProximalNewton:
 
     @cached_property
     def _by_column(self) -> Csr:
-        assert isinstance(self._objective.rows, MemoryRows)
-        return transposed(self._objective.rows)
+        rows = self._objective.rows.random_access
+        assert rows is not None
+        return transposed(rows)
 
     def _advance(self, step: np.ndarray, gain: float, n_trials: int) -> float:
         """Takes as much of the step as lowers the objective, and returns that share, or 0."""

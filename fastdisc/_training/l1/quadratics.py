@@ -15,14 +15,10 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
-from fastdisc._kernels.algebra import rows_of
-from fastdisc._kernels.products import Csr, Matrix
 from fastdisc._kernels.solver import coordinates
 from fastdisc._objectives.hessian.grams import rows_per_product, standardised
 from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
 from fastdisc._rows.source import Block
-from fastdisc._rows.storage import read_only
-from fastdisc._training.linalg.by_column import as_scipy
 
 # This share of the diagonal is added to it, so that repeated columns leave the model convex.
 _RIDGE = 1e-13
@@ -196,7 +192,8 @@ def _working_hessian(
         for start in range(0, len(block.y), step):
             objective.rows.pool.check_abandoned()
             rows = slice(start, start + step)
-            X = _dense_columns(rows_of(block.X, rows), used, width)
+            some = block.X.rows(rows)
+            X = some.dense() if len(used) == width else some.columns(used)
             if n_outputs == 1:
                 terms = standardised(X, own[rows, 0], centre, ones, np.float64)
                 sums[1][...] += terms.T @ terms
@@ -214,12 +211,6 @@ def _working_hessian(
     for member, own_block in zip(members, blocks, strict=True):
         hessian[np.ix_(member, member)] = own_block
     return hessian
-
-
-def _dense_columns(X: Matrix, used: np.ndarray, width: int) -> np.ndarray:
-    if isinstance(X, Csr):
-        return read_only(as_scipy(X, width)[:, used].toarray())
-    return X if len(used) == width else read_only(X.take(used, axis=1))
 
 
 class PassQuadratic(Quadratic):

@@ -6,17 +6,15 @@ import math
 from itertools import pairwise, product
 
 import numpy as np
-import scipy.sparse as sp
 
-from fastdisc._kernels.algebra import count_rows
 from fastdisc._kernels.online.rowwise import aligned_zeros
-from fastdisc._kernels.products import Csr, Matrix
+from fastdisc._kernels.products import Csr
 from fastdisc._kernels.simd.lanes import WIDTH
 from fastdisc._kernels.solver import coordinates
 from fastdisc._kernels.solver.overlaps import N_FIELDS, times_overlaps
+from fastdisc._rows.matrices import SparseMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
-from fastdisc._rows.storage import read_only
 
 _LEAST_VALUES_IN_A_PART, _MOST_TASKS = 1 << 17, 8
 
@@ -26,10 +24,10 @@ def transposed(rows: MemoryRows) -> Csr:
     rows = rows.without_repeats()
 
     def count(sums: tuple[np.ndarray], block: Block) -> None:
-        coordinates.count_columns(_as_csr(block.X), sums[0][1:])
+        coordinates.count_columns(block.X.to_csr(), sums[0][1:])
 
     def fill(ends: np.ndarray, block: Block) -> np.ndarray:
-        if not coordinates.fill_columns(_as_csr(block.X), block.start, by_column, ends):
+        if not coordinates.fill_columns(block.X.to_csr(), block.start, by_column, ends):
             raise ValueError("X changed during the fit.")
         return ends
 
@@ -40,37 +38,16 @@ def transposed(rows: MemoryRows) -> Csr:
     return by_column
 
 
-def _as_csr(X: Matrix) -> Csr:
-    if isinstance(X, Csr):
-        return X
-    sparse = sp.csr_array(X)
-    parts = sparse.data, sparse.indices.astype(np.uint32), sparse.indptr.astype(np.uint64)
-    return Csr(*map(read_only, parts))
-
-
-def as_scipy(X: Matrix, width: int) -> sp.csr_array:
-    if not isinstance(X, Csr):
-        return sp.csr_array(X)
-    entries = slice(int(X.indptr[0]), int(X.indptr[-1]))
-    signed = f"i{X.indices.itemsize}"
-    parts = (
-        X.data[entries],
-        X.indices[entries].view(signed),
-        (X.indptr - X.indptr[0]).astype(signed),
-    )
-    return sp.csr_array(parts, shape=(count_rows(X), width))
-
-
 class Overlaps:
     """The matrix X X', for values that are laid out as outputs by rows."""
 
     def __init__(self, rows: MemoryRows, n_outputs: int) -> None:
         self._rows = rows
-        self.X = as_scipy(rows.read(slice(0, rows.n_rows)), rows.n_columns)
+        self.X = rows.read(slice(0, rows.n_rows)).to_scipy()
         columns = self.X.T.tocsr()  # unlike `transposed`, this has nothing to compile
         # A loop as long as the last one has its end predicted, which saves a third of the time.
         columns = columns[np.diff(columns.indptr).argsort(kind="stable")]
-        data, indices, indptr = _as_csr(columns.astype(float, copy=False))
+        data, indices, indptr = SparseMatrix.of(columns.astype(float, copy=False)).arrays
         used = indptr[:-1][np.diff(indptr) > 0].astype(np.intp)
         squares = np.add.reduceat(np.square(data), used)
         #: The largest column's squares over the median one's. NaN if any value is.

@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._kernels.algebra import times, winners
-from fastdisc._rows.chunked.source import ChunkedRows
-from fastdisc._rows.memory import MemoryRows
+from fastdisc._objectives.losses import winners
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.online.learner import Diverged, Learner, Rule
 
@@ -56,10 +54,9 @@ def held_out(codes: np.ndarray, fraction: float, seed: int) -> np.ndarray:
 
 def hold_out(rows: RowSource, fraction: float, seed: int) -> tuple[RowSource, RowSource]:
     """The rows kept and those held out. A stream's are chosen by their places, not by class."""
-    if isinstance(rows, MemoryRows):
-        is_held = held_out(rows.targets()[0], fraction, seed)
-        return rows.select(np.flatnonzero(~is_held)), rows.select(np.flatnonzero(is_held))
-    assert isinstance(rows, ChunkedRows)
+    if (held := rows.random_access) is not None:
+        is_held = held_out(held.targets.y, fraction, seed)
+        return held.select(np.flatnonzero(~is_held)), held.select(np.flatnonzero(is_held))
 
     def holds(places: np.ndarray) -> np.ndarray:
         """Multiples of the golden ratio spread evenly, and fall in with no period in the rows."""
@@ -118,7 +115,7 @@ def _accuracy(learner: Learner, rows: RowSource) -> float:
         raise Diverged
 
     def add(sums: tuple[np.ndarray], block: Block) -> None:
-        scores = times(block.X, weights) + intercept
+        scores = block.X.times(weights) + intercept
         if not np.isfinite(scores).all():
             raise ValidationNotFinite
         sums[0][:] += block.weight @ (winners(scores) == block.y), block.weight.sum()

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastdisc._kernels.algebra import times
 from fastdisc._kernels.online.layout import MASS, N_STATISTICS, N_TOTALS, ROWS, SCALE, SCALED_MASS
-from fastdisc._kernels.online.rowwise import aligned_zeros, grouped, ungrouped
-from fastdisc._kernels.products import Csr
+from fastdisc._kernels.online.rowwise import aligned_zeros
+from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.source import Block, RowSource
-from fastdisc._rows.storage import Rows, read_only
+from fastdisc._rows.storage import Rows
 
 EVERY_COLUMN = slice(None)
 
@@ -90,10 +89,10 @@ class Learner:
         self.table[:, :n_outputs], self.bias[0], self.bias[1] = weights, intercept, 0
         self.totals[SCALE], self.totals[SCALED_MASS] = 1, self.totals[MASS]
 
-    def times(self, X: Csr) -> np.ndarray:
+    def times(self, X: BlockMatrix) -> np.ndarray:
         """X @ weights, in time that does not depend on the width."""
-        entries = read_only(np.arange(len(X.indices), dtype=X.indices.dtype))
-        return times(X._replace(indices=entries), self.weights(X.indices))
+        compact, columns = X.compact()
+        return compact.times(self.weights(columns))
 
     @contextmanager
     def draft(self, columns: np.ndarray | None) -> Iterator[Self]:
@@ -115,14 +114,15 @@ class Learner:
         """One pass, shuffled if there is a seed. Returns the summed loss, or the mistakes."""
         scores = np.empty(self.bias.shape[1])
         kernel = rule.kernel_for(len(scores) == 1)
-        table = self.table if rows.is_sparse else grouped(self.table)
+        layout, width = rows.matrix_type, len(self.table)
+        table = layout.packed(self.table)
 
         def step(total: float, block: Block) -> float:
             nonlocal table
             positions, y, weight = block.turns(), block.y, block.weight
             while len(y):
                 done, part = kernel(
-                    *(block.X, positions, y, weight, table, self.bias, self.totals, scores),
+                    *(block.X.arrays, positions, y, weight, table, self.bias, self.totals, scores),
                     *(rule.fit_intercept, rule.average, *rule.settings),
                 )
                 is_huge = part > rule.most_loss and part > rule.most_loss * weight[:done].sum()
@@ -131,20 +131,16 @@ class Learner:
                 total += part
                 positions, y, weight = positions[done:], y[done:], weight[done:]
                 if len(y):
-                    table = self._folded(table if rows.is_sparse else self._ungrouped(table))
-                    table = table if rows.is_sparse else grouped(table)
+                    table = layout.packed(self._folded(layout.unpacked(table, width)))
             return total
 
         total = rows.scan(0.0, step, seed)
-        self.table = table if rows.is_sparse else self._ungrouped(table)
+        self.table = layout.unpacked(table, width)
         return total
 
     def check_finite(self, columns: Rows = EVERY_COLUMN) -> None:
         if not all(np.isfinite(part).all() for part in (self.table[columns], self.bias)):
             raise Diverged
-
-    def _ungrouped(self, groups: np.ndarray) -> np.ndarray:
-        return ungrouped(groups, len(self.table))
 
     def _folded(self, table: np.ndarray) -> np.ndarray:
         """A new table whose shared factor is 1; the old one may belong to another learner too."""

@@ -123,8 +123,7 @@ class Ladder(ABC, Generic[Target]):
     @property
     def _diagonal_cost(self) -> float:
         rows = self._objective.rows
-        is_one_pass = rows.is_sparse or rows.reading_cost
-        return self._pass_cost * (1 if is_one_pass else _DENSE_DIAGONAL_IN_PASSES)
+        return self._pass_cost * (1 if rows.reading_cost else rows.matrix_type.passes_for_moments)
 
     @property
     def _budget(self) -> float:

@@ -82,9 +82,9 @@ class RowSpaceHessian(Hessian):
 
 def _all_rows(objective: LinearObjective) -> tuple[Any, np.ndarray]:
     rows, weights = objective.rows.collect(lambda b: (np.arange(len(b.y)), b.weight.copy()))
-    X: Any = rows.read(np.arange(rows.n_rows))
-    arrays = X.data.astype(float), X.indices.astype(np.intp), X.indptr.astype(np.intp)
-    return sp.csr_array(arrays, (rows.n_rows, rows.n_columns)), np.concatenate(weights)
+    return rows.read(np.arange(rows.n_rows)).to_scipy().astype(float, copy=False), np.concatenate(
+        weights
+    )
 
 
 class RowSpaceLadder(RowLadder):

@@ -7,14 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastdisc._kernels.algebra import count_rows, times
 from fastdisc._kernels.ranking.pair_loop import HINGE
 from fastdisc._kernels.ranking.pair_rule import learn_pairs
 from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._objectives.ranking.pairs import PairLoss, Pairs
 from fastdisc._objectives.ranking.preferences import Preferences
-from fastdisc._rows.source_matrix import Table
-from fastdisc._rows.storage import read_only
+from fastdisc._rows.source_matrix import AnyMatrix
+from fastdisc._rows.targets import read_only
 from fastdisc._training.starts.sample import NotFinite
 
 
@@ -32,7 +31,7 @@ def follow_rule(
     loss = PairLoss(HINGE, math.nextafter(margin, math.inf) + 1e-300)
     objective = RankingObjective.of(preferences, loss, 0.0)
     # One pair at a time would never read a row that is in no pair.
-    if not is_batch and not np.isfinite(preferences.rows.map(lambda b: times(b.X, x[:-1]))).all():
+    if not is_batch and not np.isfinite(preferences.rows.map(lambda b: b.X.times(x[:-1]))).all():
         raise NotFinite
     for _ in range(max_iter):
         if is_batch:
@@ -51,11 +50,13 @@ def follow_rule(
 def _one_at_a_time(preferences: Preferences, w: np.ndarray, step: float, margin: float) -> float:
     mistakes = []
 
-    def learn(table: Table, pairs: Pairs) -> None:
+    def learn(X: AnyMatrix, pairs: Pairs) -> None:
         for winners, losers, weight in pairs.chunks():
-            X, ends = table.pick(np.array([winners, losers]))
-            scores = np.empty((count_rows(X), 2))
-            mistakes.append(learn_pairs(X, ends, read_only(step * weight), w, margin, scores))
+            own, ends = X.pick(np.array([winners, losers]))
+            scores = np.empty((own.n_rows, 2))
+            mistakes.append(
+                learn_pairs(own.arrays, ends, read_only(step * weight), w, margin, scores)
+            )
 
     preferences.scan(learn)
     return sum(mistakes)

@@ -16,7 +16,7 @@ from fastdisc._kernels.solver.fused import loss_kernel
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax, SquaredHinge
 from fastdisc._rows.memory import MemoryRows
-from fastdisc._training.linalg.by_column import Overlaps, as_scipy
+from fastdisc._training.linalg.by_column import Overlaps
 from fastdisc._training.starts.sample import constant_model
 from fastdisc._training.stopping import OBJECTIVE_FLOOR
 from fastdisc.optimize._line_search import Point, search_line
@@ -42,8 +42,7 @@ class ScoreSpace:
 
     def __init__(self, objective: LinearObjective, rows: MemoryRows, overlaps: Overlaps) -> None:
         self._objective, self._overlaps = objective, overlaps
-        self._y, weight = rows.targets()
-        self._weight = np.ones(rows.n_rows) if weight is None else weight
+        self._y, self._weight = rows.targets.filled()
         constant, value = constant_model(objective, rows.class_totals(objective.loss.n_classes)[1])
         self._floor = OBJECTIVE_FLOOR * value
         self._x = np.zeros((2, objective.loss.n_outputs, rows.n_rows))
@@ -156,7 +155,7 @@ def score_space_of(objective: LinearObjective) -> ScoreSpace | None:
 
 def _stiffness(objective: LinearObjective, rows: MemoryRows) -> float:
     loss, chosen = objective.loss, np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1)
-    squares = np.square(as_scipy(rows.read(chosen), rows.n_columns).data, dtype=float).sum()
+    squares = np.square(rows.read(chosen).stored[0], dtype=float).sum()
     at_zero = loss.factors(np.zeros((1, loss.n_outputs)), np.zeros(1, np.int32))
     weight = rows.class_totals(loss.n_classes)[1].sum() / rows.n_rows
     return float(

@@ -14,7 +14,6 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from fastdisc._kernels.algebra import add_transposed_times
 from fastdisc._objectives import costs
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.memory import MemoryRows
@@ -41,7 +40,7 @@ class Span:
         lower = np.tril(factor[:rank].T)
         self._corner, self._basis_rows = lower[:rank], pivots[:rank] - 1
         storage = DenseStorage(lower[pivots.argsort()])
-        self.objective = replace(whole, rows=MemoryRows(storage, rows.pool, *rows.targets()))
+        self.objective = replace(whole, rows=MemoryRows(storage, rows.pool, rows.targets))
 
     def solve(
         self,
@@ -82,7 +81,7 @@ class Span:
             shares[:, -1] = 1 / rows.n_rows
 
         def add(sums: tuple[np.ndarray], block: Block) -> None:
-            add_transposed_times(block.X, shares[block.start :][: len(block.y)], sums[0])
+            block.X.add_transposed_times(shares[block.start :][: len(block.y)], sums[0])
 
         (sums,) = rows.reduce(lambda: (np.zeros((rows.n_columns, shares.shape[1])),), add)
         coef, mean = sums[:, :-1], sums[:, -1]
@@ -97,7 +96,7 @@ def span_of(objective: LinearObjective) -> Span | None:
         return None
     if rows.is_sparse or rows.n_rows > _MOST_ROWS:
         return None
-    some = np.asarray(rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1)))
+    some = rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1)).dense()
     centre = some.mean(axis=0, dtype=float) * objective.fit_intercept
     n_classes, spread = objective.loss.n_classes, np.square(some - centre).sum() / len(some)
     curvature = rows.class_totals(n_classes)[1].sum() / rows.n_rows / (n_classes + 2) * spread
@@ -120,7 +119,7 @@ def _products(rows: MemoryRows, centre: np.ndarray) -> np.ndarray:
 
     def fill(pair: tuple[slice, slice]) -> None:
         first, second = pair
-        blocks = [np.asarray(rows.read(tile)) for tile in pair[first is second :]]
+        blocks = [rows.read(tile).dense() for tile in pair[first is second :]]
         for start in range(0, rows.n_columns, _TILE_COLUMNS):
             rows.pool.check_abandoned()
             columns = slice(start, start + _TILE_COLUMNS)

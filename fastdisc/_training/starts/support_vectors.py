@@ -10,10 +10,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from fastdisc._kernels.products import Csr
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.memory import MemoryRows
 
@@ -29,16 +27,12 @@ def support_start(objective: LinearObjective) -> np.ndarray | None:
     rows = objective.rows
     if not (isinstance(rows, MemoryRows) and rows.is_sparse and rows.n_rows <= rows.n_columns):
         return None
-    whole = rows.read(slice(0, rows.n_rows))
-    assert isinstance(whole, Csr)
-    y, weight = rows.targets()
-    weight = np.ones(len(y)) if weight is None else weight
-    stiffness = float(whole.data @ whole.data) / len(y) * weight.mean() / objective.l2
+    X = rows.read(slice(0, rows.n_rows)).to_scipy()
+    y, weight = rows.targets.filled()
+    stiffness = float(X.data @ X.data) / len(y) * weight.mean() / objective.l2
     if not _LEAST_STIFFNESS < stiffness < np.inf:
         return None
-    indices = whole.indices.view(f"i{whole.indices.itemsize}")
-    parts = whole.data.astype(float, copy=False), indices, whole.indptr.astype(np.int64)
-    X = sp.csr_array(parts, (len(y), rows.n_columns))
+    X = X.astype(float, copy=False)
     slack = objective.l2 / (2 * weight)  # infinite for a row without weight, which never joins
 
     def solve(label: int) -> np.ndarray | None:

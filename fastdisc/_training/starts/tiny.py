@@ -8,7 +8,6 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from fastdisc._kernels.algebra import densified
 from fastdisc._kernels.solver.newton import descend
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
@@ -46,9 +45,8 @@ def solve_tiny(
     is_suited = isinstance(loss, Logistic | Softmax) and objective.l2 and work <= _MOST_WORK
     if not (is_suited and isinstance(rows, MemoryRows)) or _is_sample.get():
         return None
-    y, weight = rows.targets()
-    weight = np.ones(len(y)) if weight is None else weight
-    X = densified(rows.read(slice(0, len(y))), width - 1)
+    y, weight = rows.targets.filled()
+    X = rows.read(slice(0, len(y))).dense()
     columns, centre = np.ones((width, len(y))), np.zeros(width - 1)
     x = np.zeros(objective.shape) if given is None else given.copy()
     if objective.fit_intercept:

@@ -27,6 +27,7 @@ from fastdisc._objectives.losses import Logistic, Softmax
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import DenseStorage
+from fastdisc._rows.targets import Targets
 from fastdisc._training.reach import BoundedDrift, Reach
 
 CS = [1, 0.01, 100, 0.1]
@@ -116,7 +117,7 @@ def test_the_bound_on_drift_is_never_below_the_measure(loss):
     X, y = tables.flawed(["units", "twins"], 500, 6, loss.n_classes, 0)
     rng, n_bounded = np.random.default_rng(0), 0
     with Pool(1) as pool:
-        rows = MemoryRows(DenseStorage(X), pool, y.astype(np.int32))
+        rows = MemoryRows(DenseStorage(X), pool, Targets(y.astype(np.int32)))
         objective = LinearObjective(rows, loss, 1.0, True)
         units = np.append(1 / np.abs(X).max(axis=0), 1)[:, None]
         x = built_at = rng.normal(size=objective.shape) * units

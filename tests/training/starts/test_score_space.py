@@ -12,6 +12,7 @@ from fastdisc._objectives.losses import SquaredHinge, cross_entropy
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.targets import Targets
 from fastdisc._training.linalg import by_column
 from fastdisc._training.starts.score_space import score_space_of
 from fastdisc.reference._svc import fit_svc, svc_objective
@@ -42,7 +43,7 @@ def solve():
 
     def solve(X, y, loss, C, weight=None, fit_intercept=True):
         with Pool() as pool, np.errstate(all="ignore"):
-            rows = MemoryRows(as_storage(X, pool), pool, y, weight)
+            rows = MemoryRows(as_storage(X, pool), pool, Targets(y, weight))
             space = score_space_of(LinearObjective(rows, loss, 1 / C, fit_intercept))
             return space and space.solve(1 / C, 1e-10, 100, lambda value: None)[0]
 

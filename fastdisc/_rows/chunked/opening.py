@@ -1,0 +1,57 @@
+"""The one place that tells a stream from a Dask collection. Dask is imported only for one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from fastdisc._rows.chunked.chunks import Chunks
+from fastdisc._rows.chunked.stream_chunks import StreamChunks
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.stream import Batch, Stream, naming
+
+
+def check_alone(**others: Any) -> None:
+    for name, value in others.items():
+        if value is not None:
+            raise ValueError(f"A stream brings its own {name}, in its batches. Leave {name} out.")
+
+
+def open_chunks(X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool) -> Chunks:
+    if isinstance(X, Stream):
+        check_alone(y=y, sample_weight=sample_weight)
+        return StreamChunks(X, pool, verbose)
+    from fastdisc._rows.chunked.dask_chunks import DaskChunks
+
+    return DaskChunks(X, y, sample_weight)
+
+
+def sum_batches(work: Callable[[Batch], Any], X: Any, y: Any, sample_weight: Any, zero: Any) -> Any:
+    """`zero` plus the `work` of every batch, in one pass."""
+    if isinstance(X, Stream):
+        check_alone(y=y, sample_weight=sample_weight)
+        return sum(_each_result(work, X), zero)
+    from fastdisc._rows.chunked.dask_chunks import DaskChunks
+
+    return zero + DaskChunks(X, y, sample_weight).fold_batches(lambda batch, _: work(batch), add)
+
+
+def map_batches(function: Callable[[Any], np.ndarray], X: Any, no_rows: Callable[[], Any]) -> Any:
+    """`function` of each batch's X: an iterator for a stream, and a lazy array on Dask."""
+    if isinstance(X, Stream):
+        return _each_result(lambda batch: function(batch.X), X)
+    from fastdisc._rows.chunked.dask_chunks import lazily
+
+    return lazily(function, X, function(no_rows()))
+
+
+def _each_result(function: Callable[[Batch], Any], stream: Stream) -> Iterator[Any]:
+    with closing(iter(stream)) as batches:
+        for batch in batches:
+            with naming(batch.origin):
+                result = function(batch)
+            yield result
