@@ -1,4 +1,8 @@
-"""Copying rows into a block, from scattered places or from columns."""
+"""Copies chosen rows of X into one contiguous block: block = X[rows].
+
+X may be dense by row, dense by column or CSR. The rows may lie anywhere in it, so the loops
+prefetch those that come next.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ def gather(X: np.ndarray, rows: np.ndarray, block: np.ndarray) -> bool:
         row = np.uintp(rows[i])
         if row >= np.uintp(len(X)):
             return False
-        # The processor follows on from a row's first values; asking for more of them is slower.
+        # Prefetch only a row's start: the hardware fetches the rest, and doing it here is slower.
         prefetch(X, rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * width)
         for j in range(width):
             block[i, j] = X[row, j]

@@ -1,4 +1,12 @@
-"""The loops of the Gaussian discriminants: running class means, and Mahalanobis distances."""
+"""The loops of LDA and QDA: class means and scatter in one pass, and Mahalanobis distances.
+
+A row x of weight s updates its class's mean m, scatter matrix S and total weight W by
+
+    S += W s / (W + s) * (x - m)(x - m)',    m += s / (W + s) * (x - m),    W += s
+
+This is Welford's update with weights (West, 1979, "Updating mean and variance estimates: an
+improved method"). A squared distance is |F (x - m)|^2, where F'F is the inverse covariance.
+"""
 
 from __future__ import annotations
 
@@ -24,10 +32,10 @@ def update_means(
     places: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Welford's update of each row's class, whose mean is its origin plus its offset.
+    """Updates each row's class mean, which is stored as origin + offset to keep its digits.
 
-    The scatter grows by the outer square of what a row writes to `out`. With one entry in `places`
-    the rows are written in turn; with one for each class, in turn from their class's place.
+    Each row writes a vector z to `out`; the caller adds z z' to the scatter. `places` holds the
+    next free row of `out`: one entry for all classes, or one for each, to group them by class.
     """
     width = X.shape[1]
     for i in range(len(X)):
@@ -57,7 +65,8 @@ def squared_distances(
 ) -> None:
     """out[k, i] = |factors[k] @ (X[i] - means[k])|^2, for lower triangular factors.
 
-    Lanes hold eight rows. Beside a product by BLAS this skips the zeros, and stores no vectors.
+    Eight rows go through the SIMD lanes at once. Unlike a general product by BLAS, this skips the
+    zeros above the diagonal, and never stores the transformed rows.
     """
     n_rows, width = X.shape
     tile = np.zeros((_GROUPS_IN_TILE, width, WIDTH))

@@ -1,4 +1,8 @@
-"""Every monomial of a row, each degree built from the one below."""
+"""Polynomial features: every product of a row's values, up to some degree.
+
+At degree 2, (a, b) gives a, b, a^2, a b, b^2. Each monomial is one column times a monomial of the
+degree below, so it costs one multiplication.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,9 @@ from fastdisc._kernels.jit import kernel
 
 @kernel
 def fill_monomials(X: np.ndarray, runs: np.ndarray, out: np.ndarray) -> None:
-    """A run is a column of X, and the start and length of the outputs that it multiplies."""
+    """Copies X to `out`. Then each (j, start, length) in `runs` appends to every row of `out` its
+    value j times its `length` values from `start`.
+    """
     width = np.uintp(X.shape[1])
     for i in range(len(X)):
         row = out[i]

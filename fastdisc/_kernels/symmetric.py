@@ -1,4 +1,8 @@
-"""The products in conjugate gradient: a band of rows of a square matrix, times a vector."""
+"""The product y = A x of conjugate gradient, for a symmetric A that is dense or CSR.
+
+Each call does one band of consecutive rows, so that threads can share the product. A dense A is
+read only up to its diagonal: each A[i, j] below it adds to both y[i] and y[j].
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ GROUP = 8
 
 @kernel
 def add_symmetric_band(A: np.ndarray, start: int, stop: int, x: np.ndarray, y: np.ndarray) -> None:
-    """Adds to y[:stop] what these rows' entries up to the diagonal, and their mirror images, give.
+    """Adds to y[:stop] the terms of A x from A[i, j] and A[j, i], for start <= i < stop, j <= i.
 
     Each entry is used twice while it is in a register. Sums are in float64 whatever A holds.
     """

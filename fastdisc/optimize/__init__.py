@@ -1,4 +1,7 @@
-"""Conjugate gradient and its relatives. Nothing here knows about rows or labels."""
+"""General solvers: `cg` solves A x = b, and `minimize` finds a minimum of a smooth function.
+
+They are conjugate gradient and its relatives. Nothing here knows about rows or labels.
+"""
 
 from fastdisc.optimize._linear_cg import cg
 from fastdisc.optimize._minimize import minimize

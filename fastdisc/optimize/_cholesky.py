@@ -1,4 +1,8 @@
-"""A Cholesky factorisation in tiles: threaded, interruptible, and the same on any thread count."""
+"""Solves A x = b for a symmetric positive-definite A, by the Cholesky factorisation A = L L'.
+
+After `factorise`, x = backward(L, forward(L, b)). The factorisation works from left to right on
+tiles of a fixed size, so it is threaded, interruptible, and the same on any thread count.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""The L-BFGS estimate of the inverse Hessian, on top of any preconditioner P."""
+"""L-BFGS: a Newton-like direction -H g from gradients g alone. H estimates the inverse Hessian.
+
+H starts as inv(P), for any preconditioner P. Each of the last few steps s, with the change y that
+it made in the gradient, updates it to
+
+    (I - s y' / s.y) H (I - y s' / s.y) + s s' / s.y
+
+The two-loop recursion applies H without forming it (Nocedal, 1980, "Updating quasi-Newton matrices
+with limited storage").
+"""
 
 from __future__ import annotations
 
@@ -18,9 +27,9 @@ class _Secant(NamedTuple):
 
 
 class Lbfgs:
-    """Takes P's solution for each gradient from the caller, so a step costs one solve.
+    """The caller supplies inv(P) @ gradient, so a step costs one solve with P.
 
-    With `rescale`, P is trusted for its shape only, and takes its size from the last step.
+    With `rescale`, only P's shape is trusted: inv(P) is scaled by the last s.y / (y' inv(P) y).
     """
 
     def __init__(self, memory: int, rescale: bool) -> None:
@@ -44,7 +53,7 @@ class Lbfgs:
         return step.reshape(x.shape)
 
     def rebase(self, solve: Callable[[np.ndarray], np.ndarray]) -> None:
-        """Keeps what has been learnt for a new P, at the point of the last `direction`."""
+        """Changes to a new P at the point of the last `direction`, and keeps the pairs (s, y)."""
         for _ in range(len(self._secants)):
             secant = self._secants.popleft()
             solved = solve(secant.change)

@@ -1,4 +1,13 @@
-"""A Wolfe line search that also copes with nearly piecewise linear functions."""
+"""A line search: how far to step from x along a downhill direction d.
+
+With f(a) the function at x + a d, it seeks a length a that meets the Wolfe conditions
+
+    f(a) <= f(0) + 0.01 a f'(0)    and    f'(a) >= flatness * f'(0)
+
+(Wolfe, 1969, "Convergence conditions for ascent methods"). It brackets such a length, then narrows
+the bracket by cubic interpolation. Where the function is nearly piecewise linear, it tries the
+point at which the tangents at the two ends cross.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +21,7 @@ _SUFFICIENT_DECREASE = 0.01
 _MOST_TRIALS = 40
 # Values that differ by less than this share may differ by rounding alone; slopes then decide.
 _VALUE_NOISE = 1e-9
-# Under 1/2, which keeps Fletcher-Reeves directions downhill.
+# The `flatness` of `search_line_closely`. Under 1/2, it keeps Fletcher-Reeves directions downhill.
 _CLOSE_FLATNESS = 0.1
 _MOST_RESCALING = 1e4
 

@@ -1,4 +1,10 @@
-"""Conjugate gradient for A x = b, with its answer checked and its failures explained."""
+"""Solves A x = b for a symmetric positive-definite A, using only products with A.
+
+Conjugate gradient does so by minimising x'A x / 2 - b.x (Hestenes and Stiefel, 1952, "Methods of
+conjugate gradients for solving linear systems"); `_recurrence` has its steps. This module checks
+the answer against the recomputed residual b - A x, restarts if rounding has misled the steps, and
+explains a failure.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +21,9 @@ from fastdisc.optimize._recurrence import Recurrence
 from fastdisc.optimize._result import Callback, Log, Reason, Result
 
 _EPSILON = float(np.finfo(float).eps)
-# A restart that leaves more than this share of the true residual has met rounding error.
+# A restart that leaves more than this share of the true residual is limited by rounding error.
 _LEAST_PROGRESS = 0.9
-# Curvature within this many roundings of 0, beside the largest, may be 0.
+# Curvature below this many machine epsilons times the largest seen may really be 0.
 _ROUNDINGS = 16
 
 
@@ -131,7 +137,7 @@ class _Solver:
         return -float(x @ (self._b + residual)) / 2
 
     def _run(self, x: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, Reason | None]:
-        """Steps until the running residual is small, which gives no reason, or until trouble."""
+        """Steps until the recurrence's residual is small (the reason is then None), or it fails."""
         least = length_of(residual)
         if not math.isfinite(least):
             return x, Reason.NOT_FINITE
@@ -166,7 +172,7 @@ class _Solver:
         flat = _ROUNDINGS * _EPSILON
         if curvature > flat * self._most_curvature:
             return None
-        # Unknowns in very different units also give flat directions, but not beside the diagonal.
+        # Unknowns in very different units also give tiny curvature, but not relative to diag(A).
         diagonal = self._A.diagonal
         is_positive = diagonal is not None and diagonal.min() > 0
         if is_positive and steps.curvature > flat * (steps.direction**2 @ diagonal):
@@ -174,8 +180,8 @@ class _Solver:
         rounding = _ROUNDINGS * self._A.epsilon
         if curvature < -rounding * self._most_curvature:
             return Reason.INDEFINITE
-        # A semi-definite matrix takes a direction without curvature to 0, so if this one's image
-        # is of any size, positive and negative curvature have cancelled.
+        # For a semi-definite A, d'A d = 0 implies A d = 0. So if A d is not negligible, positive
+        # and negative curvature have cancelled.
         typical = np.random.default_rng(0).standard_normal(self._A.size)
         stretch = length_of(self._A.times(typical)) / length_of(typical)
         bound = math.sqrt(rounding * self._A.size) * stretch * length_of(steps.direction)

@@ -1,4 +1,8 @@
-"""Unconstrained minimisation of a smooth function."""
+"""Finds a local minimum of a smooth function without constraints, from its values and gradients.
+
+It repeats x += a d until the gradient is short. The direction d is minus the gradient, or comes
+from `_nonlinear_cg` or `_lbfgs`. The length a comes from `_line_search`, unless it is fixed.
+"""
 
 from __future__ import annotations
 
@@ -150,7 +154,7 @@ class _QuasiNewton:
             direction = self._lbfgs.direction(x, gradient, solved)
             if found := search_line(self._function, point, direction, _LBFGS_FLATNESS):
                 return found
-        # With nothing learnt, or nothing of use, the gradient says little of the step's length.
+        # At the start, or after a failed search, the scale is unknown: try a step of length 1.
         self._lbfgs = Lbfgs(_LBFGS_MEMORY, rescale=True)
         direction = self._lbfgs.direction(x, gradient, solved) / length_of(solved)
         return search_line(self._function, point, direction, _LBFGS_FLATNESS)

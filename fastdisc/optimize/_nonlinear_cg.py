@@ -1,4 +1,12 @@
-"""The steps of nonlinear conjugate gradient and of gradient descent, on any preconditioner P."""
+"""The steps of nonlinear conjugate gradient and of gradient descent, to minimise a smooth function.
+
+With the gradient g and z = inv(P) g for any preconditioner P, the direction is -z + beta d_last.
+Gradient descent has beta = 0. Otherwise beta is one of
+
+- g.z / g_last.z_last (Fletcher and Reeves, 1964, "Function minimization by conjugate gradients");
+- (g - g_last).z / g_last.z_last, or 0 if that is negative (Polak and Ribiere, 1969, "Note sur la
+  convergence de methodes de directions conjuguees").
+"""
 
 from __future__ import annotations
 
@@ -10,8 +18,9 @@ from fastdisc.optimize._line_search import Point, ValueAndGradient, search_line_
 
 POLAK_RIBIERE, FLETCHER_REEVES = BETAS = ("polak-ribiere", "fletcher-reeves")
 
-# Powell's test: on a quadratic successive gradients are orthogonal. Far from that, Fletcher-Reeves
-# would creep along a bad direction, whereas the Polak-Ribiere formula fades by itself.
+# On a quadratic, successive gradients are orthogonal. Far from that, Fletcher-Reeves would creep
+# along a bad direction, so it restarts when |g_last.z| is this share of g.z or more (Powell, 1977,
+# "Restart procedures for the conjugate gradient method"). Polak-Ribiere's beta fades by itself.
 _MOST_OVERLAP = 0.2
 
 
@@ -19,7 +28,7 @@ class _Step(NamedTuple):
     gradient: np.ndarray
     size: float
     direction: np.ndarray
-    #: What the first slope promised for the step taken.
+    #: The change in the function to first order: the gradient times the step taken.
     change: float
 
 

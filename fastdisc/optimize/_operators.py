@@ -1,4 +1,8 @@
-"""Whatever `cg` is given as A or M, as a checked product with float64 vectors."""
+"""The products A x and M x that `cg` needs, behind one interface, on float64 vectors.
+
+A and M may each be a dense array, a sparse matrix or a function. An operator checks what it is
+given, and can test itself for asymmetry and for entries that are not finite.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""The steps of preconditioned linear conjugate gradient. Its callers decide when to stop."""
+"""The steps of preconditioned conjugate gradient for A x = b. Its callers decide when to stop.
+
+With the residual r = b - A x, a preconditioner M near inv(A), and d = M r at first, a step is
+
+    a = r'M r / d'A d,    x += a d,    r_new = r - a A d,    d = M r_new + beta d
+
+where beta = r_new'M r_new / r'M r (Hestenes and Stiefel, 1952, "Methods of conjugate gradients for
+solving linear systems").
+"""
 
 from __future__ import annotations
 
@@ -14,10 +22,10 @@ class Recurrence:
     """Alternate `aim` and `advance`. `residual` is overwritten.
 
     Residuals are orthogonal in exact arithmetic. Rounding undoes that, and CG then spends steps on
-    eigenvalues that it has already dealt with, so the first `n_kept` are orthogonalised again.
+    eigenvalues that have already converged, so the first `n_kept` residuals are reorthogonalised.
     """
 
-    #: The product with `direction`, and the direction's own product with that.
+    #: A d and d'A d, where d is `direction`.
     image: np.ndarray
     curvature: float
 
@@ -27,12 +35,12 @@ class Recurrence:
         self._product, self._precondition = product, precondition
         self.residual = residual
         self.direction = self._solve().copy()
-        #: The residual's squared length, in the preconditioner's norm.
+        #: r'M r: the residual's squared length, in the preconditioner's norm.
         self.size = float(residual @ self.direction)
-        #: The direction's, in the inverse norm.
+        #: d' inv(M) d: the direction's squared length, in the inverse norm.
         self.squared_direction = self.size
         self._n_steps = 0
-        # Earlier residuals and their solutions, which are the same without a preconditioner.
+        # Earlier residuals r and their M r, which are the same without a preconditioner.
         self._kept = np.empty((1 if precondition is None else 2, n_kept, len(residual)))
         self._sizes = np.empty(n_kept)
         self._keep(self.direction)

@@ -1,4 +1,8 @@
-"""Preconditioned conjugate gradient, stopped early, for the inner solve of Newton's method."""
+"""The inner solve of Newton's method: H step = -gradient, from products with the Hessian H alone.
+
+A rough step is enough, so preconditioned conjugate gradient is stopped early (Dembo and Steihaug,
+1983, "Truncated-Newton algorithms for large-scale unconstrained optimization").
+"""
 
 from __future__ import annotations
 
@@ -17,8 +21,8 @@ def truncated_cg(
 ) -> tuple[np.ndarray, bool]:
     """Approximately solves A x = b, and says whether the residual fell to `rtol` of its start.
 
-    The residual is measured in the preconditioner's norm, so the columns' units do not matter.
-    It gives up on a direction with less than `flatness` of the curvature that this norm expects.
+    The residual r is measured in the preconditioner's norm, sqrt(r'M r), so the columns' units do
+    not matter. It gives up at a direction d of too little curvature: d'A d <= flatness * r'M r.
     """
 
     def on_vectors(operator: Product) -> Product:

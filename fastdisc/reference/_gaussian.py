@@ -1,4 +1,11 @@
-"""Gaussian discriminants as their definitions read. Rows are lists, and classes 0 to K - 1."""
+"""Linear and quadratic discriminant analysis: each class is a Gaussian, and Bayes' rule decides.
+
+With the prior P_k, mean m_k and covariance S_k, class k has the score
+
+    log P_k - (log det S_k + (x - m_k)' inv(S_k) (x - m_k)) / 2
+
+LDA pools one covariance for all classes. Rows are lists, and classes are 0 to K - 1.
+"""
 
 from __future__ import annotations
 
@@ -136,7 +143,9 @@ def _fit(
 
 
 def _class_means(X: Rows, y: Sequence[int], weights: Sequence[float]) -> tuple[Vector, Matrix]:
-    """The second round corrects the first one's rounding, so a constant's mean is itself."""
+    """Each class's total weight and mean. A second pass corrects the first one's rounding, so a
+    constant's mean is itself.
+    """
     totals = [0.0] * (max(y) + 1)
     for k, weight in zip(y, weights, strict=True):
         totals[k] += weight
@@ -152,7 +161,7 @@ def _class_means(X: Rows, y: Sequence[int], weights: Sequence[float]) -> tuple[V
 
 
 def _total_covariance(covariances: list[Matrix], shares: Vector, gaps: Matrix) -> Matrix:
-    """That within the classes, plus that between them."""
+    """The covariance within the classes, plus that between their means."""
     T = _zeros(len(gaps[0]))
     for k, (share, gap) in enumerate(zip(shares, gaps, strict=True)):
         S = covariances[k if len(covariances) > 1 else 0]
@@ -162,6 +171,11 @@ def _total_covariance(covariances: list[Matrix], shares: Vector, gaps: Matrix) -
 
 
 def _regularised(S: Matrix, mass: float, shrinkage: float | str | None, r: float) -> Matrix:
+    """Shrinks S towards a diagonal target, and then by the share r towards the identity.
+
+    "auto" is the OAS estimate on standardised columns, without its terms in 2 / d (Chen, Wiesel,
+    Eldar and Hero, 2010, "Shrinkage algorithms for MMSE covariance estimation").
+    """
     d, spreads = len(S), _spreads(S)
     if isinstance(shrinkage, str):
         varying = [j for j in range(d) if spreads[j]]
@@ -183,7 +197,7 @@ class _Inverse(NamedTuple):
 
 
 def _invert(S: Matrix, noise: Vector, callback: Callable[[], None]) -> _Inverse | None:
-    """By Gram-Schmidt: each column in turn, less what the earlier ones say. None if singular."""
+    """By Gram-Schmidt: each column less its regression on the earlier ones. None if singular."""
     W: Matrix = []
     log_determinant, spreads = 0.0, _spreads(S)
     for j, row in enumerate(S):

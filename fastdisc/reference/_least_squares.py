@@ -1,6 +1,7 @@
-"""Least-squares discrimination, one output at a time, by the method of Gauss and Newton.
+"""Classification by least squares: a ridge regression on each class's indicator r, which is 0 or 1.
 
-With the score g = w.x + w0 and its target r, a row of weight s adds s (h(g) - r)^2 / 2 to the
+The fitted value is h(g), where g = w.x + w0 and h is the identity or the sigmoid. Each output is
+fitted on its own, by Gauss-Newton steps. A row of weight s adds s (h(g) - r)^2 / 2 to the
 objective, s (h - r) h' x to the gradient, and s h'^2 x x' to the matrix of the normal equations.
 For the identity link h' = 1, and the first step is the solution.
 """
@@ -57,7 +58,7 @@ def _residual(link: str, n_outputs: int) -> Residual:
 
 @dataclass
 class Regression:
-    """Of the output for the class `own`. Its weights w end with the intercept."""
+    """The problem of one output, that of the class `own`. Its weights w end with the intercept."""
 
     X: Sequence[Row]
     y: Sequence[int]

@@ -1,4 +1,9 @@
-"""Many classes from two-class scores. Classes are numbered from 0, and None is a rejection."""
+"""Classifies among many classes with two-class models: one-vs-rest and one-vs-one.
+
+One-vs-rest has a model for each class, and by default takes the highest score. One-vs-one has a
+model for each pair, and by default takes the class with most wins, with ties going to the highest
+sum of scores. Classes are numbered from 0, and None means that a rule rejects the row.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Newton's method, with each step halved until it descends."""
+"""Minimises an objective f by Newton's method with a backtracking line search.
+
+Each step solves H step = -g, for the gradient g and the Hessian H. Its length a starts at 1, and
+is halved until f(w + a step) <= f(w) + 1e-4 a g.step (Armijo's condition).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What the online rules share, and the perceptron."""
+"""The perceptron, and what the online rules share: the order of the rows, and averaged weights.
+
+A row x of weight s and sign r = +-1 is a mistake if r (w.x + w0) <= margin. Then w += eta0 s r x
+and w0 += eta0 s r (Rosenblatt, 1958, "The perceptron: a probabilistic model for information
+storage and organization in the brain").
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Conjugate gradient, gradient descent and L-BFGS, as the textbooks give them."""
+"""Conjugate gradient, gradient descent and L-BFGS, as the textbooks give them.
+
+`cg` solves A x = b for a symmetric positive-definite A, and `minimize` finds a minimum of a smooth
+function. Both repeat x += length * s. With r the residual, or minus the gradient, the direction s
+is r for gradient descent, r + beta s for conjugate gradient, and H r for L-BFGS, whose H estimates
+the inverse Hessian. The modules of `fastdisc.optimize` give the formulas and the papers.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,10 @@
-"""Ranking by loops over pairs. A pair is (winner, loser, weight), and `coef` is a single list.
+"""Pairwise ranking: learns scores w.x that put each pair's winner above its loser, by plain loops.
 
 With d = x_winner - x_loser and the shortfall z = margin - w.d, a pair of weight s adds s L(z) to
-the objective, -s L'(z) d to the gradient, and s L''(z) d d' to the Hessian.
+the objective, -s L'(z) d to the gradient, and s L''(z) d d' to the Hessian. L is max(0, z), its
+square, or log(1 + exp(z)) with a margin of 0. The penalty is |w|^2 / (2 C).
+
+A pair is (winner, loser, weight), and `coef` is a single list.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Stochastic gradient on the mean loss + alpha |w|^2 / 2, with a scheduled or automatic step."""
+"""Stochastic gradient descent on mean(s * loss) + alpha |w|^2 / 2, one row at a time.
+
+With a scheduled step eta, a row x of weight s, whose loss has the derivative L' by the score, gives
+w -= eta (s L' x + alpha w). The automatic step is one for each column, learnt from the rows so far;
+docs/online.md gives its formulas.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +29,7 @@ _NOTABLE, _JUMP = 0.2345678, 4.3456789
 
 
 def _margin_loss(loss: str, margin: float) -> tuple[float, float]:
-    """The loss at t g, and its derivative."""
+    """The loss and its derivative at the margin, which is the score times the label's sign."""
     if loss == "hinge":
         return max(1 - margin, 0), -1.0 if margin <= 1 + 1e-9 else 0.0
     if loss == "squared_hinge":

@@ -1,6 +1,8 @@
-"""Logistic and softmax regression with an L1 or elastic-net penalty.
+"""Logistic and softmax regression with an L1 or elastic-net penalty, which sets some weights to 0.
 
-While no weight changes sign, |w| is linear and the objective smooth. Each step therefore picks a
+It minimises the weighted cross-entropies plus (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2) / C.
+
+While no weight changes sign, |w|_1 is linear and the objective smooth. Each step therefore picks a
 sign for every weight, or holds it at 0, and is Newton's for those signs. A weight that would
 cross 0 stops there.
 """
@@ -55,7 +57,7 @@ def _downhill(weight: float, derivative: float, l1: float) -> float:
 def _solver(
     problem: _Problem, w: Vector, max_cg_steps: int | None
 ) -> Callable[[list[int], Vector], Vector]:
-    """Solves with the Hessian of any of the weights."""
+    """A function of (free, b) that solves H x = b, with H the Hessian in the weights `free`."""
     if suits_cholesky(w, max_cg_steps):
         H = problem.hessian(w)
         for j in range(len(w)):
@@ -114,7 +116,7 @@ def fit_elastic_net(
         downhill = list(map(_downhill, w, problem.gradient(w), l1))
         solve = _solver(problem, w, max_cg_steps)
         free = [j for j in range(len(w)) if w[j] or downhill[j]]
-        while True:  # a zero may leave only downhill
+        while True:  # a weight at 0 is free only if the step moves it downhill
             step = dict(zip(free, solve(free, [downhill[j] for j in free]), strict=True))
             free = [j for j in step if w[j] or not l1[j] or step[j] * downhill[j] > 0]
             if len(free) == len(step):

@@ -1,8 +1,10 @@
-"""The squared hinge, one class against the rest, by Newton's method.
+"""A linear support vector machine with the squared hinge, one class against the rest.
 
-A row of weight s with the sign t and the score g adds s max(0, 1 - t g)^2 to the objective. Inside
-the margin that is the squared error of a regression on t, so each step is a least-squares step on
-those rows alone.
+With the sign t, the score g and the weight s of each row, it minimises the sum of
+s max(0, 1 - t g)^2, plus |w|^2 / (2 C). Inside the margin that loss is the squared error of a
+regression on t, so each Newton step is a least-squares step on those rows alone. Apart from its
+line search, this follows Keerthi and DeCoste, 2005, "A modified finite Newton method for fast
+solution of large scale linear SVMs".
 """
 
 from __future__ import annotations

@@ -1,6 +1,14 @@
-"""Stochastic gradient with a step for each column, learnt from the rows so far.
+"""Stochastic gradient descent on mean(s * loss) + alpha |w|^2 / 2, for columns that are not scaled.
 
-A row touches only the columns where it is not zero. docs/online.md gives the method and reasons.
+Each column has its own step, learnt from the rows so far. After t rows, let it have had n
+non-zeros, whose squares about its centre c sum to S. A row of weight s, whose loss has the
+derivative g by the score, changes only the columns where its value x is not zero:
+
+    step = 1 / (S / (pace * sqrt(n t)) + alpha t)
+    w -= damping * s * g * step * (x - c) + step * alpha * (t / n) * w
+
+`pace` is the intercept's step, which falls as rows are read, and the damping limits how far one
+row can move its own score. docs/online.md gives both formulas, and the reasons.
 """
 
 from __future__ import annotations
@@ -50,8 +58,9 @@ from fastdisc._kernels.simd.lanes import (
     zero_for,
 )
 
-# A value's square, over its column's so far, that revises the step, and that shrinks the weights.
-# They are not round, so that round data never meets them exactly and leaves the call to rounding.
+# Thresholds on (x - c)^2 / S. Above the first, the column's step is recomputed; above the second,
+# its weights also shrink. They are not round, so that round data never ties with them, which
+# would let rounding error decide.
 _NOTABLE, _JUMP = 0.2345678, 4.3456789
 
 
@@ -66,7 +75,10 @@ def _observe_and_revise(
     alpha: float,
     may_centre: bool,
 ) -> bool:
-    """`_observe` for one value, revising its column if that is due. Returns if weights shrank."""
+    """`_observe` for one value; also recomputes its column's step and centre if that is due.
+
+    Returns whether the column's weights shrank.
+    """
     n_outputs, at = bias.shape[1], table.shape[1] - N_STATISTICS
     centre, earlier = table[cell(table, j, at + CENTRE)], table[cell(table, j, at + SQUARES)]
     square = (x - centre) ** 2
@@ -105,7 +117,10 @@ def _observe(
     alpha: float,
     may_centre: bool,
 ) -> tuple[float, float, bool]:
-    """Adds the row to the statistics. Returns its non-zeros, its reach, and if weights shrank."""
+    """Adds the row to the columns' statistics.
+
+    Returns its number of non-zeros, their sum of step * (x - c)^2, and whether weights shrank.
+    """
     non_zeros = reach = zero_for(table)
     has_shrunk = False
     first, last = strides(X, row)
@@ -164,7 +179,7 @@ def adaptive_kernel(
                 return turn, math.nan
             if s == 0:
                 continue
-            # The loss comes first, so that the statistics fill the wait for it.
+            # The loss is started first, so that the statistics' work hides its latency.
             own_loss, height = loss(scores, n_outputs, y[turn])
             t += 1
             weights += s

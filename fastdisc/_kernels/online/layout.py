@@ -1,25 +1,26 @@
-"""Where an online learner keeps what. Model files hold these arrays, so the places are fixed.
+"""The arrays that hold an online learner's state. Model files store them, so the layout is fixed.
 
 With K outputs, a learner's `table` has K rows of weights, then K of lags if it averages, then the
 column statistics if its step is automatic. `bias` has a row of intercepts and one of their lags.
 
-A lag makes averaging cost O(non-zeros). Whenever a weight changes, the change times the mass
-averaged so far is added to its lag; the average is then (mass * weight - lag) / mass.
+An averaged model is sum(m_t w_t) / mass, where w_t is the weights after row t, m_t is what they
+count for, and mass = sum(m_t). Lags make that cost only O(non-zeros) a row: whenever a weight
+changes, the change times the mass so far is added to its lag. The average is then w - lag / mass.
 """
 
 from __future__ import annotations
 
 from fastdisc._kernels.jit import row_helper
 
-# The entries of `totals`: the rows learnt from, with their weights and non-zeros; the mass of the
-# average; the factor that all weights share; and the mass, each part times the factor of its day.
+# The entries of `totals`: the number of rows learnt from, their total weight and their non-zeros;
+# the mass; the factor that multiplies all stored weights; and sum(m_t * that factor at row t).
 ROWS, WEIGHT, NON_ZEROS, MASS, SCALE, SCALED_MASS = range(N_TOTALS := 6)
 
-# A column's step, the share of its weight that a touch removes, and its centre; then the count of
-# its non-zeros, and their sum and squares about that centre.
+# A column's step, the share of its weight that the penalty removes at each update, and its centre;
+# then the count of its non-zeros, and their sum and sum of squares about that centre.
 STEP, DECAY, CENTRE, COUNT, SUM, SQUARES = range(N_STATISTICS := 6)
 
-# In place of the row at which a plain average begins.
+# Special values of `average`, which is otherwise the row at which an unweighted average begins.
 NO_AVERAGE, RECENT_AVERAGE = 0, -1
 
 

@@ -1,4 +1,12 @@
-"""The perceptron rule, for one output, one-vs-rest and the linear machine."""
+"""The perceptron: learns a separating hyperplane by correcting one mistake at a time.
+
+A row x of weight s and sign y = +-1 is a mistake if y (w.x + w0) <= margin. Then w += eta s y x
+and w0 += eta s y. With many classes, either each has such an output (one-vs-rest), or the true
+class gains eta s x and the best wrong one loses it (the linear machine).
+
+Rosenblatt, 1958, "The perceptron: a probabilistic model for information storage and organization
+in the brain".
+"""
 
 from __future__ import annotations
 
@@ -14,8 +22,8 @@ from fastdisc._kernels.online.layout import MASS, ROWS, SCALED_MASS, mass_of_row
 from fastdisc._kernels.online.rowwise import add_row, cell, entries, entry_at, look_ahead, score_row
 from fastdisc._kernels.products import Matrix
 
-# Decimal data gives ties that rounding decides. A call this close, in steps, is summed again from
-# left to right, so that dense rows, sparse rows and the textbook all decide it alike.
+# Decimal data gives ties that rounding decides. Scores within this many times eta of a tie are
+# summed again from left to right, so that dense rows, sparse rows and the textbook decide alike.
 _CLOSE_CALL = 1e-7
 
 
@@ -31,7 +39,7 @@ def _multiply_in_order(X: Matrix, row: Any, table: np.ndarray, scores: np.ndarra
 
 @row_helper
 def one_vs_rest(scores: np.ndarray, n_outputs: int, label: int, margin: float) -> float:
-    """Replaces each score by its output's move, -1, 0 or 1. Returns how close the call was."""
+    """Replaces each score by its update's sign, -1, 0 or 1. Returns the least distance to a tie."""
     closest = math.inf
     for k in range(n_outputs):
         sign = 1.0 if label == (1 if n_outputs == 1 else k) else -1.0

@@ -1,8 +1,12 @@
-"""The losses of stochastic gradient, for one row of weight 1.
+"""The losses of stochastic gradient descent and their derivatives, for one row of weight 1.
 
-Each overwrites the row's scores with the loss's derivatives. It returns the loss, and the height
-that damps an automatic step: the loss again, or for the log loss 1 - p, which is known sooner.
-Each update waits for the last, so a lone exp is the C library's: a polynomial answers later.
+With the score g, the sign t = +-1 and m = t g, they are max(0, 1 - m), its square, (1 - m)^2 / 2,
+sigmoid(-m)^2 / 2 and log(1 + exp(-m)). For many classes the last is softmax's cross-entropy, and
+the others are summed over one-vs-rest outputs.
+
+Each overwrites the row's scores with the derivatives. It returns the loss, and the `height` that
+damps the step in `adaptive_sgd`: the loss again, or for the log loss 1 - p(label), known sooner.
+Each update waits for the last, so a single exp uses the C library: a polynomial has more latency.
 """
 
 from __future__ import annotations

@@ -1,7 +1,9 @@
-"""One row at a time, dense or CSR, for use inside the online kernels.
+"""The steps of online learning on one row x, dense or CSR: the score w.x + w0, and w += a x.
 
-A `table` holds some fields for each column of X. Beside sparse rows it is columns by fields, so
-that a column's fields share a cache line. Beside dense rows it is `grouped`.
+A `table` holds some fields for each column of X, such as its weights. For sparse rows its shape is
+(columns, fields), so that a column's fields share a cache line. For dense rows it is `grouped`
+by eight columns, one to a SIMD lane. A stride is one turn of a loop over a row: one such group,
+or one sparse entry. Numba replaces each function that only raises by its dense or CSR version.
 """
 
 from __future__ import annotations
@@ -31,7 +33,7 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 
 def grouped(table: np.ndarray) -> np.ndarray:
-    """A copy that is groups of columns by fields by lanes, padded with zeros and aligned."""
+    """A copy of shape (groups of columns, fields, lanes), padded with zeros and aligned."""
     n_groups, n_fields = -(-len(table) // WIDTH), table.shape[1]
     padded = np.zeros((n_groups * WIDTH, n_fields))
     padded[: len(table)] = table
@@ -69,17 +71,17 @@ def entries_of_stride(X: Matrix, stride: Any) -> tuple[Any, Any]:
 
 
 def look_ahead(X: Matrix, positions: np.ndarray, turn: int) -> int:
-    """Asks for rows whose turn comes a little later. Returns what `prefetch_stride` needs."""
+    """Prefetches rows whose turn comes a little later. Returns what `prefetch_stride` needs."""
     raise TypeError("look_ahead can be called only from a kernel")
 
 
 def prefetch_stride(X: Matrix, ahead: int, stride: Any) -> None:
-    """A dense row is asked for a little at each stride, as a burst of requests would stall."""
+    """Prefetches one stride of a later dense row; prefetching all of it at once would stall."""
     raise TypeError("prefetch_stride can be called only from a kernel")
 
 
 def prefetch_column(X: Matrix, ahead: int, stride: Any, table: np.ndarray) -> None:
-    """Like `prefetch_stride`; beside sparse rows it asks for the next row's place in the table."""
+    """Like `prefetch_stride`; for sparse rows it prefetches the next row's place in the table."""
     raise TypeError("prefetch_column can be called only from a kernel")
 
 
@@ -176,7 +178,7 @@ def _multiply_row(
         for stride in range(first, last):
             j, x = stride_at(X, row, stride)
             prefetch_column(X, ahead, stride, table)
-            a, b = b, a + x * load(table, j, k)  # two sums in turn halve the wait
+            a, b = b, a + x * load(table, j, k)  # alternating two sums halves the latency
         scores[k] = total(a + b)
 
 

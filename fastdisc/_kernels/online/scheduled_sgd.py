@@ -1,4 +1,12 @@
-"""Textbook stochastic gradient, with one step size for all columns."""
+"""Stochastic gradient descent on mean(s * loss) + alpha |w|^2 / 2, with one step for all columns.
+
+A row x of weight s, whose loss has the derivative g by the score, gives
+
+    w = (1 - eta alpha) w - eta s g x
+
+w is stored as a scalar factor times a vector, so the penalty changes only that factor and a sparse
+row costs only its non-zeros (Bottou, 2012, "Stochastic gradient descent tricks").
+"""
 
 from __future__ import annotations
 
@@ -14,7 +22,7 @@ from fastdisc._kernels.online.layout import MASS, ROWS, SCALE, SCALED_MASS, mass
 from fastdisc._kernels.online.rowwise import add_row, look_ahead, score_row
 from fastdisc._kernels.products import Matrix
 
-# The shared factor must stay clear of underflow. An average also loses as many digits as it does.
+# The factor must stay clear of underflow. An average also loses a digit each time it falls tenfold.
 _LEAST_SCALE, _LEAST_AVERAGED_SCALE = 1e-100, 1e-6
 
 
@@ -39,7 +47,8 @@ def scheduled_kernel(loss: Callable[..., Any], is_single: bool) -> Callable[...,
         """After t rows the step is eta0 / (1 + slowing * t) ** power.
 
         Returns the rows done and their loss, which is NaN if a score was not finite. The penalty
-        only shrinks a shared factor; when that gets too small, this stops for it to be folded in.
+        only shrinks the factor; when that gets too small, this returns early, so that the caller
+        can multiply it into the weights.
         """
         n_outputs = 1 if is_single else len(scores)
         t, scale = totals[ROWS], totals[SCALE]

@@ -1,4 +1,8 @@
-"""An order of rows that is as good as random for learning, yet reads memory in runs."""
+"""A random order of the rows for one epoch of online learning.
+
+On large data a full shuffle would miss the cache at every row. This order is as good for learning,
+yet reads memory in runs of eight consecutive rows. Up to 32,768 rows are shuffled fully.
+"""
 
 from __future__ import annotations
 

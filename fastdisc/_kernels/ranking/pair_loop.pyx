@@ -1,9 +1,13 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""The loop over every pair of a list, with its rows in rising order of target.
+"""A pairwise ranking loss and its derivatives, by visiting all O(m^2) pairs of a list of m rows.
 
-A job is a list's first row and a range of its winners. Winner u beats the rows from that first
-one up to `level_start[u]`. Losers are taken in tiles, copied to the stack and padded with zero
-weights, so that the inner loop is whole vectors that nothing can alias.
+With scores g and row weights s, the loss is the sum of s_u s_v L(margin - (g_u - g_v)) over pairs
+whose winner u has a higher target than the loser v. L(z) is max(0, z), its square, that hinge with
+its corner rounded by a parabola from 0 to `width`, or log(1 + exp(z)).
+
+A list's rows are in rising order of target, so u beats those from the first up to `level_start[u]`.
+A job is a list's first row and a range of its winners. Losers are taken in tiles, copied to the
+stack and padded with zero weights, so that the inner loop is whole vectors that nothing can alias.
 """
 
 from libc.math cimport NAN, fabs
@@ -159,7 +163,10 @@ cdef cloned add_rows(
     const double* X, int64_t n_rows, int64_t width, const double* factors, bint are_squared,
     double* sums,
 ) noexcept nogil:
-    """Memory would be idle while these cached rows are added, so the next are asked for."""
+    """sums += X' factors, with X squared if `are_squared`.
+
+    These rows are in cache and memory would be idle, so it prefetches the rows that follow.
+    """
     cdef int64_t i, j
     cdef const double* a
     cdef const double* b
@@ -220,9 +227,10 @@ def add_gradient(
     const double[::1] weight, const int64_t[::1] level_start, const int64_t[:, ::1] jobs, int kind,
     double margin, double width, bint of_squares, double[::1] gradient,
 ):
-    """`add_slopes` between its two products, a whole list at a time while that is in cache.
+    """scores = X coef, `add_slopes`, then gradient += X' slopes, one list at a time, in cache.
 
-    The row at place i is `order[i]`. With `of_squares`, winners count like losers and X is squared.
+    The row at place i is `order[i]`. With `of_squares`, X is squared in the last product, and a
+    pair's slope is added to its winner as to its loser, not subtracted.
     """
     cdef int64_t job, i, start, stop, first, n_rows = X.shape[0], n_columns = X.shape[1]
     cdef double[::1] scores = np.empty(n_rows), slopes = np.zeros(n_rows), by_row = np.zeros(n_rows)

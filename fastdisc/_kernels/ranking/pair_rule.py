@@ -1,4 +1,8 @@
-"""The textbook ranking rule, one pair at a time."""
+"""The perceptron rule for ranking: learns w so that each pair's winner scores above its loser.
+
+Pairs are taken one at a time. With d = x_winner - x_loser, a pair is a mistake if w.d <= margin,
+and then w += step * d.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,7 @@ def learn_pairs(
 ) -> float:
     """`ends` has a row of winners and one of losers. Returns the mistakes, or NaN on overflow.
 
-    `scores` has room for each row of X: its score, and the mistakes so far when that was taken.
+    `scores` caches, for each row of X, its score and the count of mistakes when that was computed.
     """
     mistakes = 0.0
     scores[:, 1] = -1.0

@@ -1,5 +1,10 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""Sums over each row's partners in O(m log m), by a sweep in order of score (Lee and Lin, 2014).
+"""The sums behind the pairwise hinge losses, in O(m log m) for a list of m rows, not O(m^2).
+
+With scores g, row u needs the sum of values[v] over its partners: the rows v of lower target with
+g_u - g_v < margin, or those of higher target with g_v - g_u < margin. A sweep in order of score
+adds each row that meets the margin's condition to a Fenwick tree indexed by target, and a prefix
+sum of that tree gives the answer (Lee and Lin, 2014, "Large-scale linear rankSVM").
 
 `spans` has the start and the stop of each list to work on.
 """
@@ -69,7 +74,7 @@ cdef struct Sweep:
     const double* values
     double* sums
     double* tree
-    # These two are in the order of the sweep, and the scores have its sign.
+    # These two are in the order of the sweep. The scores are negated if it runs downwards.
     double* scores
     int64_t* places
     int64_t size

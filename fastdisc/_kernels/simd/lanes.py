@@ -1,8 +1,8 @@
-"""Eight float64 values that kernels compute with as one, on any processor's vector registers.
+"""A SIMD type for Numba: eight float64 lanes that are computed with as one, on any processor.
 
-A loop over one short row is over before the compiler's own vectorisation has finished its alias
-checks and remainders; written in lanes it has neither. `+`, `-` and `*` work on lanes, and every
-function here also takes plain floats, so one loop serves dense rows by eights and sparse by ones.
+The compiler's own vectorisation does not pay on one short row, whose time goes to alias checks and
+remainders; a loop written in lanes has neither. `+`, `-` and `*` work on lanes, and every function
+here also takes plain floats, so one loop serves dense rows by eights and sparse rows by ones.
 """
 
 from __future__ import annotations

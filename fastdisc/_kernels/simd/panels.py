@@ -1,12 +1,13 @@
-"""Products of a few dozen runs, rows or columns, with two or more outputs at once.
+"""The products X W and X'R for a few dozen rows or columns of X, with two or more outputs at once.
 
-BLAS would first copy the runs, and leave memory idle while it multiplies. These loops read the
-runs where they lie, and fetch others at an even pace and as two streams. `ahead` lists those,
-with the bytes in each.
+Each such row or column is a run: values that are adjacent in memory. BLAS would first copy the
+runs, and leave memory idle while it multiplies. These loops read the runs where they lie, and
+meanwhile prefetch later ones, at an even pace and as two streams. `ahead` holds the addresses of
+those, and the bytes in each.
 
 Runs are given by their addresses, with a pointer `like` of their type. Factors and sums are
-pointers too, so that each type of run is compiled once. The caller answers for all lengths, and
-for there being at least one run in each list.
+pointers too, so that each type of run is compiled once. The caller must ensure that all lengths are
+right, and that each list has at least one run.
 """
 
 from __future__ import annotations
@@ -31,7 +32,10 @@ _LINE = 64
 
 @pasted
 def _streams(ahead: np.ndarray, run_bytes: int, n_turns: int) -> tuple[Any, Any, int, int]:
-    """Both halves of `ahead`, the bytes that a run may touch, and the part of one for a turn."""
+    """Both halves of `ahead`, the bytes that a run may touch, and the runs to prefetch per turn.
+
+    The last is in fixed point, with FRACTION_BITS bits after the point.
+    """
     half = (len(ahead) + 1) >> 1
     pace = (half << FRACTION_BITS) // max(n_turns, 1)
     return run_in(ahead, 0), run_in(ahead, len(ahead) - half), run_bytes + _LINE // 2, pace
@@ -83,7 +87,7 @@ def add_combinations(
 ) -> None:
     """sums[k] += factors[k, r] * run r, over every r, with `sums` taken to have that `shape`.
 
-    With `is_lower`, some of the entries above the diagonal of `sums` are passed over.
+    With `is_lower`, some of the entries above the diagonal of `sums` are skipped.
     """
     (n_outputs, length), n_runs = shape, len(runs)
     n_groups = _count_groups(n_outputs)

@@ -1,6 +1,7 @@
-"""The innermost loops of `panels`, unrolled so that all their sums stay in vector registers.
+"""The innermost loops of the matrix products in `panels`, written as LLVM instructions.
 
-Each works on four vectors for each of a few outputs. All pointers are bare.
+They are unrolled so that all their sums stay in vector registers: four vectors for each of a few
+outputs. All pointers are raw, with no bounds checks.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 #: Values in a vector, and outputs at once: AVX-512 has 32 registers of eight, AVX2 16 of four.
 VECTOR, MOST_OUTPUTS = (8, 5) if "+avx512f" in _FEATURES else (4, 3)
-#: A place among the runs to fetch is counted in this many binary places of a run.
+#: The position among the runs to prefetch is in fixed point, with this many bits after the point.
 FRACTION_BITS = 24
 
 _WORD = cgutils.intp_t

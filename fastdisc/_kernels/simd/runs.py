@@ -1,7 +1,8 @@
-"""Products with four runs of adjacent values at once: four rows of a matrix, or four columns.
+"""The inner loops of X w and X'r: four dot products, or four scaled additions, at once.
 
-A run is a bare pointer, so the caller answers for its length. Each product also prefetches two
-other runs, a line at a time, which keeps memory busy for as long as the arithmetic lasts.
+They work on runs: rows or columns whose values are adjacent in memory. A run is a raw pointer, so
+the caller must ensure its length. Each product also prefetches two other runs, a cache line at a
+time, which keeps memory busy for as long as the arithmetic lasts.
 """
 
 from __future__ import annotations
@@ -114,7 +115,7 @@ def add_four(runs: Any, factors: Any, sums: Any, length: int, ahead: Any) -> Non
 
 @row_helper
 def _prefetch_ends(ahead: Any, whole: int, length: int) -> None:
-    """A run need not begin or end with a line."""
+    """Prefetches the last cache lines, which the main loop can miss as runs are not aligned."""
     prefetch(ahead[0], whole)
     prefetch(ahead[1], whole)
     prefetch(ahead[0], length - 1)

@@ -1,4 +1,8 @@
-"""The loss and its gradient in one read of a block."""
+"""A linear model's loss and gradient, in one read of a block of rows.
+
+With scores G = X W + w0, and R the weighted loss's derivatives by them, the gradient is X'R for W
+and R's column sums for w0. Rows are taken in tiles, so X'R finds them still in cache after X W.
+"""
 
 from __future__ import annotations
 

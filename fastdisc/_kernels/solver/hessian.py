@@ -1,4 +1,10 @@
-"""The loops behind a Hessian: choosing its terms, standardising their rows and summing them."""
+"""The loops that build a Hessian for Newton's method, from all its terms or from a random sample.
+
+For one output the Hessian is the Gram matrix sum(h z z'), where z is a standardised row with a 1
+for the intercept, and h is its weight times the loss's second derivative. For softmax, a row of
+weight s has a term for each pair of classes (a, b), with h = s p_a p_b. A sample draws terms with
+chances in proportion to their size (importance sampling); the caller divides each by its chance.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +64,7 @@ def standardise(
 def add_gram(
     X: Picked, centre: np.ndarray, scale: np.ndarray, weight: np.ndarray, gram: np.ndarray
 ) -> None:
-    """Adds the outer squares of the rows that `standardise` would give, a tile at a time."""
+    """gram += Z'Z, for the rows Z that `standardise` would give, a tile at a time."""
     width, whole = len(centre), X.whole
     # An odd number of cache lines keeps a column's values from evicting each other.
     stride = ((width >> 3) + 1 | 1) << 3

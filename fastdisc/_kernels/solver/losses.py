@@ -1,7 +1,7 @@
-"""Pointwise losses.
+"""The losses of the exact solver: the sum over rows of weight * L(g, y), for scores g and label y.
 
-Each takes flat `scores`, one output after another, overwrites them with the weighted loss's
-derivatives, and returns the weighted loss. Inner loops run over the rows, so that they vectorise.
+Each function states its L. It takes flat `scores`, one output after another, overwrites them with
+the sum's derivatives, and returns the sum. Inner loops run over the rows, so that they vectorise.
 """
 
 from __future__ import annotations
@@ -59,9 +59,10 @@ def softmax(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarra
 
 @kernel
 def softmax_hessian_times(probabilities: np.ndarray, changes: np.ndarray) -> None:
-    """Overwrites each row's changes with its Hessian times them. Both are outputs by rows."""
+    """Overwrites each row's changes v with (diag(p) - p p') v. Both arrays are (outputs, rows)."""
     n_outputs, count = changes.shape
-    # Measured from the leading class, large changes cancel before they are rounded.
+    # Subtracting the likeliest class's change alters nothing, but cancels a large common part
+    # before it can cause rounding error.
     largest, origin, mean = np.zeros(count), np.zeros(count), np.zeros(count)
     for k in range(n_outputs):
         for i in range(count):

@@ -1,5 +1,13 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""Damped Newton steps for logistic and softmax regression, on a table that fits the cache."""
+"""Logistic and softmax regression by damped Newton steps, for data small enough to stay in cache.
+
+With row weights s and scores g that are linear in the coefficients x, it minimises
+
+    sum over rows of s (logsumexp(g) - g[label])  +  sum of penalty * x^2 / 2
+
+Each step solves H step = -gradient by Cholesky, and is halved until the objective falls by enough
+(Armijo's condition).
+"""
 
 from libc.math cimport exp, log1p, sqrt
 from libc.stdint cimport int32_t, int64_t
@@ -19,17 +27,17 @@ cdef double LEAST_PIVOT = 1e-11
 
 
 cdef struct Problem:
-    # `width` runs of `height` values.
+    # `width` columns of `height` values, one after another.
     const double* columns
     const int32_t* labels
     const double* weight
     const double* penalty
     int64_t height
     int64_t width
-    # A single output has a rival, in the place after it, whose score is 0.
+    # With a single output, a second class follows it, whose score is fixed at 0.
     int64_t n_outputs
     int64_t n_classes
-    # A run for each class: its probabilities at the last point evaluated, and 1 less those.
+    # `height` values for each class: its probabilities p at the last point evaluated, and 1 - p.
     double* chances
     double* doubts
     double* spare
@@ -98,8 +106,8 @@ cdef cloned aim(
     for a in range(size):
         k, j, row = a // p.width, a % p.width, lower + a * size
         hessian_row(p, k, j, row)
-        # A shift of every class's weight changes no probability. The gradient has no part along
-        # it, so stiffening that direction changes no step.
+        # Adding a constant to every class's weight changes no probability, so H may be singular
+        # in that direction. The gradient has no part along it, so added curvature changes no step.
         if k == 0:
             stiffness[j] = row[j] if p.n_outputs > 1 else 0
         for b in range(k + 1):
@@ -123,7 +131,7 @@ def descend(
     const double[:, ::1] columns, y, const double[::1] weight, const double[::1] penalty,
     double[:, ::1] x, double tol, int64_t max_steps,
 ):
-    """Moves x to lower the weighted cross-entropy of the scores x @ columns, plus penalty * x^2 / 2.
+    """Updates x to lower the weighted cross-entropy of scores x @ columns, plus penalty * x^2 / 2.
 
     x has one row for two classes; otherwise a row for each, and these sum to 0. It stops when a
     step promises less than `tol` of the objective, or fails. Returns each step's objective and

@@ -1,4 +1,8 @@
-"""X X' times per-row values, a column at a time, so that X' times them is never stored."""
+"""The product X X' v for a sparse X, where v has a value for each row and X X' is the Gram matrix.
+
+It is the sum of c (c.v) over the columns c of X. Taking them one at a time means that X'v, which is
+as long as X is wide, is never stored.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,9 @@ _GIVEN, _PRODUCT = range(N_FIELDS)
 
 @kernel
 def times_overlaps(by_column: Csr, values: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
-    """`values` and `out` are outputs by rows.
+    """out[k] = X X' values[k] for each output k, where `by_column` is X' as CSR.
 
-    `table` is room to work in: rows by fields, and by lanes if there are several outputs.
+    `table` is workspace of shape (rows, N_FIELDS), and a third axis of lanes for several outputs.
     """
     data, rows, indptr = by_column
     cells = table.reshape((len(table), N_FIELDS, -1))

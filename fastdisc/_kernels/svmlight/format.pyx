@@ -1,5 +1,8 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""CSR rows to svmlight text."""
+"""Writes CSR rows as svmlight text: a line `label [qid:id] index:value ...` for each row.
+
+Every number is written with enough digits to read back as the same double.
+"""
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc

@@ -1,5 +1,8 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""Whole lines of svmlight text to CSR arrays: `count` sizes the arrays and `parse` fills them."""
+"""Parses whole lines of svmlight text, `label [qid:id] index:value ... [# comment]`, to CSR arrays.
+
+It takes two passes: `count` sizes the arrays, and `Parser.parse` fills them.
+"""
 
 from libc.stdint cimport int32_t
 from libc.string cimport memchr, memcmp
@@ -90,7 +93,8 @@ def count(const unsigned char[::1] text not None):
     cdef Cursor line_feed = p, carriage_return = p, comment = p
     with nogil:
         while p < end:
-            # Each search is kept until it is passed, or a byte that never occurs is quadratic.
+            # A search's result is reused until p passes it. Otherwise a byte that never occurs
+            # would take quadratic time.
             if line_feed <= p:
                 line_feed = find(p, end, c'\n')
             if carriage_return <= p:

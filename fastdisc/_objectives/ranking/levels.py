@@ -1,4 +1,9 @@
-"""Lists of rows, each put in rising order of its targets."""
+"""Finds the pairs of a ranking problem without listing them, by sorting each list by its targets.
+
+A list is the rows of one query, and each row beats those of its list with a lower target. After
+the sort, those are the rows from the list's start up to the first with its own target. With W_a
+the total weight of the rows of target a, a list's pairs weigh the sum of W_a W_b over a > b.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,8 @@ from fastdisc._kernels.ranking.sweep import sort_lists
 class Levels:
     """List k is the rows from `edges[k]` to `edges[k + 1]`; a level is its rows of one target.
 
-    Every array but `order` is by place: the row at place i is `order[i]`.
+    A place is a position after the sort: the row at place i is `order[i]`. The other arrays with
+    an entry for each row are indexed by place.
     """
 
     def __init__(self, targets: np.ndarray, edges: np.ndarray) -> None:

@@ -1,4 +1,13 @@
-"""The hinge losses from sums over each row's partners, without visiting a pair."""
+"""The pairwise hinge losses and their derivatives, in O(m log m) for a list of m rows.
+
+With scores g and row weights s, a winner u and a loser v add s_u s_v L(z) to the loss, where
+z = margin - (g_u - g_v). For the hinge and its rounded and squared forms, L' is piecewise linear,
+so a row needs only sums over its partners with z > 0, and no pair is visited. For example,
+
+    sum_v s_v z = (margin - g_u) sum_v s_v + sum_v s_v g_v
+
+`partner_sums` gives such sums (Lee and Lin, 2014, "Large-scale linear rankSVM").
+"""
 
 from __future__ import annotations
 
@@ -12,7 +21,7 @@ from fastdisc._rows.pool import Pool
 
 
 class Sweep:
-    """The lists in `spans` at some scores. Arrays are by place, and 0 outside those lists."""
+    """The lists in `spans` at some scores. Arrays are in `levels.order`, and 0 outside them."""
 
     def __init__(
         self, levels: Levels, spans: np.ndarray, scores: np.ndarray, weight: np.ndarray, pool: Pool
@@ -42,7 +51,10 @@ class Sweep:
         margin, (losers, winners) = loss.margin, self._both_sums(values, loss.margin)
 
         def linear(won: np.ndarray, lost: np.ndarray) -> Slopes:
-            """For slopes with these sums as winner and as loser; the loss is slope times z."""
+            """From each row's sums of partner's weight * slope, as winner and as loser.
+
+            A pair's loss is taken to be its slope times z.
+            """
             pull, by_row = float(self._weight @ won), self._weight * (lost - won)
             return Slopes(margin * pull + float(centred @ by_row), pull, by_row)
 
