@@ -82,6 +82,12 @@ def _worst_shape(rows):
     )
 
 
+def _least_gain(rows):
+    """Each route has the rows "route: on" and "route: off". One is there for accuracy alone."""
+    routes = {name.partition(":")[0] for name in rows} - {"normal-equations"}
+    return min(rows[f"{name}: off"].seconds / rows[f"{name}: on"].seconds for name in routes)
+
+
 CROSSING_LENGTHS = (128, 256, 512, 1024, 2048)
 LOOP_ROWS = 20_000
 LOOP_PAIRS = LOOP_ROWS * (LOOP_ROWS - 1) // 2
@@ -106,6 +112,7 @@ TARGETS = {
     "sparse": [_speedup(4)],
     "small": [_speedup(1.5)],
     "shapes": [Target("{:.2f}x scikit-learn on the worst shape", _worst_shape, least=1)],
+    "routes": [Target("{:.2f}x from the route that gains least", _least_gain, least=1.5)],
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
     "perceptron": [_speedup(5)],

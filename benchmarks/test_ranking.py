@@ -10,6 +10,7 @@ from sklearn.svm import LinearSVC
 
 import fastdisc as fd
 from fastdisc._kernels.ranking.pair_loop import SQUARED_HINGE
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._objectives.ranking.lists import Lists
 from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._objectives.ranking.pairs import PairLoss
@@ -121,5 +122,7 @@ def test_kernel(algorithm, name, shrink, measure):
         return
     with Pool() as pool:
         rows, edges = MemoryRows(as_storage(X, pool), pool), qid.searchsorted(range(qid[-1] + 2))
-        objective = RankingObjective.of(Queries(rows, y * 1.0, edges, None, algorithm), _LOSS, 1.0)
+        objective = RankingObjective.of(
+            Queries(rows, y * 1.0, edges, None, algorithm), _LOSS, Penalty(1.0)
+        )
         measure(name, partial(objective.value_and_gradient, x[:, None]))

@@ -12,6 +12,7 @@ import fastdisc as fd
 from fastdisc._objectives.hessian.grams import exact_grams
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
@@ -29,7 +30,7 @@ def _data(kernel, n_rows):
 def _fast(kernel, X, y, x, pool):
     rows = MemoryRows(as_storage(X, pool), pool, Targets(y.astype(np.int32)))
     loss = Logistic() if x.shape[1] == 1 else Softmax(x.shape[1])
-    objective = LinearObjective(rows, loss, 1.0, True)
+    objective = LinearObjective(rows, loss, Penalty(1.0), True)
     return {
         "fit": partial(fd.LogisticRegression(n_jobs=-1).fit, X, y),
         "hessian": partial(exact_grams, objective, x, None),

@@ -51,6 +51,13 @@ def cluster(client):
         yield client
 
 
+@pytest.fixture(params=["with the tiny start", "without it"])
+def either_start(request, monkeypatch):
+    """Small test tables take the tiny start, and would never reach the route of large ones."""
+    if request.param == "without it":
+        monkeypatch.setattr("fastdisc._training.routes.TINY_MOST_WORK", 0)
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Runs commands in a folder that holds the file `data`, and `model` trained on it."""

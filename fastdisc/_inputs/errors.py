@@ -8,10 +8,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from fastdisc._objectives.linear import SquaresOverflow
+from fastdisc._objectives.objective import NotFinite, SquaresOverflow
 from fastdisc._rows.containers import cell_error
 from fastdisc._rows.source import Block, RowSource
-from fastdisc._training.starts.sample import NotFinite
 
 
 @contextmanager

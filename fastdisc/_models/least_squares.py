@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,14 +13,11 @@ from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
-from fastdisc._training.precondition.row_space import RowSpaceStart
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.progress import Progress
-from fastdisc._training.solve import Settings, Solution, Status, minimise
-from fastdisc._training.starts.normal_equations import DirectStart
-from fastdisc._training.starts.sample import RowStart
+from fastdisc._training.result import Settings, Solution, Status
 
 _LINKS = {"identity": SquaredError, "sigmoid": SigmoidSquaredError}
-_STARTS = (DirectStart, RowSpaceStart)
 _SEPARATIONS = {
     Status.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
     "best; those returned separate the training rows.",
@@ -29,6 +27,7 @@ _SEPARATIONS = {
 _REMEDIES = ("alpha above 0, such as alpha=1", "raise alpha")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LeastSquaresClassifier(SolverClassifier):
     """Regresses each class's indicator on the columns, and predicts the highest score.
 
@@ -72,43 +71,30 @@ class LeastSquaresClassifier(SolverClassifier):
     converged_ : bool
     n_passes_ : float
         Rows read, over rows held.
+    route_ : tuple of str
+        The starts, step rules and preconditioners that ran, in the order of their first use.
     history_ : list of dict
         The "objective", "passes" and "seconds" after each step.
     """
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 0.0,
-        link: str = "identity",
-        tol: float = 1e-8,
-        max_iter: int = 1000,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        basis: Any = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self.link = link
-        self.tol = tol
-        self.max_iter = max_iter
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.basis = basis
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
+    alpha: float = 0.0
+    link: str = "identity"
+    tol: float = 1e-8
+    max_iter: int = 1000
+    fit_intercept: bool = True
+    class_weight: dict[Any, float] | str | None = None
+    basis: Any = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")
         loss_type = _LINKS[arguments.check_choice("link", self.link, _LINKS)]
         settings = solver_settings(self, "auto")
-        solution = self._fit_loss(X, y, sample_weight, loss_type, alpha, settings)
+        solution = self._fit_loss(X, y, sample_weight, loss_type, Penalty(alpha), settings)
         warn_of_status(solution, settings, _SEPARATIONS, remedies=_REMEDIES)
         return self
 
@@ -119,10 +105,7 @@ class LeastSquaresClassifier(SolverClassifier):
         settings: Settings,
         progress: Progress,
     ) -> Solution:
-        start_type = next((kind for kind in _STARTS if kind.suits(objective)), RowStart)
-        solution = minimise(objective, given, settings, progress.record, start_type)
+        solution = super()._minimise(objective, given, settings, progress)
         if not progress.history:
             progress.record(solution.value)
-        if objective.loss.attains_minimum and solution.status is Status.SEPARATED:
-            return solution._replace(status=Status.CONVERGED)  # every target is met
         return solution

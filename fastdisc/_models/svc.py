@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import dataclass
 from typing import Any, Self
-
-import numpy as np
 
 from fastdisc._inputs import arguments
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
-from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SquaredHinge
-from fastdisc._training.progress import Progress
-from fastdisc._training.solve import Settings, Solution
-from fastdisc._training.starts.support_vectors import support_start
+from fastdisc._objectives.penalty import Penalty
 
 #: The values of scikit-learn's arguments that mean this model, and what to use for the others.
 _ONLY = {
@@ -26,6 +22,7 @@ _ONLY = {
 }
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LinearSVC(SolverClassifier):
     """A linear support vector machine; with more than two classes, each against the rest.
 
@@ -66,44 +63,27 @@ class LinearSVC(SolverClassifier):
     converged_ : bool
     n_passes_ : float
         Rows read, over rows held.
+    route_ : tuple of str
+        The starts, step rules and preconditioners that ran, in the order of their first use.
     history_ : list of dict
         The "objective", "passes" and "seconds" after each step.
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        tol: float = 1e-8,
-        max_iter: int = 1000,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        basis: Any = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = None,
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
-        dual: bool | str = "auto",
-        multi_class: str = "ovr",
-        intercept_scaling: float = 1,
-    ) -> None:
-        self.C = C
-        self.tol = tol
-        self.max_iter = max_iter
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.basis = basis
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
-        self.penalty = penalty
-        self.loss = loss
-        self.dual = dual
-        self.multi_class = multi_class
-        self.intercept_scaling = intercept_scaling
+    C: float = 1.0
+    tol: float = 1e-8
+    max_iter: int = 1000
+    fit_intercept: bool = True
+    class_weight: dict[Any, float] | str | None = None
+    basis: Any = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = None
+    penalty: str = "l2"
+    loss: str = "squared_hinge"
+    dual: bool | str = "auto"
+    multi_class: str = "ovr"
+    intercept_scaling: float = 1
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
@@ -113,19 +93,9 @@ class LinearSVC(SolverClassifier):
             if (value := getattr(self, name)) not in accepted:
                 raise ValueError(f"LinearSVC has no {name}={value!r}. {advice}")
         settings = solver_settings(self, "auto")
-        solution = self._fit_loss(X, y, sample_weight, SquaredHinge, 1 / C, settings)
+        solution = self._fit_loss(X, y, sample_weight, SquaredHinge, Penalty.of(C), settings)
         warn_of_status(solution, settings, {})
         return self
-
-    def _minimise(
-        self,
-        objective: LinearObjective,
-        given: np.ndarray | None,
-        settings: Settings,
-        progress: Progress,
-    ) -> Solution:
-        start = support_start(objective)
-        return super()._minimise(objective, given if start is None else start, settings, progress)
 
     def _step_count(self, n_steps: int) -> int:
         return n_steps

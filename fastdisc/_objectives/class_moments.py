@@ -1,4 +1,8 @@
-"""Each class's weight, mean and centred scatter: one pass, and parts that merge exactly."""
+"""Each class's weight, mean m and scatter sum_i weight_i (x_i - m)(x_i - m)', in one pass.
+
+Two parts with the weights a and b merge exactly: their scatters add, with a b / (a + b) times the
+outer square of the gap between their means (Chan, Golub and LeVeque, 1979).
+"""
 
 from __future__ import annotations
 
@@ -78,6 +82,5 @@ def class_moments(rows: RowSource, n_classes: int, is_pooled: bool) -> ClassMome
     def zeros() -> tuple[ClassMoments]:
         return (ClassMoments.zeros(n_classes, rows.n_columns, is_pooled),)
 
-    return (rows.reduce(zeros, lambda sums, block: sums[0].add(block)) if rows.n_rows else zeros())[
-        0
-    ]
+    (moments,) = rows.reduce(zeros, lambda sums, b: sums[0].add(b)) if rows.n_rows else zeros()
+    return moments

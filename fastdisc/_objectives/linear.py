@@ -1,92 +1,39 @@
-"""The penalised loss of a linear model, and its derivatives, each in one pass."""
+"""A loss that is a sum over rows: f(x) = sum_i weight_i loss(s_i, y_i) + penalty(W).
+
+The scores are s_i = W' row_i + b, and x stacks W on b. With G the loss's derivatives by the scores,
+the gradient is X' G; one fused kernel gives it with the value in a single read of X.
+"""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
-from scipy.linalg.blas import daxpy
 
-from fastdisc._objectives.losses import Loss, Outputs
+from fastdisc._objectives import costs
+from fastdisc._objectives.hessian import grams, outliers, terms
+from fastdisc._objectives.losses import Loss, SquaredHinge
+from fastdisc._objectives.objective import (
+    Baseline,
+    Drift,
+    Grams,
+    Moments,
+    Objective,
+    Price,
+    check_squares,
+)
 from fastdisc._rows.source import Block, RowSource
 
 # Factors are kept between Hessian products if they take at most this share of the data.
 _KEPT_SHARE = 0.05
-
-
-class SquaresOverflow(ArithmeticError):
-    """The weighted squares of the column `args[0]` are beyond float64."""
-
-
-class Moments(NamedTuple):
-    """The columns weighted by the loss's curvature, for each output."""
-
-    total: np.ndarray
-    mean: np.ndarray
-    #: The weighted sum of squares about the mean.
-    scatter: np.ndarray
-
-
-def check_squares(squares: np.ndarray) -> None:
-    if not np.isfinite(squares).all():
-        raise SquaresOverflow(np.argwhere(~np.isfinite(squares))[0, 0])
-
-
-def reciprocal_or_zero(values: np.ndarray) -> np.ndarray:
-    return (values > 1e-280) / np.maximum(values, 1e-280)
-
-
-@dataclass(frozen=True)
-class Objective(ABC):
-    """A loss of the rows' scores, plus l2 / 2 times the squared coefficients.
-
-    A point x has a column for each output and a row for each column of the data. Its last row is
-    the intercept, which stays 0 unless `fit_intercept`.
-    """
-
-    rows: RowSource
-    loss: Outputs
-    l2: float
-    fit_intercept: bool
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.rows.n_columns + 1, self.loss.n_outputs
-
-    @abstractmethod
-    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]: ...
-
-    @abstractmethod
-    def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """The product of the Hessian at x with any direction, in one pass."""
-
-    @abstractmethod
-    def moments(self, x: np.ndarray) -> Moments: ...
-
-    def project(self, direction: np.ndarray) -> np.ndarray:
-        """Removes, in place, the part of a direction that changes no prediction."""
-        if self.loss.shift_invariant:
-            n_outputs = self.loss.n_outputs
-            direction -= direction @ np.full((n_outputs, 1), 1 / n_outputs)
-        if not self.fit_intercept:
-            direction[-1] = 0
-        return direction
-
-    def _penalised(self, derivative: np.ndarray, x: np.ndarray) -> np.ndarray:
-        daxpy(x[:-1].ravel(), derivative[:-1].ravel(), a=self.l2)
-        if not self.fit_intercept:
-            derivative[-1] = 0
-        return derivative
+_OVERHANG_AFTER_A_STALL = 1e-6
 
 
 @dataclass(frozen=True)
 class LinearObjective(Objective):
-    """The loss is the sum over rows of weight * loss(scores)."""
-
     loss: Loss
 
     @property
@@ -109,8 +56,8 @@ class LinearObjective(Objective):
 
         loss, flat = self.product_rows.reduce(lambda: (np.zeros(()), np.zeros(x.size)), add)
         gradient = flat.reshape(x.shape)
-        gradient[:-1], coef = split(flat)[0], coef.ravel(order)
-        return float(loss + self.l2 / 2 * np.vdot(coef, coef)), self._penalised(gradient, x)
+        gradient[:-1] = split(flat)[0]
+        return float(loss) + self.penalty.value(coef), self._penalised(gradient, x)
 
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         room = max(x.size, _KEPT_SHARE * self.rows.n_stored)
@@ -162,3 +109,77 @@ class LinearObjective(Objective):
         mean = first / total
         # The subtraction cancels on a nearly constant column; the floor is its rounding error.
         return Moments(total, mean, np.maximum(second - first * mean, 1e-14 * second))
+
+    def exact_grams(
+        self, x: np.ndarray, centre: np.ndarray | None, limits: np.ndarray | None = None
+    ) -> Grams:
+        return grams.exact_grams(self, x, centre, limits)
+
+    def sampled_grams(
+        self, x: np.ndarray, count: float, rng: np.random.Generator, is_whole: bool
+    ) -> tuple[Callable[[type], Grams], int]:
+        drawn = terms.draw(self, x, count, int(rng.integers(2**62)), is_whole)
+        return drawn.grams, len(drawn.row)
+
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        drift = grams.exact_drift(self, x, x, step)
+        if drift.leaving is None:
+            return drift
+        return Drift(drift.leaving.overstatement_beside(self.penalty.least_curvature), 0.0)
+
+    def outlier_limits(self) -> np.ndarray | None:
+        return outliers.ordinary_limits(self.rows)
+
+    def after_stall(self) -> Self:
+        # An outlier can halt a line search just outside the margin. Unless the Hessian counts it,
+        # the next step runs into it again.
+        if not self.loss.has_edge:
+            return self
+        return replace(self, loss=SquaredHinge(self.loss.n_classes, _OVERHANG_AFTER_A_STALL))
+
+    def sample(self, share: float, least_of_a_class: int, rng: np.random.Generator) -> Self:
+        chances = np.clip(least_of_a_class / np.maximum(self._class_totals[0], 1), share, 1)
+        return replace(self, rows=self.rows.sample(chances, rng))
+
+    @cached_property
+    def _class_totals(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows.class_totals(self.loss.n_classes)
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        (counts, weights), x = self._class_totals, np.zeros(self.shape)
+        count, total = int(counts.sum()), weights.sum()
+        value = self.loss.at_zero * total
+        if self.fit_intercept:
+            x[-1], value = self.loss.best_constant(np.maximum(weights, 1e-300))
+        return Baseline(x, value, count, total, total / max(count, 1) * self.loss.dispersion)
+
+    def least_weight(self) -> float:
+        def add(sums: tuple[list[float]], block: Block) -> None:
+            sums[0].append(block.weight.min(initial=np.inf, where=block.weight > 0))
+
+        return min(self.rows.reduce(lambda: ([np.inf],), add)[0])
+
+    @property
+    def n_operations(self) -> float:
+        return self.rows.n_stored + 16 * self.rows.n_rows
+
+    @cached_property
+    def pass_cost(self) -> float:
+        rows, n_outputs = self.rows, self.loss.n_outputs
+        return costs.products(rows, n_outputs) + 10 * rows.n_rows * n_outputs
+
+    @cached_property
+    def hessian_cost(self) -> float:
+        loss, width = self.loss, self.shape[0]
+        summing = self.rows.n_rows * loss.n_pairs * costs.outer_square(width)
+        return 1.5 * self.pass_cost + summing + costs.factoring(loss.n_matrices, loss.n_free, width)
+
+    def sampled_price(self, is_whole: bool, itemsize: int) -> Price:
+        loss, width = self.loss, self.shape[0]
+        n_factors, n_blocks = (loss.n_matrices, loss.n_free) if is_whole else (loss.n_outputs, 1)
+        n_terms = self.rows.n_rows * (loss.n_pairs if is_whole else loss.n_outputs)
+        drawing = 4 * self.pass_cost + 3 * n_terms
+        fixed = drawing + costs.factoring(n_factors, n_blocks, width, itemsize)
+        per_term = 60 + width + costs.outer_square(width, itemsize)
+        return Price(fixed, per_term, n_factors * n_blocks * width)

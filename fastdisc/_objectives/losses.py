@@ -1,4 +1,9 @@
-"""What a solver needs to know about a loss, beside its pointwise kernel."""
+"""Each loss's curvature in a row's scores s, and its best constant. Kernels give value and slope.
+
+With p = sigmoid(s) or softmax(s), the logistic loss has the curvature p (1 - p), and softmax the
+Hessian diag(p) - p p'. The latter is the sum over pairs a < b of p_a p_b (e_a - e_b)(e_a - e_b)',
+a form with no subtraction that every loss here shares.
+"""
 
 from __future__ import annotations
 

@@ -322,7 +322,7 @@ class SparseMatrix(BlockMatrix):
         # The other columns are summed into one more, so the cost does not depend on X's width.
         rising, order = np.unique(columns, return_inverse=True)
         places = rising.searchsorted(indices := self.arrays.indices.astype(np.int64))
-        places[rising.take(places, mode="clip") != indices] = len(rising)
+        places[np.append(rising, -1)[places] != indices] = len(rising)
         narrow = self.arrays._replace(indices=read_only(places.view(np.uint64)))
         return read_only(type(self)(narrow, len(rising) + 1).dense().take(order, axis=1))
 

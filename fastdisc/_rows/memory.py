@@ -28,7 +28,6 @@ _BLOCK_SIZES = (1 << 17, 1 << 18)
 _SPARSE_BLOCK_SIZES = (1 << 17, 1 << 20)
 _MERGED_BLOCKS = 4
 _MOST_TASKS = 64
-_LEAST_BLOCKS_IN_A_PART = 8
 _MOST_BYTES_OF_SUMS = 1 << 28
 # A sample is read many times, so it is copied if it is no more than this share of the input.
 _COPIED_SHARE = 0.07
@@ -90,16 +89,6 @@ class MemoryRows(RowSource):
         cut._set_blocks([slice(start, stop) for start, stop in pairwise(cuts)])
         return cut, cuts
 
-    def interleaved(self, most: int) -> list[RowSource]:
-        count = min(most, len(self._blocks) // _LEAST_BLOCKS_IN_A_PART)
-        return [self._part(self._blocks[first::count]) for first in range(count)]
-
-    def _part(self, blocks: list[slice]) -> MemoryRows:
-        part = copy(self)
-        part._blocks, part.n_rows = blocks, sum(rows.stop - rows.start for rows in blocks)
-        part.n_stored = self.n_stored * part.n_rows // self.n_rows
-        return part
-
     def _partition(self, stored: np.ndarray | None) -> list[slice]:
         """Blocks of equal work. They depend on the data's shape, never on the thread count."""
         work = self.n_stored + _ROW_OVERHEAD * self.n_rows
@@ -130,8 +119,7 @@ class MemoryRows(RowSource):
             return self
         loose = copy(self)
         loose._is_for_products = self._selection is not None or self._storage.in_place() is None
-        is_whole = self._blocks[0].stop == self._blocks[1].start  # unlike an interleaved part
-        if is_whole and self._n_merged > 1 and self._storage.for_picking() is not None:
+        if self._n_merged > 1 and self._storage.for_picking() is not None:
             loose._set_blocks(_joined(self._blocks, self._n_merged))
         return loose
 

@@ -136,13 +136,6 @@ class RowSource(ABC):
         """
         return self
 
-    def interleaved(self, most: int) -> list[RowSource]:
-        """At most so many sources, each with every k-th block, which serve only for `reduce`.
-
-        There are none if the rows are few, or if reading a part is as dear as reading all.
-        """
-        return []
-
     @abstractmethod
     def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> RowSource:
         """The rows with class k numbered `codes[k]`, or left out if that is negative.

@@ -1,15 +1,19 @@
-"""From class moments to Gaussian models: shrinking covariances, and inverting singular ones."""
+"""From class moments to Gaussian models: shrinking covariances, and inverting singular ones.
+
+A covariance S = scatter / weight is shrunk to (1 - a) S + a T, for a diagonal target T. Scores then
+need a whitening W with W S W' = I, and log det S. If S is singular, both are taken within the span
+of the data, with a floor under each direction's variance.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
 from fastdisc._objectives.class_moments import ClassMoments
-from fastdisc._objectives.linear import check_squares
-from fastdisc._training.starts.sample import NotFinite
+from fastdisc._objectives.objective import NotFinite, check_squares
+from fastdisc._training.linalg.cholesky import Cholesky
 
 #: In a singular covariance, no direction keeps less than this share of its total variance.
 FLOOR = 1e-10
@@ -113,15 +117,12 @@ def _exact_whitening(covariance: np.ndarray, noise: np.ndarray) -> Whitening | N
     spreads = np.sqrt(covariance.diagonal())
     if not len(spreads):
         return Whitening(covariance, 0.0)
-    if (spreads <= noise).any():
+    if (spreads <= noise).any() or (factor := Cholesky.of(covariance)) is None:
         return None
-    root, failure = dpotrf(covariance / spreads / spreads[:, None], lower=True)
-    if failure:
+    whitening = factor.whitening()
+    if not np.square(whitening * spreads).sum() < _MOST_INFLATION:
         return None
-    inverse = dtrtri(root, lower=True)[0]
-    if not np.square(inverse).sum() < _MOST_INFLATION:
-        return None
-    return Whitening(inverse / spreads, 2 * np.log(root.diagonal() * spreads).sum())
+    return Whitening(whitening, factor.log_determinant)
 
 
 def _span(overall: np.ndarray, may_drop: bool) -> tuple[np.ndarray, float]:

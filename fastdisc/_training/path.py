@@ -1,116 +1,98 @@
-"""Fits of the same rows under one L2 penalty after another, each from what the last has left."""
+"""Fits of the same rows under one penalty after another, each from the last one's solution.
+
+A loss's Hessian does not depend on the penalty, so once the path has paid for the exact one, every
+later fit begins with it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastdisc._objectives.hessian.grams import Grams
-from fastdisc._objectives.linear import LinearObjective
-from fastdisc._training.directions import Descent
-from fastdisc._training.precondition.kinds import Hessian, Preconditioner
-from fastdisc._training.precondition.policy import RowLadder
-from fastdisc._training.reach import BoundedDrift, Reach
-from fastdisc._training.solve import (
-    LEAST_TOL,
-    PACE,
-    Settings,
-    Solution,
-    check_hessian_fits,
-    descend,
-)
-from fastdisc._training.starts.sample import RowStart
-from fastdisc._training.starts.score_space import ScoreSpace, score_space_of
+from fastdisc._objectives.objective import Grams, Objective
+from fastdisc._objectives.penalty import Penalty
+from fastdisc._training import routes
+from fastdisc._training.directions import Renewal, StepRule
+from fastdisc._training.drift_bound import BoundedDrift, Ellipsoid
+from fastdisc._training.precondition.base import Context, Preconditioner
+from fastdisc._training.precondition.factored import ExactHessian
+from fastdisc._training.precondition.policy import Policy
+from fastdisc._training.progress import Progress
+from fastdisc._training.result import Settings, Solution
+from fastdisc._training.solve import solve
+from fastdisc._training.starts import STARTS
+from fastdisc._training.starts.base import Request, Starter
 from fastdisc.optimize._line_search import Point
 
-# Beyond this, the bound's one pass costs more than all those that it spares.
-_MOST_COLUMNS_FOR_A_BOUND = 500
 
+@dataclass(kw_only=True)
+class _PathContext(Context):
+    ellipsoid: Ellipsoid
+    kept: Grams | None = None
 
-class _PathLadder(RowLadder):
-    """Keeps the sums behind the exact Hessian, which do not depend on the penalty."""
-
-    def __init__(self, objective: LinearObjective, rng: np.random.Generator, reach: Reach) -> None:
-        super().__init__(objective, rng)
-        self._reach = reach
-        self._kept: Grams | None = None
-        self._spent_before = 0.0
-
-    def _exact_grams(self, x: np.ndarray, current: Preconditioner | None) -> Grams:
-        self._kept = None  # frees its memory first
-        grams = super()._exact_grams(x, current)
+    def exact_grams(self, objective: Objective, x: np.ndarray) -> Grams:
+        self.kept = None  # frees its memory first
+        grams = super().exact_grams(objective, x)
         # Without a penalty, the watch for separation needs the drift as measured.
-        if self._objective.l2 and self._objective.shape[0] <= _MOST_COLUMNS_FOR_A_BOUND:
-            grams = grams._replace(drift=BoundedDrift(grams, x, self._reach))
-        self._kept = grams
-        return _copied(self._kept)
-
-    def turn_to(
-        self, objective: LinearObjective, x: np.ndarray, last: Preconditioner
-    ) -> Hessian | None:
-        """Takes up another penalty. Gives the exact Hessian, if the path has paid for one."""
-        self._objective = objective
-        self._spent_before += self._spent
-        if not objective.l2:
-            self._kept = None
-        if self._kept is not None:
-            self._spent, self._spent_before = self._spent_before, 0.0
-            return Hessian(objective, _copied(self._kept))
-        # Sampled preconditioners serve one penalty, so each has the budget of one fit.
-        self._spent = self._spent_at_build = self._last_cost = 0.0
-        return self.exact(x, last) if self._exact_cost <= self._spent_before else None
+        if objective.penalty.least_curvature and len(x) <= routes.DRIFT_BOUND_MOST_COLUMNS:
+            grams = grams._replace(drift=BoundedDrift(grams, x, self.ellipsoid))
+        self.kept = grams
+        return _copied(grams)
 
 
 def _copied(grams: Grams) -> Grams:
     return grams._replace(matrices={pair: gram.copy() for pair, gram in grams.matrices.items()})
 
 
+class _PathPolicy(Policy):
+    context: _PathContext
+    _spent_before = 0.0
+
+    def turn_to(self, objective: Objective) -> None:
+        context = self.context
+        context.objective, self._spent_before = objective, self._spent_before + self._spent
+        if not objective.penalty.least_curvature:
+            context.kept = None
+        if context.kept is None:  # other preconditioners serve one penalty, on one fit's budget
+            self._spent = self._spent_at_build = self._last_cost = 0.0
+        else:
+            self._spent, self._spent_before = self._spent_before, 0.0
+        self._is_new_fit = True
+
+    def begin(self, x: np.ndarray, rule: StepRule, offered: Preconditioner | None = None) -> None:
+        objective, kept = self.context.objective, self.context.kept
+        if self._is_new_fit and rule.renewal is not Renewal.EXACT_AT_EACH_STEP:
+            if kept is not None:
+                offered = ExactHessian(objective, _copied(kept))
+            elif objective.hessian_cost <= self._spent_before:
+                offered = self.exact(x)
+        self._is_new_fit = False
+        super().begin(x, rule, offered)
+
+
 class Path:
     """Every fit is held to the same evidence as one from `minimise`."""
 
-    def __init__(self, objective: LinearObjective, settings: Settings, reach: Reach) -> None:
-        if settings.solver == "newton-cholesky":
-            check_hessian_fits(objective)
-        self._objective, self._settings, self._reach = objective, settings, reach
-        self._last: Descent | None = None
-        self._space: ScoreSpace | None = None
+    def __init__(
+        self, objective: Objective, settings: Settings, progress: Progress, ellipsoid: Ellipsoid
+    ) -> None:
+        self._objective, self._settings, self._progress = objective, settings, progress
+        context = _PathContext(objective, settings.rng, ellipsoid=ellipsoid)
+        self._policy, self._starter = _PathPolicy(context, progress), Starter(STARTS)
+        self._last: Point | None = None
 
-    def minimise(
-        self, l2: float, guess: np.ndarray | None, on_step: Callable[[float], None]
-    ) -> Solution:
-        """Starts from `guess`, if that is better than the last solution.
+    def minimise(self, penalty: Penalty, guess: np.ndarray | None) -> Solution:
+        """`guess` is the last solution, or for the first fit that of similar rows, or None."""
+        known = self._repenalised(self._last, penalty) if self._last else None
+        self._objective = objective = replace(self._objective, penalty=penalty)
+        self._policy.turn_to(objective)
+        request = Request(objective, self._settings, self._progress, self._policy, guess)
+        solution, self._last = solve(request, self._starter, known)
+        return solution
 
-        On wide sparse rows the guess is replaced by the solution in their scores.
-        """
-        settings, objective = self._settings, replace(self._objective, l2=l2)
-        if settings.solver == "auto" and self._space is None:
-            self._space = score_space_of(objective)
-        if self._space is not None and l2:
-            tol = max(settings.tol, LEAST_TOL)
-            guess, n_steps = self._space.solve(l2, tol, settings.max_iter, on_step)
-            settings = settings._replace(max_iter=settings.max_iter - n_steps)
-        if self._last is None:
-            start = RowStart(objective, guess, settings.rng)
-            self._constant_value, point = start.constant_value, start.point
-            self._ladder = _PathLadder(objective, settings.rng, self._reach)
-            known = None if settings.solver == "newton-cholesky" else start.preconditioner
-        else:
-            point = self._repenalised(self._last.point, l2)
-            if guess is not None:
-                guessed = Point(guess, *objective.value_and_gradient(guess))
-                point = guessed if guessed.value < point.value else point
-            known = self._ladder.turn_to(objective, point.x, self._last.preconditioner)
-        self._objective = objective
-        self._ladder.data_share = 1.0
-        self._last = Descent(objective, point, settings.solver, self._ladder, known, PACE)
-        return descend(objective, self._last, self._constant_value, settings, on_step)
-
-    def _repenalised(self, point: Point, l2: float) -> Point:
+    def _repenalised(self, point: Point, new: Penalty) -> Point:
         """The value and gradient under another penalty, without a pass."""
-        coef, change = point.x[:-1], l2 - self._objective.l2
-        value = point.value + change / 2 * float(np.vdot(coef, coef))
-        gradient = point.gradient.copy()
-        gradient[:-1] += change * coef
-        return Point(point.x, value, gradient)
+        coef, old, gradient = point.x[:-1], self._objective.penalty, point.gradient.copy()
+        gradient[:-1] += (new.diagonal(len(coef)) - old.diagonal(len(coef))) * coef
+        return Point(point.x, point.value + (new.value(coef) - old.value(coef)), gradient)

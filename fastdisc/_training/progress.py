@@ -1,16 +1,18 @@
-"""A fit's history, and the progress bar that shows it."""
+"""A fit's history and route, and the progress bar that shows them."""
 
 from __future__ import annotations
 
 import time
+from copy import copy
 from typing import Any, Self
 
 from fastdisc._rows.source import RowSource
 
 
 class Progress:
-    def __init__(self, rows: RowSource, title: str, verbose: bool) -> None:
+    def __init__(self, rows: RowSource, title: str = "", verbose: bool = False) -> None:
         self.history: list[dict[str, float]] = []
+        self.route: tuple[str, ...] = ()
         self._rows = rows
         self._started = time.perf_counter()
         self._bar: Any = None
@@ -29,6 +31,19 @@ class Progress:
     @property
     def passes(self) -> float:
         return self._rows.tally.rows / max(self._rows.n_rows, 1)
+
+    def ran(self, name: str) -> None:
+        """Notes a start, step rule or preconditioner, at its first use."""
+        if name not in self.route:
+            self.route += (name,)
+
+    def steps_only(self) -> Self:
+        """For a start's inner fit: it shares the history, but its route is not this fit's."""
+        return copy(self)
+
+    def amend(self, objective: float) -> None:
+        """A start's own arithmetic rounds differently; its last step gets the fit's objective."""
+        self.history[-1].update(objective=objective, passes=self.passes)
 
     def record(self, objective: float | None = None, **figures: float) -> None:
         if objective is not None:

@@ -1,36 +1,129 @@
-"""Evidence on how far a point's objective is above the minimum."""
+"""Whether a point's objective is provably near the minimum. Asking changes nothing.
+
+With the gradient g, the gap to the minimum is
+- at most |g|^2 / (2 l2) under an L2 penalty, by strong convexity;
+- about g' inv(H) g / 2, half the squared Newton decrement, while the Hessian H describes the
+  objective all along the step (Boyd and Vandenberghe, "Convex Optimization", section 9.5).
+"""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._objectives.hessian.grams import Drift
-from fastdisc._training.precondition.kinds import Preconditioner
+from fastdisc._objectives.objective import Drift, Objective
+from fastdisc._training import routes
+from fastdisc._training.directions import Step
+from fastdisc._training.precondition.base import Preconditioner
+from fastdisc._training.result import OBJECTIVE_FLOOR, Status
+from fastdisc.optimize._line_search import Point
 
-#: `tol` is relative to the objective, or to this share of the constant model's if that is larger.
-OBJECTIVE_FLOOR = 1e-10
 # Newton's step moves a score by about 1 when that row alone holds a direction's curvature and
 # loses it on the way, as an outlier does. The quadratic model then says nothing of what lies
 # beyond. A row that stands for sixteen in a sample moves a sixteenth as far.
-_LARGEST_TRUSTED_MOVE = 0.5 / 16
+LARGEST_TRUSTED_MOVE = 0.5 / 16
+# Curvature that fades by the first factor, once the objective is within the second of its final
+# value, belongs to rows that the weights can separate without limit.
+_FADED, _SETTLED = 100, 1e-6
 
 
-def by_penalty(l2: float, recent: Preconditioner, gradient: np.ndarray) -> float:
-    """A bound that needs no Hessian: the penalty alone gives each coefficient a curvature l2."""
-    if not l2:
-        return math.inf
-    centred = gradient[:-1] - recent.mean * gradient[-1]
-    of_intercepts = gradient[-1] @ (gradient[-1] / recent.total)
-    return float(np.vdot(centred, centred) / l2 + of_intercepts) / 2
+class _Separation(NamedTuple):
+    """Without a penalty: notices curvature that keeps fading after the objective has settled."""
+
+    value: float = math.inf
+    #: The first Hessian that was built since the objective last fell.
+    hessian: Preconditioner | None = None
+    was_seen: bool = False
+
+    def after(self, step: Step, last: Step | None, is_convex: bool) -> _Separation:
+        if last is None or step.point.value < (1 - _SETTLED) * self.value:
+            # A convex objective that falls again was only held up by an outlier. Any other can
+            # win a row at its very last step, while the separable rows stay so.
+            was_seen = last is not None and not is_convex and self.is_seen(last.point.x)
+            return _Separation(step.point.value, None, was_seen)
+        is_new = step.preconditioner is not last.preconditioner and step.preconditioner.is_whole
+        return self._replace(hessian=step.preconditioner) if is_new and not self.hessian else self
+
+    def is_seen(self, x: np.ndarray) -> bool:
+        if self.was_seen or self.hessian is None:
+            return self.was_seen
+        return self.hessian.drift(x, np.zeros_like(x)).ratio > _FADED
 
 
-def by_hessian(estimate: float, drift: Drift, target: float) -> float:
+class Evidence(NamedTuple):
+    #: None while the fit should go on.
+    status: Status | None
+    #: The least gap that could be shown, over the target.
+    shortfall: float = math.inf
+    #: Whether the preconditioner is too old to confirm what it estimates.
+    is_stale: bool = False
+    #: For the next assessment: the step judged, the factor by which its Hessian was last found to
+    #: understate the gap, and the signs of separation so far.
+    step: Step | None = None
+    distrust: float = 1.0
+    separation: _Separation = _Separation()
+
+
+class StoppingTest(ABC):
+    def __init__(self, objective: Objective, tol: float) -> None:
+        self._objective, self._tol = objective, tol
+        self._floor = OBJECTIVE_FLOOR * objective.baseline.value
+
+    def size(self, point: Point) -> float:
+        """What `tol` is relative to."""
+        return max(point.value, self._floor, 1e-300)
+
+    def target(self, point: Point) -> float:
+        return self._tol * self.size(point)
+
+    @abstractmethod
+    def assess(self, step: Step, last: Evidence | None) -> Evidence: ...
+
+
+class GapTest(StoppingTest):
+    """Tries the cheapest evidence first."""
+
+    def assess(self, step: Step, last: Evidence | None) -> Evidence:
+        loss, point, last = self._objective.loss, step.point, last or Evidence(None)
+        separation, target = last.separation, self.target(point)
+        if not self._objective.penalty.least_curvature:
+            if point.value < self._floor:
+                return Evidence(Status.CONVERGED if loss.attains_minimum else Status.SEPARATED)
+            if not loss.attains_minimum:
+                separation = separation.after(step, last.step, loss.is_convex)
+        is_same = last.step is not None and last.step.preconditioner is step.preconditioner
+        gap, distrust, is_stale = self._gap(step, target, last.distrust if is_same else 1.0)
+        if gap > target or math.isnan(gap):
+            return Evidence(None, gap / target, is_stale, step, distrust, separation)
+        is_separated = separation.is_seen(point.x)
+        return Evidence(Status.PARTLY_SEPARATED if is_separated else Status.CONVERGED)
+
+    def _gap(self, step: Step, target: float, distrust: float) -> tuple[float, float, bool]:
+        if not step.estimate <= target:
+            return step.estimate, distrust, False
+        (x, _, gradient), is_stale = step.point, False
+        gap = step.preconditioner.penalty_bound(gradient)
+        if gap > target and step.preconditioner.is_whole:
+            estimate = max(step.estimate, float(np.vdot(gradient, step.solved)) / 2, 1e-300)
+            # Measuring the drift takes a pass, so it waits until it has a chance to succeed.
+            if (shown := estimate * distrust) <= target:
+                shown = _by_hessian(estimate, step.preconditioner.drift(x, step.direction), target)
+                distrust = shown / estimate
+            gap, is_stale = min(gap, shown), shown > target * routes.PACE
+        if gap > target and step.is_newtons:
+            drift = self._objective.drift(x, step.direction)
+            gap = min(gap, _by_hessian(10 * step.estimate, drift, target))
+        return gap, distrust, is_stale
+
+
+def _by_hessian(estimate: float, drift: Drift, target: float) -> float:
     """Corrects a Hessian's `estimate` by the most that it can overstate the curvature.
 
     If the step leaves the region where the quadratic holds, the result is above `target`, by the
     factor that the estimate must still fall.
     """
-    reach = drift.move / _LARGEST_TRUSTED_MOVE
-    return max(estimate * drift.ratio, target * reach * reach)
+    excess = drift.move / LARGEST_TRUSTED_MOVE
+    return max(estimate * drift.ratio, target * excess * excess)

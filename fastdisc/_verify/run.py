@@ -17,7 +17,6 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._inputs.arguments import check_count, check_number
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.pool import Pool
-from fastdisc._training.starts.tiny import as_sample
 from fastdisc._verify.plain import take_rows
 from fastdisc._verify.report import Report
 from fastdisc._verify.twin import timed
@@ -101,12 +100,15 @@ def verify(
         sample = take_rows(X, rows), labels[rows]
         params = twin.sample_params(fit_params, rows, n_rows)
         model = clone(template)
-        with as_sample(size < n_rows), warnings.catch_warnings():
+        with warnings.catch_warnings():
             # A small sample is often separable where the whole is not; the report tells the rest.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "Some rows are perfectly separable")
             warnings.filterwarnings("ignore", "Some pairs can be ordered")
-            fast_seconds = _warm_seconds(lambda: model.fit(*sample, **params))
+            if _took_tiny_start(model.fit(*sample, **params)) and size < n_rows:
+                solvers = [key for key in model.get_params() if key.endswith("solver")]
+                model.set_params(**dict.fromkeys(solvers, "lbfgs")).fit(*sample, **params)
+            fast_seconds = timed(model.fit, *sample, **params)[1]  # the first call may compile
         checks = twin(model, *sample, **params)
         errors, seconds = checks.against_own_fit(check_time)
         title = f"{name} on {'a sample' if size < n_rows else 'all rows'}"
@@ -114,6 +116,16 @@ def verify(
 
     most = min(len(order), max_rows or n_rows)
     return _largest_in_time(compare, min(max(least, _FIRST_SAMPLE_ROWS), most), most, max_seconds)
+
+
+def _took_tiny_start(model: Any) -> bool:
+    """That start bypasses the kernels of a large fit, which a small sample is there to check.
+
+    A grid with an L1 penalty runs those kernels anyway, and takes no other solver.
+    """
+    parts = getattr(model, "estimators_", [model])
+    names = {name for part in parts for name in getattr(part, "route_", ())}
+    return "tiny" in names and not any(np.any(getattr(part, "l1_ratios_", 0)) for part in parts)
 
 
 def _largest_in_time(

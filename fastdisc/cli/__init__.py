@@ -132,7 +132,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "model" in options:
         options["model"] = _MODELS[options["model"]], _WRAPPERS.get(options.pop("multiclass"))
     try:
-        from fastdisc import _commands  # slow to import, and --help does not need it
+        from fastdisc.cli import _commands  # slow to import, and --help does not need it
         from fastdisc.cli._data import data_at
 
         if "data" in options:

@@ -95,8 +95,8 @@ def _learn_automatically(
             column.observe(value, t, pace, alpha, fit_intercept)
         slopes, height = _slopes(loss, weights.scores(x), label)
         bias_step = pace if fit_intercept else 0.0
-        reach = bias_step + sum(columns[j].step * (a - columns[j].centre) ** 2 for j, a in x)
-        room = 2 * height + s * reach * dot(slopes, slopes)
+        sensitivity = bias_step + sum(columns[j].step * (a - columns[j].centre) ** 2 for j, a in x)
+        room = 2 * height + s * sensitivity * dot(slopes, slopes)
         damped = 2 * s * height / room if room > 0 else 0.0
         for k, slope in enumerate(slopes):
             weights.add(k, -1, -damped * slope * bias_step)

@@ -50,14 +50,17 @@ def logistic_summary(
         math.sqrt(solve_by_cholesky(hessian, [float(other == place) for other in places])[i])
         for i, place in enumerate(places)
     ]
-    pairs, reach = list(zip(estimates, stderr, strict=True)), NormalDist().inv_cdf((1 + level) / 2)
+    pairs, quantile = (
+        list(zip(estimates, stderr, strict=True)),
+        NormalDist().inv_cdf((1 + level) / 2),
+    )
     return {
         "coef": estimates,
         "stderr": stderr,
         "z": [value / error for value, error in pairs],
         "p": [math.erfc(abs(value / error) / math.sqrt(2)) for value, error in pairs],
-        "low": [value - reach * error for value, error in pairs],
-        "high": [value + reach * error for value, error in pairs],
+        "low": [value - quantile * error for value, error in pairs],
+        "high": [value + quantile * error for value, error in pairs],
         "deviance": deviance,
         "aic": deviance + 2 * len(estimates),
     }

@@ -21,12 +21,13 @@ from fastdisc._objectives.losses import (
     SquaredError,
     SquaredHinge,
 )
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows import memory
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.targets import Targets
-from fastdisc._training.precondition.kinds import Hessian
+from fastdisc._training.precondition.factored import ExactHessian
 from fastdisc._training.precondition.row_space import RowSpaceHessian
 from fastdisc.reference._least_squares import least_squares_gradient, least_squares_objective
 from fastdisc.reference._logistic import _Problem
@@ -60,7 +61,7 @@ def pair():
         weight[0] = 1
         rows = MemoryRows(as_storage(STORAGES[storage](X), pool), pool, Targets(y, weight))
         objective = LinearObjective(
-            rows, Logistic() if classes == 2 else Softmax(classes), 1 / C, True
+            rows, Logistic() if classes == 2 else Softmax(classes), Penalty(1 / C), True
         )
         twin = _Problem(X.tolist(), y.tolist(), C, weight.tolist(), d + 1)
         return objective, twin, rng.normal(0, size, objective.shape)
@@ -105,12 +106,14 @@ class TestCurvature:
     def test_hessian_inverts_the_twins(self, pair, storage, classes, how):
         objective, twin, x = pair(storage, 70, 6, classes)
         if how == "every term drawn":
-            grams = terms.draw(objective, x, 1e12, 0, coupled=True).grams(np.float64, pooled=False)
+            grams = terms.draw(objective, x, 1e12, 0, coupled=True).grams(np.float64)
         else:
             grams = exact_grams(objective, x, None, None if how == "exact" else np.full(6, 2.5))
         direction = objective.project(np.cos(x))
         image = np.reshape(twin.hessian_times(flat(x), flat(direction)), x.T.shape).T.copy()
-        np.testing.assert_allclose(Hessian(objective, grams).solve(image), direction, atol=1e-5)
+        np.testing.assert_allclose(
+            ExactHessian(objective, grams).solve(image), direction, atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("storage", STORAGES)
@@ -156,9 +159,9 @@ class TestSquaredErrors:
         objective, twin, x = pair(storage, 30, 12, classes)
         objective, plain = self.with_link(objective, twin, "identity")
         hessians = [
-            Hessian(objective, exact_grams(objective, x, None)),
-            Hessian(objective, exact_grams(objective, x, None, np.full(12, 2.5))),
-            Hessian(objective, terms.draw(objective, x, 1e12, 0, True).grams(np.float64, False)),
+            ExactHessian(objective, exact_grams(objective, x, None)),
+            ExactHessian(objective, exact_grams(objective, x, None, np.full(12, 2.5))),
+            ExactHessian(objective, terms.draw(objective, x, 1e12, 0, True).grams(np.float64)),
             *([RowSpaceHessian(objective, x)] if objective.rows.is_sparse else []),
         ]
         for hessian in hessians:
@@ -197,7 +200,7 @@ def test_rows_read_where_they_are(storage, classes, d, monkeypatch):
         )
         rows = rows if storage in BY_COLUMN else rows.select(chosen)
         loss = Logistic() if classes == 2 else Softmax(classes)
-        objective = LinearObjective(rows, loss, 1 / C, True)
+        objective = LinearObjective(rows, loss, Penalty(1 / C), True)
         (kinds,) = objective.product_rows.reduce(
             lambda: ([],), lambda sums, block: sums[0].append(type(block.X.arrays))
         )

@@ -14,7 +14,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.preprocessing import PolynomialFeatures
 
 import fastdisc as fd
-from fastdisc._training.starts.normal_equations import DirectStart
+from fastdisc._training.starts.normal_equations import NormalEquations
 
 LINKS = ["identity", "sigmoid"]
 NEAR = 1e-7
@@ -70,7 +70,7 @@ def assert_optimal(X, y, **options):
 def link(request, monkeypatch):
     """Each of the three ways to a fit, on data that is small enough to check."""
     if request.param == "descent":
-        monkeypatch.setattr(DirectStart, "suits", lambda objective: False)
+        monkeypatch.setattr(NormalEquations, "applies", lambda request: False)
     return "sigmoid" if request.param == "sigmoid" else "identity"
 
 
@@ -177,7 +177,7 @@ def test_more_columns_than_rows_meet_every_target(shape):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_wide_counts_are_solved_in_the_space_of_rows(alpha, fit_intercept, classes, monkeypatch):
     """With a timestamp, a constant, and repeated rows whose labels disagree."""
-    monkeypatch.setattr(DirectStart, "suits", lambda objective: False)
+    monkeypatch.setattr(NormalEquations, "applies", lambda request: False)
     rng = np.random.default_rng(0)
     X = rng.poisson(rng.lognormal(size=(150, 1)) * 5 / np.arange(1, 401)).astype(float)
     X[:, 5], X[:, 6] = 1.7e9 + 1e6 * rng.normal(size=150), 0.1

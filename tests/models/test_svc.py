@@ -74,14 +74,15 @@ def test_wide_public_data(data_folder):
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_wide_counts_start_at_the_twins_minimum(fit_intercept, classes):
+def test_wide_counts_start_at_the_twins_minimum(fit_intercept, classes, monkeypatch):
+    monkeypatch.delattr("fastdisc._training.directions.search_line")  # no step may follow
     rng = np.random.default_rng(0)
     X, y = rng.poisson(3, (40, 60)) * (rng.random((40, 60)) < 0.3), rng.integers(classes, size=40)
     X[1], y[1], weight = X[0], (y[0] + 1) % classes, 1 + np.arange(40) % 3
     weight[5] = 0
     model = fd.LinearSVC(fit_intercept=fit_intercept).fit(sp.csr_array(X), y, weight)
     coef, _ = fit_svc(X.tolist(), y.tolist(), 1, weight.tolist(), fit_intercept=fit_intercept)
-    assert model.n_iter_ == 0
+    assert model.route_[0] == "support-vectors"
     np.testing.assert_allclose(model.coef_, coef, atol=1e-6)
 
 

@@ -8,6 +8,7 @@ import tables
 
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.matrices import DenseMatrix
 from fastdisc._rows.memory import MemoryRows
@@ -15,9 +16,9 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block, RowSource, Tally
 from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.targets import Targets, read_only
-from fastdisc._training.directions import SOLVERS
-from fastdisc._training.solve import Settings, Status, minimise
-from fastdisc._training.starts.sample import RowStart
+from fastdisc._training.progress import Progress
+from fastdisc._training.result import SOLVERS, Settings, Status
+from fastdisc._training.solve import minimise
 
 
 class OneWayRows(RowSource):
@@ -72,9 +73,9 @@ class OneWayRows(RowSource):
 def test_a_new_source_needs_no_change_to_a_solver(solver, d, loss):
     X, y = tables.flawed(["units", "rare flag", "sorted by label"], 45_000, d, loss.n_classes, 0)
     with Pool() as pool:
-        objective = LinearObjective(OneWayRows(X, y, pool), loss, 1.0, True)
+        objective = LinearObjective(OneWayRows(X, y, pool), loss, Penalty(1.0), True)
         settings = Settings(solver, 1e-8, 200, np.random.default_rng(0))
-        solution = minimise(objective, None, settings, lambda value: None)
+        solution = minimise(objective, None, settings, Progress(objective.rows))
     assert solution.status is Status.CONVERGED
     found = exact.objective(X, y, solution.x[:-1].T, solution.x[-1])
     assert found == pytest.approx(exact.minimum(X, y), rel=1e-7)
@@ -105,67 +106,3 @@ def test_scattered_rows_are_gathered_within_bounds(dtype):
     for outside in (3000, -3001):
         with pytest.raises(IndexError):
             DenseStorage(X).read(np.append(rows, outside))
-
-
-def test_interleaved_parts_hold_every_row_once():
-    with Pool() as pool:
-        rows = MemoryRows(DenseStorage(np.zeros((400_001, 3))), pool)
-        parts = rows.interleaved(3)
-
-        def add(sums, block):
-            sums[0].extend(range(block.start, block.start + len(block.y)))
-
-        seen = [part.reduce(lambda: ([],), add)[0] for part in parts]
-    assert [len(own) for own in seen] == [part.n_rows for part in parts]
-    assert len(parts) == 3
-    assert rows.tally.rows == rows.n_rows
-    np.testing.assert_array_equal(np.sort(np.concatenate(seen)), np.arange(rows.n_rows))
-
-
-class TestMovingFirstPass:
-    @staticmethod
-    def never_deal(n_rows, monkeypatch):
-        interleaved = MemoryRows.interleaved
-        monkeypatch.setattr(
-            MemoryRows,
-            "interleaved",
-            lambda rows, most: interleaved(rows, most * (rows.n_rows < n_rows)),
-        )
-
-    @staticmethod
-    def start(X, y, loss, n_jobs=None):
-        """The start's point and passes, and the minimum."""
-        with Pool(n_jobs) as pool:
-            rows = MemoryRows(DenseStorage(X), pool, Targets(y.astype(np.int32)))
-            objective = LinearObjective(rows, loss, 1.0, True)
-            point = RowStart(objective, None, np.random.default_rng(0)).point
-            passes = rows.tally.rows / rows.n_rows
-            assert point.value == objective.value_and_gradient(point.x)[0]
-            settings = Settings("auto", 1e-12, 100, np.random.default_rng(0))
-            return point, passes, minimise(objective, point.x, settings, lambda _: None).value
-
-    @pytest.mark.parametrize("loss", [Logistic(), Softmax(3)])
-    def test_it_beats_a_plain_step(self, loss, monkeypatch):
-        X, y = tables.ordinary(300_000, 30, loss.n_classes)
-        point, _, minimum = self.start(X, y, loss)
-        np.testing.assert_array_equal(self.start(X, y, loss, n_jobs=1)[0].x, point.x)
-        self.never_deal(len(y), monkeypatch)
-        with Pool() as pool:
-            objective = LinearObjective(
-                MemoryRows(DenseStorage(X), pool, Targets(y.astype(np.int32))), loss, 1.0, True
-            )
-            plain = RowStart(objective, None, np.random.default_rng(0))
-            stepped = plain.point.x - plain.preconditioner.solve(plain.point.gradient)
-            assert point.value - minimum < (objective.value_and_gradient(stepped)[0] - minimum) / 3
-
-    def test_it_gives_up_early_on_unlike_parts(self, monkeypatch):
-        X, y = tables.ordinary(300_000, 30, 2)
-        with Pool() as pool:
-            first = MemoryRows(DenseStorage(X), pool).interleaved(8)[0]
-            for rows in first._blocks:
-                y[rows] = 1
-        point, passes, _ = self.start(X, y, Logistic())
-        self.never_deal(len(y), monkeypatch)
-        plain, plain_passes, _ = self.start(X, y, Logistic())
-        np.testing.assert_array_equal(point.x, plain.x)
-        assert plain_passes < passes < plain_passes + 1 / 4

@@ -13,6 +13,7 @@ import tables
 import fastdisc as fd
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
@@ -112,7 +113,7 @@ def test_a_position_outside_the_rows_is_refused(layout):
 
     def evaluate():
         rows = MemoryRows(storage, Pool(1), selection=positions)
-        LinearObjective(rows, Logistic(), 1.0, True).value_and_gradient(np.zeros((7, 1)))
+        LinearObjective(rows, Logistic(), Penalty(1.0), True).value_and_gradient(np.zeros((7, 1)))
 
     for use in (evaluate, lambda: storage.read(positions)):
         with pytest.raises(IndexError):

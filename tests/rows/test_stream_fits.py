@@ -147,7 +147,7 @@ def test_sparse_batches_share_one_set_of_sums():
         sums[0].extend(block.y)
 
     with first_pass.Pool(2) as pool:
-        chunks = first_pass.open_chunks(stream, None, None, pool, False)
+        chunks = open_chunks(stream, None, None, pool, False)
         rows, _ = first_pass.first_pass(chunks, None, None, pool)
         assert rows.reduce(lambda: made.append(1) or ([],), add) == (Y.tolist(),)
     assert len(made) == 1

@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from sources import assert_is_the_fit_in_memory, stream_of
 
 import fastdisc as fd
-from fastdisc._training.l1 import proximal
+from fastdisc._training import routes
 from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net
 
 
@@ -62,9 +62,9 @@ def assert_is_minimal(model, X, y):
 def form(request, monkeypatch):
     """Makes a small fit use each form of the quadratic model."""
     if request.param != "matrix":
-        monkeypatch.setattr(proximal, "_LARGEST_MATRIX", -1)
+        monkeypatch.setattr(routes, "L1_LARGEST_MATRIX", -1)
     if request.param == "passes":
-        monkeypatch.setattr(proximal, "_MOST_DENSE_VALUES_COPIED", 0)
+        monkeypatch.setattr(routes, "L1_MOST_DENSE_VALUES_COPIED", 0)
 
 
 @parametrize_with_checks([lasso(), lasso(l1_ratio=0.5)])

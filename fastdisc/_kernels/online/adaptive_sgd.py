@@ -88,8 +88,8 @@ def _observe_and_revise(
     if has_jumped:
         kept = math.sqrt(_JUMP * earlier / square)
         for field in range(at):
-            lost = (1 - kept) * table[cell(table, j, field)]
-            bias[field // n_outputs, field % n_outputs] += centre * lost
+            removed = (1 - kept) * table[cell(table, j, field)]
+            bias[field // n_outputs, field % n_outputs] += centre * removed
             table[cell(table, j, field)] *= kept
     if count == three_leading_bits(count) or _NOTABLE * earlier < square:
         move = offset / count if may_centre and count == t else -centre
@@ -121,7 +121,7 @@ def _observe(
 
     Returns its number of non-zeros, their sum of step * (x - c)^2, and whether weights shrank.
     """
-    non_zeros = reach = zero_for(table)
+    non_zeros = sensitivity = zero_for(table)
     has_shrunk = False
     first, last = strides(X, row)
     for stride in range(first, last):
@@ -145,8 +145,8 @@ def _observe(
             store(table, j, at + COUNT, count)
             store(table, j, at + SUM, load(table, j, at + SUM) + centred)
             store(table, j, at + SQUARES, earlier + square)
-        non_zeros, reach = non_zeros + one, reach + load(table, j, at + STEP) * square
-    return total(non_zeros), total(reach), has_shrunk
+        non_zeros, sensitivity = non_zeros + one, sensitivity + load(table, j, at + STEP) * square
+    return total(non_zeros), total(sensitivity), has_shrunk
 
 
 @cache
@@ -184,7 +184,7 @@ def adaptive_kernel(
             t += 1
             weights += s
             pace = gain * t / (weights * math.sqrt(t + non_zeros))
-            own_non_zeros, reach, has_shrunk = _observe(
+            own_non_zeros, sensitivity, has_shrunk = _observe(
                 X, row, ahead, table, at, bias, t, pace, alpha, fit_intercept
             )
             non_zeros += own_non_zeros
@@ -196,7 +196,7 @@ def adaptive_kernel(
             slope = 0.0
             for k in range(n_outputs):
                 slope += scores[k] * scores[k]
-            room = 2 * height + s * (reach + bias_step) * slope
+            room = 2 * height + s * (sensitivity + bias_step) * slope
             damped = 2 * s * height / room if room > 0 else 0.0
 
             first, last = strides(X, row)

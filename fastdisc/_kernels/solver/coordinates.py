@@ -36,11 +36,13 @@ def _shrunk(weight: float, slope: float, curvature: float, l1: float) -> float:
 
 
 @kernel
-def sweep_matrix(matrix: np.ndarray, l1: float, weights: np.ndarray, slopes: np.ndarray) -> float:
+def sweep_matrix(
+    matrix: np.ndarray, l1: np.ndarray, weights: np.ndarray, slopes: np.ndarray
+) -> float:
     """Updates each weight, and the quadratic's `slopes`. Returns the sum of curvature * move^2."""
     moved = 0.0
     for e in range(len(weights)):
-        new = _shrunk(weights[e], slopes[e], matrix[e, e], l1)
+        new = _shrunk(weights[e], slopes[e], matrix[e, e], l1[e])
         move, weights[e] = new - weights[e], new
         if move != 0.0:
             moved += matrix[e, e] * move * move
@@ -123,7 +125,7 @@ def column_curvatures(
 def sweep_columns(
     columns: Columns,
     order: np.ndarray,
-    l1: float,
+    l1: np.ndarray,
     gradient: np.ndarray,
     diagonal: np.ndarray,
     ridge: np.ndarray,
@@ -140,7 +142,7 @@ def sweep_columns(
         slope = gradient[e] + ridge[e] * (weights[e] - origin[e]) + _pull(columns, e, scores)
         for k in range(len(intercepts)):
             slope += cross[e, k] * intercepts[k]
-        new = _shrunk(weights[e], slope, diagonal[e], l1)
+        new = _shrunk(weights[e], slope, diagonal[e], l1[e])
         move, weights[e] = new - weights[e], new
         if move != 0.0:
             moved += diagonal[e] * move * move

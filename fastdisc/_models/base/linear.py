@@ -97,6 +97,22 @@ class LinearClassifier(Classifier, LinearModel):
         )
 
 
+class Probabilistic:
+    """For a classifier whose scores are log-odds."""
+
+    _from_scores: Callable[..., np.ndarray]
+
+    @by_batches
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, in the order of `classes_`."""
+        return self._from_scores(X, probabilities)
+
+    @by_batches
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
+        return self._from_scores(X, log_probabilities)
+
+
 def probabilities(scores: np.ndarray) -> np.ndarray:
     if scores.shape[1] == 1:
         return expit(scores * _SIGNS)

@@ -27,6 +27,8 @@ class _ScoresNotFinite(ArithmeticError):
 
 
 class Model(BaseEstimator):
+    """Estimators are dataclasses, so one pickled before an argument existed has its default."""
+
     basis: Any = None
     n_features_in_: int
     n_jobs: int | None

@@ -1,4 +1,4 @@
-"""The fit of a linear classifier whose loss is a sum over rows, on the batch solver."""
+"""The fit of a linear classifier whose loss is a sum over rows, on the exact solver."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._models.base.solver_results import solver_attributes
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Loss
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.pool import Pool
 from fastdisc._training.progress import Progress
-from fastdisc._training.solve import Settings, Solution, minimise
-from fastdisc._training.uneven_weights import judge_rows
+from fastdisc._training.result import Settings, Solution
+from fastdisc._training.solve import minimise
 
 
 class SolverClassifier(LinearClassifier):
@@ -32,7 +33,7 @@ class SolverClassifier(LinearClassifier):
         y: Any,
         sample_weight: Any,
         loss_for: Callable[[int], Loss],
-        l2: float,
+        penalty: Penalty,
         settings: Settings,
     ) -> Solution:
         """Sets every fitted attribute, or none. `loss_for` takes the number of classes."""
@@ -40,11 +41,12 @@ class SolverClassifier(LinearClassifier):
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(self, X, y, sample_weight, pool, may_narrow=True)
-            objective = LinearObjective(data.rows, loss_for(len(data.classes)), l2, fit_intercept)
+            objective = LinearObjective(
+                data.rows, loss_for(len(data.classes)), penalty, fit_intercept
+            )
             given = self._warm_start(objective, data)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
                 solution = self._minimise(objective, given, settings, progress)
-                solution = judge_rows(solution, objective, settings.tol)
         self._set_fitted(
             **data.attributes,
             coef_=data.coef(solution.x[:-1]),
@@ -61,7 +63,7 @@ class SolverClassifier(LinearClassifier):
         settings: Settings,
         progress: Progress,
     ) -> Solution:
-        return minimise(objective, given, settings, progress.record)
+        return minimise(objective, given, settings, progress)
 
     def _step_count(self, n_steps: int) -> Any:
         """`n_iter_`, in the form that scikit-learn's estimator of the same name gives it."""
@@ -76,7 +78,6 @@ class SolverClassifier(LinearClassifier):
             return None
         start[:-1] = coef if data.columns is None else coef[data.columns]
         start[-1] = getattr(self, "intercept_", 0)
-        return self._projected(objective, start)
-
-    def _projected(self, objective: LinearObjective, start: np.ndarray) -> np.ndarray:
-        return objective.project(start)
+        # Under L1 the best weights do not sum to 0 over the classes.
+        objective.project(start if objective.penalty.is_smooth else start[-1:])
+        return start

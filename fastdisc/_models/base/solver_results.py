@@ -1,4 +1,4 @@
-"""What the estimators on the batch solver share: its settings, errors, attributes and warnings."""
+"""What the estimators on the exact solver share: its settings, errors, attributes and warnings."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs import arguments
 from fastdisc._training.progress import Progress
-from fastdisc._training.solve import Settings, Solution, Status
+from fastdisc._training.result import Settings, Solution, Status
 
 
 def solver_settings(estimator: Any, solver: str) -> Settings:
@@ -24,8 +24,9 @@ def solver_settings(estimator: Any, solver: str) -> Settings:
 
 
 def solver_attributes(solution: Solution | None, progress: Progress) -> dict[str, Any]:
-    attributes = {"n_passes_": progress.passes, "history_": progress.history}
+    attributes: dict[str, Any] = {"n_passes_": progress.passes, "history_": progress.history}
     if solution is not None:
+        attributes["route_"] = progress.route
         attributes["objective_"] = solution.value
         attributes["converged_"] = solution.status.is_converged
     return attributes

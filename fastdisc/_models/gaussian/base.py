@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,8 +13,8 @@ from fastdisc._inputs import arguments
 from fastdisc._inputs.errors import explaining
 from fastdisc._inputs.labelled import labelled
 from fastdisc._inputs.labels import chunk_classes, encode_known
-from fastdisc._models.base.by_batches import Classifier, by_batches
-from fastdisc._models.base.linear import log_probabilities, probabilities
+from fastdisc._models.base.by_batches import Classifier
+from fastdisc._models.base.linear import Probabilistic
 from fastdisc._models.base.model import Model
 from fastdisc._objectives.class_moments import ClassMoments, class_moments
 from fastdisc._rows.containers import column_names, machine_memory
@@ -31,19 +31,21 @@ _SOLVERS = ("auto", "svd", "lsqr", "eigen")
 _COPIES_OF_EACH, _COPIES_TO_INVERT = 5, 8
 
 
-class GaussianClassifier(Classifier, Model):
+@dataclass(kw_only=True, eq=False, repr=False)
+class GaussianClassifier(Probabilistic, Classifier, Model):
     _is_pooled: ClassVar[bool]
-    _moments: ClassMoments
-    _from_scores: Callable[..., np.ndarray]
-    classes_: np.ndarray
-    means_: np.ndarray
-    shrinkage: float | str | None
-    priors: Any
-    verbose: int
-    solver: str
-    store_covariance: bool
-    tol: float
-    covariance_estimator: Any
+    _moments: ClassMoments = field(init=False)
+    classes_: np.ndarray = field(init=False)
+    means_: np.ndarray = field(init=False)
+
+    shrinkage: float | str | None = None
+    priors: Any = None
+    n_jobs: int | None = None
+    verbose: int = 0
+    solver: str = "auto"
+    store_covariance: bool = True
+    tol: float = 1e-4
+    covariance_estimator: Any = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
@@ -68,16 +70,6 @@ class GaussianClassifier(Classifier, Model):
             attributes |= self._learn(rows, classes, earlier, explained)
         self._set_fitted(is_continued=earlier is not None, **attributes)
         return self
-
-    @by_batches
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's posterior probability, in the order of `classes_`."""
-        return self._from_scores(X, probabilities)
-
-    @by_batches
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
-        return self._from_scores(X, log_probabilities)
 
     def _learn(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _NO_SEPARATION = 1e-11
 _TIE = 1 - 1e-9
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LinearDiscriminantAnalysis(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, GaussianClassifier, LinearClassifier
 ):
@@ -60,34 +62,12 @@ class LinearDiscriminantAnalysis(
     """
 
     _is_pooled = True
-    xbar_: np.ndarray
-    scalings_: np.ndarray
-    explained_variance_ratio_: np.ndarray
+    xbar_: np.ndarray = field(init=False)
+    scalings_: np.ndarray = field(init=False)
+    explained_variance_ratio_: np.ndarray = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        shrinkage: float | str | None = None,
-        priors: Any = None,
-        n_components: int | None = None,
-        basis: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        solver: str = "auto",
-        store_covariance: bool = True,
-        tol: float = 1e-4,
-        covariance_estimator: Any = None,
-    ) -> None:
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.n_components = n_components
-        self.basis = basis
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.solver = solver
-        self.store_covariance = store_covariance
-        self.tol = tol
-        self.covariance_estimator = covariance_estimator
+    n_components: int | None = None
+    basis: Any = None
 
     @by_batches
     def transform(self, X: Any) -> np.ndarray:

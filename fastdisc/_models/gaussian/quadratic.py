@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from fastdisc._training.gaussian import Gaussians
 _MOST_PRODUCTS, _MOST_VALUES = 1 << 31, 1 << 18
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class QuadraticDiscriminantAnalysis(GaussianClassifier):
     """Gaussian classes that each have their own covariance, fitted in one pass.
 
@@ -60,32 +62,11 @@ class QuadraticDiscriminantAnalysis(GaussianClassifier):
 
     _is_pooled = False
     #: For each class, its `Whitening.factor` and its score at its mean.
-    _factors: np.ndarray
-    _peaks: np.ndarray
-    covariance_: list[np.ndarray]
+    _factors: np.ndarray = field(init=False)
+    _peaks: np.ndarray = field(init=False)
+    covariance_: list[np.ndarray] = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        reg_param: float = 0.0,
-        shrinkage: float | str | None = None,
-        priors: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        solver: str = "auto",
-        store_covariance: bool = True,
-        tol: float = 1e-4,
-        covariance_estimator: Any = None,
-    ) -> None:
-        self.reg_param = reg_param
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.solver = solver
-        self.store_covariance = store_covariance
-        self.tol = tol
-        self.covariance_estimator = covariance_estimator
+    reg_param: float = 0.0
 
     @by_batches
     def decision_function(self, X: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -15,21 +15,23 @@ from sklearn.utils.validation import check_is_fitted
 from fastdisc._inputs import arguments
 from fastdisc._inputs.labelled import Labelled, Part, labelled
 from fastdisc._inputs.labels import weigh_classes
-from fastdisc._models.base.by_batches import by_batches
-from fastdisc._models.base.linear import LinearClassifier, log_probabilities, probabilities
+from fastdisc._models.base.linear import (
+    LinearClassifier,
+    Probabilistic,
+)
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.logistic import folds
 from fastdisc._models.logistic.fold_scores import Scoring
 from fastdisc._models.logistic.grid import GridFits, LogisticGrid
+from fastdisc._models.logistic.regression import checked_solver
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import is_batched
-from fastdisc._training.directions import SOLVERS
+from fastdisc._training.drift_bound import Ellipsoid
 from fastdisc._training.progress import Progress
-from fastdisc._training.reach import Reach
-from fastdisc._training.solve import Settings, Solution, Status
+from fastdisc._training.result import SOLVERS, Settings, Solution, Status
 
-_ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
 _MOST_CS = 10_000
 _SEPARATIONS = {
     Status.SEPARATED: "Some training rows are separable, so C=np.inf has no best weights.",
@@ -51,7 +53,8 @@ class _Choice(NamedTuple):
     solutions: list[Solution]
 
 
-class LogisticRegressionCV(LinearClassifier):
+@dataclass(kw_only=True, eq=False, repr=False)
+class LogisticRegressionCV(Probabilistic, LinearClassifier):
     """`LogisticRegression`, with C and l1_ratio chosen by cross-validation.
 
     Each score is that of a separate `LogisticRegression` fitted to the fold's training rows.
@@ -90,54 +93,32 @@ class LogisticRegressionCV(LinearClassifier):
         The objective on all rows, at `C_`, `l1_ratio_` and the fitted weights.
     converged_ : bool
         Whether every fit converged.
-    n_passes_, history_
+    n_passes_, history_, route_
         As in `LogisticRegression`, over all the fits.
     """
 
-    Cs_: np.ndarray
-    l1_ratios_: np.ndarray
-    scores_: np.ndarray
+    Cs_: np.ndarray = field(init=False)
+    l1_ratios_: np.ndarray = field(init=False)
+    scores_: np.ndarray = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        Cs: Any = 10,
-        l1_ratios: Any = (0.0,),
-        cv: Any = 5,
-        scoring: Any = "neg_log_loss",
-        refit: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-8,
-        max_iter: int = 1000,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        basis: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = None,
-        penalty: str = "l2",
-        dual: bool = False,
-        intercept_scaling: float = 1,
-        use_legacy_attributes: bool = False,
-    ) -> None:
-        self.Cs = Cs
-        self.l1_ratios = l1_ratios
-        self.cv = cv
-        self.scoring = scoring
-        self.refit = refit
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.basis = basis
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
-        self.penalty = penalty
-        self.dual = dual
-        self.intercept_scaling = intercept_scaling
-        self.use_legacy_attributes = use_legacy_attributes
+    Cs: Any = 10
+    l1_ratios: Any = (0.0,)
+    cv: Any = 5
+    scoring: Any = "neg_log_loss"
+    refit: bool = True
+    solver: str = "auto"
+    tol: float = 1e-8
+    max_iter: int = 1000
+    fit_intercept: bool = True
+    class_weight: dict[Any, float] | str | None = None
+    basis: Any = None
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = None
+    penalty: str = "l2"
+    dual: bool = False
+    intercept_scaling: float = 1
+    use_legacy_attributes: bool = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """`sample_weight` weighs the fits and the scores, and `groups` go to the splitter.
@@ -159,8 +140,8 @@ class LogisticRegressionCV(LinearClassifier):
             )
             self._check_class_weight(data.classes)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
-                facts = data.classes, self.class_weight, fit_intercept, settings, progress.record
-                grid = LogisticGrid(Cs, ratios, *facts, Reach(data.rows))
+                facts = data.classes, self.class_weight, fit_intercept, settings, progress
+                grid = LogisticGrid(Cs, ratios, *facts, Ellipsoid(data.rows))
                 tested = self._cross_validate(grid, scoring, data, X, y, groups)
                 scores = np.array([each.scores for each in tested])
                 fits = [each.fits for each in tested]
@@ -181,22 +162,13 @@ class LogisticRegressionCV(LinearClassifier):
             converged_=all(each.status.is_converged for each in solutions),
             n_passes_=progress.passes,
             history_=progress.history,
+            route_=progress.route,
         )
         _warn_of_absent_classes(fits, data.classes)
         for solution in {each.status: each for each in solutions}.values():
             remedies = "finite Cs", "try lower Cs"
             warn_of_status(solution, settings, _SEPARATIONS, remedies=remedies)
         return self
-
-    @by_batches
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, in the order of `classes_`."""
-        return self._from_scores(X, probabilities)
-
-    @by_batches
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
-        return self._from_scores(X, log_probabilities)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The model's score by `scoring`, which is not the accuracy unless that is asked for."""
@@ -208,9 +180,9 @@ class LogisticRegressionCV(LinearClassifier):
     def _cross_validate(
         self, grid: LogisticGrid, scoring: Scoring, data: Labelled, X: Any, y: Any, groups: Any
     ) -> list[_Tested]:
-        def test(fold: folds.Fold, guide: GridFits | None = None) -> _Tested:
+        def test(fold: folds.Fold) -> _Tested:
             try:
-                fits = grid.fit(fold.train, guide)
+                fits = grid.fit(fold.train)
                 return _Tested(fits, scoring.of_fold(fold, fits.points, grid, data, X))
             except Exception as error:
                 error.add_note(f"In fold {fold.number} of the cross-validation, counting from 0.")
@@ -232,7 +204,7 @@ class LogisticRegressionCV(LinearClassifier):
         tested: list[_Tested] = []
         for fold in folds.split(rows, splitter.split(table, labels, groups)):
             _check_paths_fit(grid, data, fold.number + 1)
-            tested.append(test(fold, tested[0].fits if tested else None))
+            tested.append(test(fold))
         if not tested:
             raise ValueError("cv gave no folds. A generator is used up by one fit: pass a list.")
         return tested
@@ -273,17 +245,12 @@ class LogisticRegressionCV(LinearClassifier):
         return np.ones(1)
 
     def _settings(self) -> Settings:
-        if self.dual:
-            raise ValueError("dual=True is not available. Leave it out: the model is the same.")
-        if self.intercept_scaling != 1:
-            raise ValueError("Leave intercept_scaling out: the intercept is never penalised.")
         if self.use_legacy_attributes:
             raise ValueError(
                 "Leave use_legacy_attributes out: C_ is always a float, and scores_ an array of "
                 "folds by l1_ratios by Cs."
             )
-        solver = arguments.check_choice("solver", self.solver, SOLVERS + _ALIASES_OF_AUTO)
-        return solver_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
+        return solver_settings(self, checked_solver(self, SOLVERS))
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
@@ -345,9 +312,8 @@ def _averaged(
     x = np.mean([each.points[at] for each, at in zip(fits, places, strict=True)], axis=0)
     rows, columns = np.transpose(places)
     C, ratio = float(grid.Cs[columns].mean()), float(grid.l1_ratios[rows].mean())
-    objective = replace(grid.objective(data.rows)[0], l2=(1 - ratio) / C)
-    value = objective.value_and_gradient(x)[0] + ratio / C * float(np.abs(x[:-1]).sum())
-    return _Choice(C, ratio, x, value, [])
+    objective = replace(grid.objective(data.rows)[0], penalty=Penalty.of(C, ratio))
+    return _Choice(C, ratio, x, objective.at(x).value, [])
 
 
 def _paths(fits: list[GridFits], data: Labelled, fit_intercept: bool) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,17 +10,15 @@ import numpy as np
 from fastdisc._inputs.labels import weigh_classes
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import cross_entropy
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.source import RowSource
-from fastdisc._training.l1.proximal import minimise_l1
+from fastdisc._training.drift_bound import Ellipsoid
 from fastdisc._training.path import Path
-from fastdisc._training.reach import Reach
-from fastdisc._training.solve import Settings, Solution
-from fastdisc._training.uneven_weights import judge_rows
+from fastdisc._training.progress import Progress
+from fastdisc._training.result import Settings, Solution
 
 #: The intercept of a class that the rows lack: finite, but never chosen and of probability 0.
 ABSENT = -1e30
-# A guess costs a pass, which is wasted where one step from the last solution is enough.
-_STEPS_WORTH_A_GUESS = 2
 
 
 class GridFits(NamedTuple):
@@ -44,9 +41,9 @@ class LogisticGrid:
     class_weight: Any
     fit_intercept: bool
     settings: Settings
-    on_step: Callable[[float], None]
-    #: Of all the rows, from which those of each fit are selected.
-    reach: Reach
+    progress: Progress
+    #: Around all the rows, from which those of each fit are selected.
+    ellipsoid: Ellipsoid
 
     def objective(self, rows: RowSource) -> tuple[LinearObjective, np.ndarray]:
         """Unpenalised, as a fit of these rows alone would have it, and which classes that has."""
@@ -64,44 +61,24 @@ class LogisticGrid:
             tally = rows.tally
             rows = rows.relabelled(np.where(is_present, is_present.cumsum() - 1, -1), factors)
             rows.tally = tally
-        return LinearObjective(rows, cross_entropy(n_classes), 0.0, self.fit_intercept), is_present
+        return LinearObjective(
+            rows, cross_entropy(n_classes), Penalty(), self.fit_intercept
+        ), is_present
 
-    def fit(
-        self, rows: RowSource, guide: GridFits | None = None, start: np.ndarray | None = None
-    ) -> GridFits:
-        """`guide` holds the fits of similar rows, and `start` is a guess at the first fit."""
+    def fit(self, rows: RowSource, start: np.ndarray | None = None) -> GridFits:
+        """`start` is a guess at the first fit."""
         objective, is_present = self.objective(rows)
-        if not is_present.all() or (guide is not None and len(guide.absent)):
-            guide = start = None
         shape = len(self.l1_ratios), len(self.Cs)
         points, values = np.empty(shape + objective.shape), np.empty(shape)
         n_steps, solutions = np.zeros(shape, np.int32), []
 
-        def on_step(value: float) -> None:
-            n_steps[at] += 1
-            self.on_step(value)
-
         for row, ratio in enumerate(self.l1_ratios.tolist()):
-            path, last = Path(objective, self.settings, self.reach), None
+            path = Path(objective, self.settings, self.progress, self.ellipsoid)
+            x = start if is_present.all() else None
             for column in np.argsort(self.Cs, kind="stable").tolist():
-                at, strength = (row, column), 1 / float(self.Cs[column])
-                l1, l2 = ratio * strength, (1 - ratio) * strength
-                if last is None:
-                    guess = start if guide is None else guide.points[at].copy()
-                elif l1:
-                    guess = points[last].copy()
-                elif guide is not None and guide.n_steps[at] >= _STEPS_WORTH_A_GUESS:
-                    # Folds differ in their solutions much more than in how those move with C.
-                    guess = points[last] + (guide.points[at] - guide.points[last])
-                else:
-                    guess = None
-                if l1:
-                    penalised = replace(objective, l2=l2)
-                    solution = minimise_l1(penalised, l1, guess, self.settings, on_step)
-                else:
-                    solution = path.minimise(l2, guess, on_step)
-                solution = judge_rows(solution, objective, self.settings.tol)
-                points[at], values[at], last = solution.x, solution.value, at
+                solution = path.minimise(Penalty.of(float(self.Cs[column]), ratio), x)
+                at, x = (row, column), solution.x
+                points[at], values[at], n_steps[at] = x, solution.value, solution.n_steps
                 solutions.append(solution._replace(x=np.empty(0)))
         absent = np.flatnonzero(~is_present)
         return GridFits(_for_all_classes(points, is_present), values, n_steps, solutions, absent)

@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import math
 import sys
+from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from fastdisc._inputs import arguments
-from fastdisc._models.base.by_batches import by_batches
-from fastdisc._models.base.linear import log_probabilities, probabilities
+from fastdisc._models.base.linear import Probabilistic
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.logistic.summary import Summarised
-from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import cross_entropy
-from fastdisc._training.directions import GRADIENT_SOLVERS, SOLVERS
-from fastdisc._training.l1.proximal import minimise_l1
-from fastdisc._training.progress import Progress
-from fastdisc._training.solve import Settings, Solution, Status
+from fastdisc._objectives.penalty import Penalty
+from fastdisc._training.result import GRADIENT_SOLVERS, SOLVERS, Settings, Status
 from fastdisc.optimize._nonlinear_cg import BETAS, POLAK_RIBIERE
 
 _ALIASES_OF_AUTO = ("liblinear", "sag", "saga")
@@ -49,7 +44,18 @@ def l1_share(penalty: Any, l1_ratio: Any) -> float:
     return 1.0 if penalty == "l1" else ratio
 
 
-class LogisticRegression(Summarised, SolverClassifier):
+def checked_solver(model: Any, own: tuple[str, ...]) -> str:
+    """Also refuses the values of scikit-learn's arguments that ask for another model."""
+    if model.dual:
+        raise ValueError("dual=True is not available. Leave it out: the model is the same.")
+    if model.intercept_scaling != 1:
+        raise ValueError("Leave intercept_scaling out: the intercept is never penalised.")
+    solver = arguments.check_choice("solver", model.solver, own + _ALIASES_OF_AUTO)
+    return solver if solver in own else "auto"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     """Logistic regression for two classes, and softmax regression for more.
 
     Minimises the weighted sum of the rows' cross-entropies plus the penalty
@@ -101,109 +107,53 @@ class LogisticRegression(Summarised, SolverClassifier):
     converged_ : bool
     n_passes_ : float
         Rows read, over rows held.
+    route_ : tuple of str
+        The starts, step rules and preconditioners that ran, in the order of their first use.
     history_ : list of dict
         The "objective", "passes" and "seconds" after each step.
     """
 
-    # For estimators that were pickled before these arguments existed.
+    C: float = 1.0
+    l1_ratio: float | None = 0.0
+    solver: str = "auto"
     beta: str = POLAK_RIBIERE
     step: float | None = None
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        solver: str = "auto",
-        beta: str = POLAK_RIBIERE,
-        step: float | None = None,
-        tol: float = 1e-8,
-        max_iter: int = 1000,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        basis: Any = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = None,
-        penalty: str | None = "l2",
-        dual: bool = False,
-        intercept_scaling: float = 1,
-    ) -> None:
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.solver = solver
-        self.beta = beta
-        self.step = step
-        self.tol = tol
-        self.max_iter = max_iter
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.basis = basis
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
-        self.penalty = penalty
-        self.dual = dual
-        self.intercept_scaling = intercept_scaling
+    tol: float = 1e-8
+    max_iter: int = 1000
+    fit_intercept: bool = True
+    class_weight: dict[Any, float] | str | None = None
+    basis: Any = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = None
+    penalty: str | None = "l2"
+    dual: bool = False
+    intercept_scaling: float = 1
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
-        l1, l2 = self._penalties()
-        settings = self._settings(l1)
-        solution = self._fit_loss(X, y, sample_weight, cross_entropy, l2, settings)
+        penalty = self._penalty()
+        settings = self._settings(penalty)
+        solution = self._fit_loss(X, y, sample_weight, cross_entropy, penalty, settings)
         warn_of_status(solution, settings, _SEPARATIONS)
         return self
 
-    @by_batches
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, in the order of `classes_`."""
-        return self._from_scores(X, probabilities)
-
-    @by_batches
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
-        return self._from_scores(X, log_probabilities)
-
-    def _penalties(self) -> tuple[float, float]:
-        """The strengths of the L1 and L2 parts."""
+    def _penalty(self) -> Penalty:
         C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
         ratio = l1_share(self.penalty, self.l1_ratio)
         if self.penalty is None and C not in (1, math.inf):
             raise ValueError(f"penalty=None contradicts C={C}. For no penalty, use C=np.inf.")
-        if self.dual:
-            raise ValueError("dual=True is not available. Leave it out: the model is the same.")
-        if self.intercept_scaling != 1:
-            raise ValueError("Leave intercept_scaling out: the intercept is never penalised.")
-        return (0.0, 0.0) if self.penalty is None else (ratio / C, (1 - ratio) / C)
+        return Penalty() if self.penalty is None else Penalty.of(C, ratio)
 
-    def _settings(self, l1: float = 0.0) -> Settings:
-        choices = SOLVERS + GRADIENT_SOLVERS + _ALIASES_OF_AUTO
-        solver = arguments.check_choice("solver", self.solver, choices)
+    def _settings(self, penalty: Penalty) -> Settings:
+        solver = checked_solver(self, SOLVERS + GRADIENT_SOLVERS)
         beta = arguments.check_choice("beta", self.beta, BETAS)
         step = None if self.step is None else arguments.check_positive("step", self.step)
         if beta != POLAK_RIBIERE and solver != "cg":
-            raise ValueError(f"beta is for solver='cg'; with solver={solver!r}, leave it out.")
+            raise ValueError(f"beta is for solver='cg'; with solver={self.solver!r}, leave it out.")
         if step is not None and solver != "gd":
-            raise ValueError(f"step is for solver='gd'; with solver={solver!r}, leave it out.")
-        if l1 and solver not in ("auto", *_ALIASES_OF_AUTO):
+            raise ValueError(f"step is for solver='gd'; with solver={self.solver!r}, leave it out.")
+        if not penalty.is_smooth and solver != "auto":
             raise ValueError(f"solver={solver!r} cannot fit an L1 penalty. Use solver='auto'.")
-        settings = solver_settings(self, "auto" if solver in _ALIASES_OF_AUTO else solver)
-        return settings._replace(beta=beta, step=step)
-
-    def _minimise(
-        self,
-        objective: LinearObjective,
-        given: np.ndarray | None,
-        settings: Settings,
-        progress: Progress,
-    ) -> Solution:
-        if l1 := self._penalties()[0]:
-            return minimise_l1(objective, l1, given, settings, progress.record)
-        return super()._minimise(objective, given, settings, progress)
-
-    def _projected(self, objective: LinearObjective, start: np.ndarray) -> np.ndarray:
-        # Under L1 the best weights do not sum to 0 over the classes.
-        objective.project(start[-1:] if self._penalties()[0] else start)
-        return start
+        return solver_settings(self, solver)._replace(beta=beta, step=step)

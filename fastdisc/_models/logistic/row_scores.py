@@ -9,8 +9,8 @@ import numpy as np
 
 from fastdisc._models.base.linear import probabilities
 from fastdisc._objectives.losses import winners
+from fastdisc._objectives.objective import NotFinite
 from fastdisc._rows.source import Block, RowSource
-from fastdisc._training.starts.sample import NotFinite
 
 # scikit-learn's log_loss keeps probabilities this far from 0 and 1.
 _EPSILON = float(np.finfo(float).eps)

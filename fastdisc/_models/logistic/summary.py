@@ -18,11 +18,10 @@ from fastdisc._objectives.hessian.information import (
     count_escaping,
     information,
 )
-from fastdisc._objectives.linear import check_squares
+from fastdisc._objectives.objective import NotFinite, check_squares
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import is_batched
 from fastdisc._training.linalg.covariance import Curvature, dependence, inverted
-from fastdisc._training.starts.sample import NotFinite
 
 #: The covariance then takes 200 MB.
 _MOST_PARAMETERS = 5_000

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
 from typing import Any, ClassVar, Self
@@ -41,16 +42,18 @@ _MOST_SCORES = 1 << 19
 _BYTES_PER_MODEL, _BYTES_PER_WEIGHT = 4096, 32
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
     _RULES: ClassVar[dict[str, DecisionRule]]
-    estimator: Any
+    estimator: Any = field(kw_only=False)
     rule: str
-    reject_label: Any
-    class_weight: Any
-    verbose: int
-    classes_: np.ndarray
-    estimators_: list[Any]
-    intercept_: np.ndarray
+    reject_label: Any = None
+    class_weight: dict[Any, float] | str | None = None
+    n_jobs: int | None = None
+    verbose: int = 0
+    classes_: np.ndarray = field(init=False)
+    estimators_: list[Any] = field(init=False)
+    intercept_: np.ndarray = field(init=False)
 
     @staticmethod
     @abstractmethod
@@ -232,6 +235,7 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
         return tags
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class OneVsOneClassifier(_Multiclass):
     """A two-class model for each pair of classes, fitted to those two classes' rows alone.
 
@@ -267,22 +271,7 @@ class OneVsOneClassifier(_Multiclass):
 
     _RULES = ONE_VS_ONE
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        rule: str = "vote",
-        reject_label: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.rule = rule
-        self.reject_label = reject_label
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    rule: str = "vote"
 
     @staticmethod
     def _count_problems(n_classes: int) -> int:
@@ -301,6 +290,7 @@ class OneVsOneClassifier(_Multiclass):
             )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class OneVsRestClassifier(_Multiclass):
     """A two-class model for each class, against all the others. Two classes need only one.
 
@@ -324,22 +314,7 @@ class OneVsRestClassifier(_Multiclass):
 
     _RULES = ONE_VS_REST
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        rule: str = "argmax",
-        reject_label: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.rule = rule
-        self.reject_label = reject_label
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    rule: str = "argmax"
 
     @staticmethod
     def _count_problems(n_classes: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from fastdisc._training.online.learner import Learner, Rule
 _PLATEAU_EPOCHS, _PLATEAU_MISTAKES = 10, 20_000
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Perceptron(OnlineClassifier):
     """The perceptron: when ``t * score <= margin``, add ``eta0 * t * x`` to the weights.
 
@@ -71,48 +73,25 @@ class Perceptron(OnlineClassifier):
         The "mistakes", "passes" and "seconds" of each epoch, and any "validation_accuracy".
     """
 
-    def __init__(
-        self,
-        *,
-        eta0: float = 1.0,
-        margin: float = 0.0,
-        average: bool | int = False,
-        multi_class: str = "ovr",
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        n_iter_no_change: int | str = "auto",
-        shuffle: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        basis: Any = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = 0,
-        penalty: None = None,
-        alpha: float = 0.0,
-    ) -> None:
-        self.eta0 = eta0
-        self.margin = margin
-        self.average = average
-        self.multi_class = multi_class
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter_no_change = n_iter_no_change
-        self.shuffle = shuffle
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.basis = basis
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
-        self.penalty = penalty
-        self.alpha = alpha
+    eta0: float = 1.0
+    margin: float = 0.0
+    average: bool | int = False
+    multi_class: str = "ovr"
+    max_iter: int = 1000
+    tol: float | None = 1e-3
+    n_iter_no_change: int | str = "auto"
+    shuffle: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    fit_intercept: bool = True
+    class_weight: dict[Any, float] | str | None = None
+    basis: Any = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = 0
+    penalty: None = None
+    alpha: float = 0.0
 
     def _rule(self) -> Rule:
         if self.penalty is not None or self.alpha != 0:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -41,6 +42,7 @@ def _has_probabilities(model: SGDClassifier) -> bool:
     return True
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SGDClassifier(OnlineClassifier):
     """Minimises the mean weighted loss plus ``alpha * |coef_|^2 / 2``, one row at a time.
 
@@ -102,50 +104,26 @@ class SGDClassifier(OnlineClassifier):
         adds the penalty at the epoch's end; "passes", "seconds" and any "validation_accuracy".
     """
 
-    def __init__(
-        self,
-        loss: str = "hinge",
-        *,
-        alpha: float = 1e-4,
-        learning_rate: str = "auto",
-        eta0: float | None = None,
-        power_t: float = 0.5,
-        average: bool | int | str = "auto",
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        n_iter_no_change: int = 5,
-        shuffle: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        basis: Any = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = None,
-        penalty: str | None = "l2",
-    ) -> None:
-        self.loss = loss
-        self.alpha = alpha
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.average = average
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter_no_change = n_iter_no_change
-        self.shuffle = shuffle
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.basis = basis
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
-        self.penalty = penalty
+    loss: str = field(default="hinge", kw_only=False)
+    alpha: float = 1e-4
+    learning_rate: str = "auto"
+    eta0: float | None = None
+    power_t: float = 0.5
+    average: bool | int | str = "auto"
+    max_iter: int = 1000
+    tol: float | None = 1e-3
+    n_iter_no_change: int = 5
+    shuffle: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    fit_intercept: bool = True
+    class_weight: dict[Any, float] | str | None = None
+    basis: Any = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = None
+    penalty: str | None = "l2"
 
     @available_if(_has_probabilities)
     @by_batches

@@ -6,6 +6,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ from fastdisc._models.base.solver_results import (
     warn_of_status,
 )
 from fastdisc._models.ranking.concordance import concordance
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._objectives.ranking.lists import ALGORITHMS
 from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._objectives.ranking.pairs import PairLoss
@@ -30,12 +32,10 @@ from fastdisc._rows.chunked.opening import check_alone
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import widened
 from fastdisc._rows.stream import is_batched
-from fastdisc._training.directions import SOLVERS
 from fastdisc._training.progress import Progress
 from fastdisc._training.ranking.pair_rule import follow_rule
 from fastdisc._training.ranking.solve import minimise_pairs
-from fastdisc._training.solve import Status
-from fastdisc._training.uneven_weights import judge_pairs
+from fastdisc._training.result import SOLVERS, Status
 
 _LOSSES = {"squared_hinge": SQUARED_HINGE, "hinge": HINGE, "logistic": LOGISTIC}
 RULES = ("sgd", "gd")
@@ -45,6 +45,7 @@ MISSING_QID = (
 )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PairwiseRanker(LinearModel):
     """Learns scores ``X @ coef_`` that put each query's rows in the order of their targets.
 
@@ -91,7 +92,7 @@ class PairwiseRanker(LinearModel):
         The pairs that have weight.
     n_queries_, n_skipped_queries_ : int
         All the queries, and those without a pair. Both are 0 if the fit had no `qid`.
-    objective_ : float
+    objective_, route_
         Absent under "sgd" and "gd", whose `history_` counts "mistakes".
     n_iter_, n_passes_, converged_, history_, n_features_in_, feature_names_in_
         As for `LogisticRegression`, except that `n_iter_` is an int.
@@ -99,39 +100,22 @@ class PairwiseRanker(LinearModel):
 
     __metadata_request__fit = {"qid": True}  # noqa: RUF012
     __metadata_request__score = {"qid": True}  # noqa: RUF012
-    n_queries_: int
+    n_queries_: int = field(init=False)
     _runs_on_dask = False
 
-    def __init__(
-        self,
-        loss: str = "squared_hinge",
-        *,
-        C: float = 1.0,
-        margin: float = 1.0,
-        algorithm: str = "auto",
-        solver: str = "auto",
-        step: float | None = None,
-        tol: float = 1e-8,
-        max_iter: int = 1000,
-        basis: Any = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.loss = loss
-        self.C = C
-        self.margin = margin
-        self.algorithm = algorithm
-        self.solver = solver
-        self.step = step
-        self.tol = tol
-        self.max_iter = max_iter
-        self.basis = basis
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
+    loss: str = field(default="squared_hinge", kw_only=False)
+    C: float = 1.0
+    margin: float = 1.0
+    algorithm: str = "auto"
+    solver: str = "auto"
+    step: float | None = None
+    tol: float = 1e-8
+    max_iter: int = 1000
+    basis: Any = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = None
 
     def fit(
         self,
@@ -178,7 +162,7 @@ class PairwiseRanker(LinearModel):
         return concordance(y, scores, qid, sample_weight, self.n_jobs)
 
     def _fit(self, read: Callable[[Pool], Ranked]) -> Self:
-        loss, l2 = self._loss_and_penalty()
+        loss, penalty = self._loss_and_penalty()
         settings = solver_settings(self, "auto" if self.solver in RULES else self.solver)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
@@ -195,18 +179,13 @@ class PairwiseRanker(LinearModel):
                 Progress(preferences.rows, type(self).__name__, verbose) as progress,
             ):
                 if self.solver in RULES:
-                    x = (
-                        start
-                        if start is not None
-                        else np.zeros((preferences.rows.n_columns + 1, 1))
-                    )
+                    x = np.zeros((preferences.rows.n_columns + 1, 1)) if start is None else start
                     rule = self.solver == "gd", self.step or 1.0, loss.margin, settings.max_iter
                     converged = follow_rule(preferences, x, *rule, progress.record)
                     attributes = solver_attributes(None, progress) | {"converged_": converged}
                 else:
-                    objective = RankingObjective.of(preferences, loss, l2)
-                    solution = minimise_pairs(objective, start, settings, progress.record)
-                    solution = judge_pairs(solution, objective, settings.tol)
+                    objective = RankingObjective.of(preferences, loss, penalty)
+                    solution = minimise_pairs(objective, start, settings, progress)
                     x, attributes = solution.x, solver_attributes(solution, progress)
         self._set_fitted(
             coef_=widened(x[:-1], columns, width)[:, 0],
@@ -228,7 +207,7 @@ class PairwiseRanker(LinearModel):
             )
         return self
 
-    def _loss_and_penalty(self) -> tuple[PairLoss, float]:
+    def _loss_and_penalty(self) -> tuple[PairLoss, Penalty]:
         kind = _LOSSES[arguments.check_choice("loss", self.loss, _LOSSES)]
         C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
         margin = arguments.check_number("margin", self.margin, 0, 1e100, "from 0 to 1e100")
@@ -258,7 +237,7 @@ class PairwiseRanker(LinearModel):
         for message, is_conflict in conflicts.items():
             if is_conflict:
                 raise ValueError(message)
-        return PairLoss(kind, 0.0 if kind == LOGISTIC else margin), 1 / C
+        return PairLoss(kind, 0.0 if kind == LOGISTIC else margin), Penalty.of(C)
 
     def _warm_start(self, width: int, columns: np.ndarray | None) -> np.ndarray | None:
         is_warm = arguments.check_flag("warm_start", self.warm_start)

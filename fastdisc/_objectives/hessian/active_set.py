@@ -1,8 +1,9 @@
-"""Curvature that a Hessian counts, but that its rows have lost or are about to lose.
+"""How much of the squared hinge's Hessian H is held by rows that are leaving the margin.
 
-The squared hinge's curvature falls from 2 to 0 as a row passes the margin. Some rows always do, so
-no ratio for each row can bound the change. What matters is whether they hold much of the curvature
-in any one direction, as an outlier or a lone support vector does.
+A row's curvature falls from 2 to 0 as it passes the margin. Some rows always do, so no ratio for
+each row can bound the change. If L is those rows' part of H, and s the largest eigenvalue of
+inv(H) L, then H overstates the curvature by at most 1 / (1 - s). Power iteration finds s, which is
+near 1 if an outlier or a lone support vector holds some direction's curvature.
 """
 
 from __future__ import annotations
@@ -44,11 +45,11 @@ class LeavingRows(NamedTuple):
             growth /= max(share, 1 / _GROWTH) ** 2
         return 1 / (1 - share)
 
-    def overstatement_beside(self, l2: float) -> float:
+    def overstatement_beside(self, least_curvature: float) -> float:
         """A bound on the same that needs no Hessian: the penalty's curvature always stays."""
         ones = np.ones((self.rows.n_columns, 1))
         lengths = self.rows.map(lambda block: block.X.squared().times(ones))[:, 0] + 1
-        return min(1 + float((lengths @ self.curvature).max()) / l2, UNBOUNDED)
+        return min(1 + float((lengths @ self.curvature).max()) / least_curvature, UNBOUNDED)
 
     def _summed(self, factors: np.ndarray, direction: np.ndarray | None) -> np.ndarray:
         """The sum of the rows, each times its factors and its scores along any `direction`."""

@@ -1,59 +1,34 @@
-"""The Hessian as weighted Gram matrices of the columns, and the pass that sums them exactly."""
+"""The exact Hessian of a loss over rows, and how far it has drifted at a later point.
+
+For one output the Hessian is the Gram matrix sum_i h_i z_i z_i', where h_i is the row's curvature
+and z_i = [row_i - centre, 1]. Softmax has one such matrix for each pair of classes (a, b), with
+h_i = p_ia p_ib. Centring keeps the digits of columns that lie far from 0.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastdisc._kernels.solver.hessian import standardise
 from fastdisc._objectives.hessian.active_set import UNBOUNDED, LeavingRows
 from fastdisc._objectives.hessian.outliers import square_root
-from fastdisc._objectives.linear import LinearObjective, check_squares
+from fastdisc._objectives.objective import CONSTANT_SPREAD, NO_DRIFT, Drift, Grams, check_squares
 from fastdisc._rows.source import Block
 
-#: A column that varies by less than this share of its mean varies by rounding alone.
-CONSTANT_SPREAD = 1e-11
-_CHUNK_VALUES, _LEAST_CHUNK_ROWS = 1 << 17, 1024
+if TYPE_CHECKING:
+    from fastdisc._objectives.linear import LinearObjective
+
+_PRODUCT_VALUES, _LEAST_PRODUCT_ROWS = 1 << 17, 1024
 
 _Sums = tuple[np.ndarray, list[tuple[int, np.ndarray]]]
 
 
-class Drift(NamedTuple):
-    """How far Gram matrices are from describing the objective between x and x + step."""
-
-    #: The most by which they overstate a row's curvature at x.
-    ratio: float
-    #: The largest product of a row's ratio with the step's change to a gap in its scores.
-    move: float
-    #: For a loss with an edge, in place of both: the rows that are past it, or soon may be.
-    leaving: LeavingRows | None = None
-
-
-NO_DRIFT = Drift(1.0, 0.0)
-
-
-class Grams(NamedTuple):
-    """Sums of curvature * z z' over rows, for z = [row - centre, 1] * scale, by pair or output."""
-
-    matrices: dict[int, np.ndarray]
-    #: For some pairs, further rows z whose outer squares are too large to add to the matrix.
-    roots: dict[int, np.ndarray]
-    centre: np.ndarray
-    scale: np.ndarray
-    dtype: type
-    #: The columns' curvature-weighted means, for each output or for all together.
-    mean: np.ndarray
-    #: Each intercept's curvature.
-    total: np.ndarray
-    drift: Callable[[np.ndarray, np.ndarray], Drift]
-
-
 def rows_per_product(width: int) -> int:
     """Rows for one product: few enough to stay in cache, enough to pay for adding the result."""
-    return max(_CHUNK_VALUES // width, _LEAST_CHUNK_ROWS)
+    return max(_PRODUCT_VALUES // width, _LEAST_PRODUCT_ROWS)
 
 
 def standardised(
@@ -79,7 +54,7 @@ def exact_grams(
         centre = np.zeros(len(x) - 1)
     scale, pairs = np.ones(len(x)), objective.loss.pairs
     for is_last_try in (False, True):
-        matrices, roots_found = _sum_grams(objective, x, centre, scale, limits)
+        matrices, parts = _sum_grams(objective, x, centre, scale, limits)
         squares = matrices.diagonal(axis1=1, axis2=2).sum(axis=0)
         check_squares(squares)
         weight = max(squares[-1], 1e-300)
@@ -92,10 +67,8 @@ def exact_grams(
         moved = centre + offset
         centre = np.where(np.abs(moved) > CONSTANT_SPREAD * np.abs(centre), moved, 0.0)
     roots: dict[int, np.ndarray] = {}
-    for pair, root_found in roots_found:
-        roots[pair] = (
-            square_root(np.vstack([roots[pair], root_found])) if pair in roots else root_found
-        )
+    for pair, part in parts:
+        roots[pair] = square_root(np.vstack([roots[pair], part])) if pair in roots else part
     total = np.bincount(pairs.ravel(), matrices[:, -1, -1].repeat(2))[: x.shape[1]] + 1e-300
     if objective.loss.is_quadratic:
         total[1:] = total[0]
@@ -113,7 +86,7 @@ def _sum_grams(
     pairs, width = objective.loss.pairs.tolist(), len(x)
     height = rows_per_product(width)
 
-    def add_chunk(sums: _Sums, X: np.ndarray, factors: np.ndarray, weight: np.ndarray) -> None:
+    def add_rows(sums: _Sums, X: np.ndarray, factors: np.ndarray, weight: np.ndarray) -> None:
         excess = None if limits is None else (np.abs(X) / limits).max(axis=1)
         for pair, (a, b) in enumerate(pairs):
             objective.rows.pool.check_abandoned()
@@ -134,7 +107,7 @@ def _sum_grams(
         for start in range(0, block.X.n_rows, height):
             rows = slice(start, start + height)
             X = block.X.rows(rows).dense()
-            add_chunk(sums, X, factors[rows], block.weight[rows])
+            add_rows(sums, X, factors[rows], block.weight[rows])
 
     def add_in_place(sums: _Sums, block: Block) -> None:
         factors = objective.steering_factors(block, x)

@@ -1,4 +1,8 @@
-"""The passes behind standard errors: a logistic model's exact Hessian, and two checks on it."""
+"""The passes behind standard errors: a logistic model's information matrix, and two checks on it.
+
+The information is the Hessian of the negative log-likelihood, sum_i weight_i p_i (1 - p_i) z_i z_i'
+for two classes, with z_i = [row_i - centre, 1]. Softmax has such a sum for each pair of classes.
+"""
 
 from __future__ import annotations
 

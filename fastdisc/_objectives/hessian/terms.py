@@ -1,7 +1,9 @@
 """The Hessian from a sample of its rank-one terms, one for each row and pair of classes.
 
-Most terms are tiny, since a row is seldom in doubt between more than a few classes. A sample
-drawn by importance is therefore close to the whole, at a fraction of its cost.
+Term t is kept with a chance q_t in proportion to its size, and then divided by q_t, so the sum is
+unbiased (Xu et al., 2016, "Sub-sampled Newton methods with non-uniform sampling"). Most terms are
+tiny, since a row is seldom in doubt between more than a few classes. The sample is therefore close
+to the whole, at a fraction of its cost.
 """
 
 from __future__ import annotations
@@ -10,22 +12,19 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastdisc._kernels.solver.hessian import draw_terms
 from fastdisc._objectives.hessian.active_set import LeavingRows
-from fastdisc._objectives.hessian.grams import (
-    NO_DRIFT,
-    Drift,
-    Grams,
-    is_leaving,
-    rows_per_product,
-    standardised,
-)
-from fastdisc._objectives.linear import LinearObjective, Moments, reciprocal_or_zero
+from fastdisc._objectives.hessian.grams import is_leaving, rows_per_product, standardised
+from fastdisc._objectives.objective import NO_DRIFT, Drift, Grams, Moments, reciprocal_or_zero
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
+
+if TYPE_CHECKING:
+    from fastdisc._objectives.linear import LinearObjective
 
 _JOBS = 16
 
@@ -43,11 +42,12 @@ class Terms:
     #: The product of the pair's two factors where the term was drawn.
     curvature: np.ndarray
 
-    def grams(self, dtype: type, pooled: bool) -> Grams:
-        """A matrix for each pair that has terms, or if `pooled` one for them all."""
+    def grams(self, dtype: type) -> Grams:
+        """A matrix for each pair that has terms."""
         total, mean, scatter = self.moments
         centre = mean @ (total / total.sum())
-        squares = scatter.sum(axis=1) + (mean - centre[:, None]) ** 2 @ total + self.objective.l2
+        squares = scatter.sum(axis=1) + (mean - centre[:, None]) ** 2 @ total
+        squares += self.objective.penalty.diagonal(len(centre))[:, 0]
         scale = np.sqrt(reciprocal_or_zero(np.append(squares, total.sum())))
         height = rows_per_product(len(scale))
 
@@ -63,7 +63,7 @@ class Terms:
                 matrix += part(job[1][start : start + height])
             return matrix
 
-        jobs = _split_by_group(np.zeros_like(self.pair) if pooled else self.pair, height)
+        jobs = _split_by_group(self.pair, height)
         matrices: dict[int, np.ndarray] = {}
         for (group, _), matrix in zip(jobs, self.rows.pool.map(run, jobs), strict=True):
             if matrices.setdefault(group, matrix) is not matrix:
@@ -121,7 +121,8 @@ def draw(
         pairs = np.column_stack([np.arange(n_outputs), np.full(n_outputs, n_outputs)])
     moments = objective.moments(x)
     n_parameters = len(x) if objective.loss.is_quadratic else x.size
-    squared_lengths = _length_function(moments, objective.l2, count / n_parameters)
+    penalty = objective.penalty.diagonal(len(x) - 1)
+    squared_lengths = _length_function(moments, penalty, count / n_parameters)
 
     def choose(block: Block) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         factors = objective.steering_factors(block, x).T
@@ -147,9 +148,11 @@ def draw(
     return Terms(objective, moments, rows, is_new.cumsum() - 1, pair, weight, curvature)
 
 
-def _length_function(moments: Moments, l2: float, factor: float) -> Callable[[Block], np.ndarray]:
+def _length_function(
+    moments: Moments, penalty: np.ndarray, factor: float
+) -> Callable[[Block], np.ndarray]:
     """For each row and output, `factor` times the sum of (x - mean)^2 / diagonal."""
-    inverse = factor * reciprocal_or_zero(moments.scatter + l2)
+    inverse = factor * reciprocal_or_zero(moments.scatter + penalty)
     cross = -2 * moments.mean * inverse
     of_intercept = factor / moments.total
     offset = (moments.mean**2 * inverse).sum(axis=0) + of_intercept

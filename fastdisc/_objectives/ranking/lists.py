@@ -1,4 +1,8 @@
-"""The pairs that lists of graded rows imply, each list by the pair loop or by the sweep."""
+"""The pairs that lists of graded rows imply: i beats j if it has the higher target in one list.
+
+A list of m rows has up to m^2 / 2 pairs. Short lists visit them all in the pair loop; long ones are
+swept in O(m log m). Each list takes whichever its size makes cheaper.
+"""
 
 from __future__ import annotations
 

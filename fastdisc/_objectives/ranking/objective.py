@@ -1,16 +1,32 @@
-"""The penalised loss over pairs: scores by one product, a slope for each row, and one more."""
+"""A loss over pairs: f(w) = sum over (i, j) of weight_ij loss(margin - s_i + s_j) + penalty(w).
+
+The scores are s = X w. The pairs' slopes are summed for each row, into g, so the gradient X' g
+takes one more product and no pair's difference is formed (Chapelle and Keerthi, 2010, "Efficient
+algorithms for ranking with SVMs").
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
 from fastdisc._kernels.ranking.pair_loop import LOGISTIC
-from fastdisc._objectives.hessian.grams import Drift, Grams
-from fastdisc._objectives.linear import Moments, Objective, check_squares
+from fastdisc._objectives import costs
+from fastdisc._objectives.objective import (
+    Baseline,
+    Drift,
+    Grams,
+    Moments,
+    Objective,
+    Price,
+    check_squares,
+)
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._objectives.ranking.pairs import PairLoss, Pairs, Slopes
 from fastdisc._objectives.ranking.preferences import Preferences
 from fastdisc._rows.source_matrix import AnyMatrix
@@ -26,16 +42,62 @@ class RankingObjective(Objective):
 
     loss: PairLoss
     preferences: Preferences
+    #: For a sample, the objective on all the rows, which its Hessian will steer.
+    whole: RankingObjective | None = None
 
     @classmethod
-    def of(cls, preferences: Preferences, loss: PairLoss, l2: float) -> RankingObjective:
-        return cls(preferences.rows, loss, l2, False, preferences)
+    def of(cls, preferences: Preferences, loss: PairLoss, penalty: Penalty) -> RankingObjective:
+        return cls(preferences.rows, loss, penalty, False, preferences)
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        count, total = self.preferences.count, self.preferences.total_weight
+        value = float(self.loss.pointwise(np.array(self.loss.margin))[0]) * total
+        return Baseline(np.zeros(self.shape), value, count, total, value / self.rows.n_rows / 2)
+
+    def least_weight(self) -> float:
+        return min(
+            self.preferences.reduce(
+                lambda: ([np.inf],), lambda sums, _, pairs: sums[0].append(pairs.least_weight())
+            )[0]
+        )
+
+    def sample(self, share: float, least_of_a_class: int, rng: np.random.Generator) -> Self | None:
+        sample = self._sample(share, rng)
+        return sample if sample.preferences.count else None
+
+    def _sample(self, share: float, rng: np.random.Generator) -> Self:
+        drawn = self.preferences.sample(share, rng)
+        return replace(self, rows=drawn.rows, preferences=drawn, whole=self.whole or self)
 
     @property
-    def constant_value(self) -> float:
-        """The objective when every score is the same."""
-        loss = self.loss.pointwise(np.array(self.loss.margin))[0]
-        return float(loss) * self.preferences.total_weight
+    def n_operations(self) -> float:
+        return (self.rows.n_stored + self.preferences.cost) / 2
+
+    @cached_property
+    def pass_cost(self) -> float:
+        exponentials = 5 if self.loss.kind == LOGISTIC else 1
+        return costs.products(self.rows, 1) + exponentials * self.preferences.cost
+
+    @cached_property
+    def hessian_cost(self) -> float:
+        rows, pairs = self.rows, self.preferences
+        per_column = pairs.cost if self.loss.kind == LOGISTIC else pairs.column_cost
+        per_column += rows.n_stored * rows.matrix_type.costs[2]
+        factoring = costs.factoring(1, 1, self.shape[0])
+        return 1.5 * self.pass_cost + rows.n_columns * per_column + factoring
+
+    def sampled_price(self, is_whole: bool, itemsize: int) -> Price:
+        """A term is a row."""
+        factoring = costs.factoring(1, 1, self.shape[0])
+        summing = math.inf if math.isinf(factoring) else self.hessian_cost - factoring
+        return Price(factoring + self.pass_cost, summing / self.rows.n_rows, self.shape[0])
+
+    def sampled_grams(
+        self, x: np.ndarray, count: float, rng: np.random.Generator, is_whole: bool
+    ) -> tuple[Callable[[type], Grams], int]:
+        sample = self._sample(min(count / self.rows.n_rows, 1), rng)
+        return lambda _: sample.exact_grams(x, None), sample.rows.n_rows
 
     def slopes(self, x: np.ndarray) -> Slopes:
         """Without the penalty; `by_row` holds the gradient, shaped like x."""
@@ -50,7 +112,7 @@ class RankingObjective(Objective):
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         loss, _, gradient = self.slopes(x)
-        return loss + self.l2 / 2 * float(np.vdot(x, x)), self._penalised(gradient, x)
+        return loss + self.penalty.value(x[:-1]), self._penalised(gradient, x)
 
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         def add(direction: np.ndarray, sums: tuple[np.ndarray], X: AnyMatrix, pairs: Pairs) -> None:
@@ -78,8 +140,9 @@ class RankingObjective(Objective):
         scatter = np.maximum(second - first * (first / max(total[0], 1e-300)), 1e-14 * second)
         return Moments(np.ones(1), np.zeros_like(first), scatter)
 
-    def grams(self, x: np.ndarray, judge: RankingObjective) -> Grams:
-        """The Hessian at x. `judge` is the objective that it will steer, on all the rows."""
+    def exact_grams(
+        self, x: np.ndarray, centre: np.ndarray | None, limits: np.ndarray | None = None
+    ) -> Grams:
         width = len(x) - 1
 
         def add(sums: tuple[np.ndarray, np.ndarray], X: AnyMatrix, pairs: Pairs) -> None:
@@ -100,7 +163,7 @@ class RankingObjective(Objective):
         offset = np.append(squares[:, 0] / np.maximum(matrix.diagonal()[:-1], 1e-300), 0)
         matrix = np.where(offset[:, None] < offset, matrix, matrix.T)
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0))
-        drift, zeros = partial(judge.drift, squares), np.zeros(width)
+        drift, zeros = partial((self.whole or self)._drift, squares), np.zeros(width)
         return Grams(
             {0: matrix}, {}, zeros, np.ones(len(x)), np.float64, zeros[:, None], np.ones(1), drift
         )
@@ -111,15 +174,19 @@ class RankingObjective(Objective):
             lambda sums, X, pairs: pairs.add_squares(X, x[:-1], self.loss, sums[0]),
         )[0]
 
-    def drift(self, squares: np.ndarray, x: np.ndarray, step: np.ndarray) -> Drift:
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        return self._drift(self.squares(x), x, step)
+
+    def _drift(self, squares: np.ndarray, x: np.ndarray, step: np.ndarray) -> Drift:
         """Compares each column's curvature with that beyond the step, where a few pairs that now
         hold all of it, as an outlier's do, may have none."""
+        penalty = self.penalty.diagonal(len(squares))
 
         def curvature(point: np.ndarray) -> np.ndarray:
-            return np.maximum(self.squares(point) + self.l2, 1e-300)
+            return np.maximum(self.squares(point) + penalty, 1e-300)
 
         beyond = curvature(x + 2 * step)
-        ratios = _UNSEEN_DRIFT * np.maximum((squares + self.l2) / beyond, 1.0)
+        ratios = _UNSEEN_DRIFT * np.maximum((squares + penalty) / beyond, 1.0)
         if self.loss.kind != LOGISTIC:
             return Drift(float(ratios.max()), 0.0)
         # Logistic curvature never ends, but fades by e for each unit that those pairs' leads grow.

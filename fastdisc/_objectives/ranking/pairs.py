@@ -28,6 +28,10 @@ class PairLoss(SingleOutput):
     margin: float
     width: float = 0.0
 
+    @property
+    def attains_minimum(self) -> bool:  # type: ignore[override]
+        return self.kind != LOGISTIC
+
     def pointwise(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss and its slope."""
         if self.kind == LOGISTIC:

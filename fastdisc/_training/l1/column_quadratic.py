@@ -1,4 +1,8 @@
-"""The quadratic model for many working weights on rows in memory."""
+"""The quadratic model for too many working weights to hold their Hessian H = X' D X.
+
+It keeps the scores X d of the move so far instead. One weight's slope, and its effect on the
+scores, then cost only the values stored in its column.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ _BLOCK_RIDGE = 1e-3
 class ColumnQuadratic(Quadratic):
     """Reads only the working columns, from a `transposed` copy of rows in memory."""
 
-    n_sweeps = 10
+    name, n_sweeps = "l1-columns", 10
 
     def __init__(
         self,
@@ -90,7 +94,7 @@ class ColumnQuadratic(Quadratic):
         coordinates.pull_slopes(self._columns, chosen, self._scores(moves), product)
         return self._completed(product, moves, chosen)
 
-    def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
+    def sweeps(self, weights: np.ndarray) -> Iterator[float]:
         moves = weights - self.origin
         state = weights, self._scores(moves), moves @ self._response
         model = self.gradient, self.diagonal, self._ridge, self._cross, self._response, self.origin
@@ -98,4 +102,4 @@ class ColumnQuadratic(Quadratic):
             self._objective.rows.pool.check_abandoned()
             # A fixed order can be far slower on correlated columns.
             order = self._rng.permutation(len(weights))
-            yield coordinates.sweep_columns(self._columns, order, l1, *model, *state)
+            yield coordinates.sweep_columns(self._columns, order, self.thresholds, *model, *state)

@@ -1,7 +1,8 @@
-"""Minimises a `Quadratic` plus an L1 penalty.
+"""Minimises a `Quadratic` plus sum_e threshold_e |w_e|, which is a lasso problem.
 
-Coordinate descent finds which weights are 0 and the signs of the others. With those fixed the
-problem is a linear system, whose solution does not suffer from correlated columns as sweeps do.
+Coordinate descent finds which weights are 0 and the signs of the others (Friedman, Hastie and
+Tibshirani, 2010). With those fixed the problem is a linear system, whose solution does not suffer
+from correlated columns as sweeps do.
 """
 
 from __future__ import annotations
@@ -30,9 +31,9 @@ class Proposal(NamedTuple):
     is_solved: bool
 
 
-def solve_lasso(model: Quadratic, l1: float, target: float) -> Proposal:
+def solve_lasso(model: Quadratic, target: float) -> Proposal:
     """Takes more care if the gain is below `target`, since the fit may then stop."""
-    weights = model.origin.copy()
+    weights, l1 = model.origin.copy(), model.thresholds
 
     def gain_at(slopes: np.ndarray) -> float:
         return model.free_gain - _change(model.origin, model.gradient, weights, slopes, l1)
@@ -40,7 +41,7 @@ def solve_lasso(model: Quadratic, l1: float, target: float) -> Proposal:
     first = gain = 0.0
     for _ in range(_MOST_ROUNDS):
         before = gain
-        for moved in islice(model.sweeps(weights, l1), model.n_sweeps):
+        for moved in islice(model.sweeps(weights), model.n_sweeps):
             first, gain = first or moved, gain + moved / 2
             if moved <= _ROUGH * first:
                 break
@@ -50,7 +51,7 @@ def solve_lasso(model: Quadratic, l1: float, target: float) -> Proposal:
         slopes = model.slopes(weights)
         before = gain_at(slopes) if is_swept else before
         for _ in range(_MOST_SYSTEMS[model.is_direct]):
-            if not _step_with_fixed_signs(model, l1, weights, slopes):
+            if not _step_with_fixed_signs(model, weights, slopes):
                 break
         gain = gain_at(slopes)
         if gain - before <= _SETTLED[model.is_direct] * gain + _NEGLIGIBLE * target:
@@ -59,23 +60,21 @@ def solve_lasso(model: Quadratic, l1: float, target: float) -> Proposal:
 
 
 def _change(
-    old: np.ndarray, old_slopes: np.ndarray, new: np.ndarray, new_slopes: np.ndarray, l1: float
+    old: np.ndarray, old_slopes: np.ndarray, new: np.ndarray, new_slopes: np.ndarray, l1: np.ndarray
 ) -> float:
     return float(((new - old) * (old_slopes + new_slopes) / 2 + l1 * (abs(new) - abs(old))).sum())
 
 
-def _step_with_fixed_signs(
-    model: Quadratic, l1: float, weights: np.ndarray, slopes: np.ndarray
-) -> bool:
+def _step_with_fixed_signs(model: Quadratic, weights: np.ndarray, slopes: np.ndarray) -> bool:
     """Updates both arrays. Weights that would change sign stop at 0; returns whether any did."""
-    free = np.flatnonzero(weights)
+    free, l1 = np.flatnonzero(weights), model.thresholds
     if not len(free):
         return False
     own = weights[free]
-    direction = model.solve(free, -slopes[free] - l1 * np.sign(own))
+    direction = model.solve(free, -slopes[free] - l1[free] * np.sign(own))
     zero_at = np.where(direction * own < 0, -own / direction, np.inf)
     stops = np.sort(zero_at[zero_at < 1])
-    if len(stops) > 1 and _drop_and_solve(model, l1, weights, slopes, free[zero_at < 1]):
+    if len(stops) > 1 and _drop_and_solve(model, weights, slopes, free[zero_at < 1]):
         return False
     # Ever fewer weights are stopped. Up to the first of them, the model is sure to fall.
     counts = [len(stops) >> halvings for halvings in range(1, len(stops).bit_length())]
@@ -91,13 +90,14 @@ def _step_with_fixed_signs(
 
 
 def _drop_and_solve(
-    model: Quadratic, l1: float, weights: np.ndarray, slopes: np.ndarray, dropped: np.ndarray
+    model: Quadratic, weights: np.ndarray, slopes: np.ndarray, dropped: np.ndarray
 ) -> bool:
     """Sets many weights to 0 at once and lets the rest make up for them, if the model then falls.
 
     Text has hundreds of nearly repeated columns, too many to drop one at a time.
     """
     new, everything = weights.copy(), np.arange(len(weights))
+    l1 = model.thresholds
     for _ in range(_MOST_DROPS):
         new[dropped] = 0
         new_slopes = slopes + model.times(new - weights, everything)
@@ -107,7 +107,7 @@ def _drop_and_solve(
         free = np.flatnonzero(new)
         if not (len(dropped) and len(free)):
             break
-        solved = new[free] + model.solve(free, -new_slopes[free] - l1 * np.sign(new[free]))
+        solved = new[free] + model.solve(free, -new_slopes[free] - l1[free] * np.sign(new[free]))
         dropped = free[solved * new[free] <= 0]
         if not len(dropped):
             new[free] = solved

@@ -1,7 +1,7 @@
-"""The objective's quadratic model on a working set of weights.
+"""The smooth part's quadratic model g'd + d'Hd / 2, for a move d of the working weights.
 
-The intercepts are eliminated: they take their best values for any weights. That centres the
-columns without touching them.
+The intercepts are eliminated: they take their best values for any weights, so H is the Schur
+complement of their block. That centres the columns without touching them.
 """
 
 from __future__ import annotations
@@ -12,13 +12,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastdisc._kernels.solver import coordinates
 from fastdisc._objectives.hessian.grams import rows_per_product, standardised
-from fastdisc._objectives.linear import LinearObjective, SquaresOverflow
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.objective import SquaresOverflow
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.source import Block
+from fastdisc._training.linalg.cholesky import Cholesky
 
 # This share of the diagonal is added to it, so that repeated columns leave the model convex.
 _RIDGE = 1e-13
@@ -42,6 +44,7 @@ class WorkingSet(NamedTuple):
 class Quadratic(ABC):
     """`gradient` and `times` describe the smooth part about the weights `origin`."""
 
+    name: str
     #: Whether `solve` is exact.
     is_direct = False
     #: The sweeps that are worth making between two calls of `solve`.
@@ -53,6 +56,7 @@ class Quadratic(ABC):
     ) -> None:
         self._objective, self._x, self._working = objective, x, working
         self.origin, self.gradient = x[working.places], gradient[working.places]
+        self.thresholds = objective.penalty.thresholds(working.column)
         self._intercept_gradient = gradient[-1]
         self._centre = np.zeros(len(self.origin))
 
@@ -73,7 +77,8 @@ class Quadratic(ABC):
         self.gradient -= self._centre * self._intercept_gradient[self._working.output]
         self.gradient += cross @ self._intercept_step
         self._guard = _RIDGE * diagonal + _LEAST_CURVATURE
-        self._ridge = self._objective.l2 + self._guard + self._working.damping
+        penalty = self._objective.penalty.diagonal(len(self._x) - 1)[self._working.column, 0]
+        self._ridge = penalty + self._guard + self._working.damping
         reduced = diagonal + np.einsum("ek,ek->e", cross, self._response)
         self.diagonal = np.maximum(reduced, 0) + self._ridge
 
@@ -95,7 +100,7 @@ class Quadratic(ABC):
         """The `chosen` entries of the Hessian times `moves`."""
 
     @abstractmethod
-    def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
+    def sweeps(self, weights: np.ndarray) -> Iterator[float]:
         """Improves `weights` in place, again and again. Yields at most twice each sweep's gain."""
 
     def slopes(self, weights: np.ndarray) -> np.ndarray:
@@ -127,8 +132,7 @@ class Quadratic(ABC):
 class MatrixQuadratic(Quadratic):
     """Holds the Hessian, summed in one pass. Moves `centre` to the columns' weighted means."""
 
-    is_direct = True
-    n_sweeps = 10
+    name, is_direct, n_sweeps = "l1-matrix", True, 10
 
     def __init__(
         self,
@@ -152,26 +156,19 @@ class MatrixQuadratic(Quadratic):
     def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         return (self._matrix @ moves)[chosen]
 
-    def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
+    def sweeps(self, weights: np.ndarray) -> Iterator[float]:
         slopes = self.slopes(weights)
         while True:
-            yield coordinates.sweep_matrix(self._matrix, l1, weights, slopes)
+            yield coordinates.sweep_matrix(self._matrix, self.thresholds, weights, slopes)
 
     def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
         return inverse_of(self._matrix[free][:, free])(right)
 
 
 def inverse_of(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The product with a matrix's inverse. Overwrites the matrix."""
-    scale = matrix.diagonal() ** -0.5
-    matrix *= scale
-    matrix *= scale[:, None]
-    for extra in (0, 1e-11, 1e-8, 1e-5, 1e-2):  # rounding may have left it indefinite
-        np.fill_diagonal(matrix, 1 + extra)
-        factor, failure = dpotrf(matrix.T, lower=True, clean=False)
-        if not failure:
-            return lambda right: scale * dpotrs(factor, scale * right, lower=True)[0]
-    return lambda right: scale * scale * right
+    """The product with a matrix's inverse, or failing that with its diagonal's."""
+    factor = Cholesky.of(matrix, (0, 1e-11, 1e-8, 1e-5, 1e-2))  # rounding may leave it indefinite
+    return lambda right: right / matrix.diagonal() if factor is None else factor.solve(right)[0]
 
 
 def _working_hessian(
@@ -216,13 +213,13 @@ def _working_hessian(
 class PassQuadratic(Quadratic):
     """Holds nothing for each row or pair of weights, and pays a pass for each product."""
 
-    n_sweeps = 2
+    name, n_sweeps = "l1-passes", 2
 
     def __init__(
         self, objective: LinearObjective, x: np.ndarray, gradient: np.ndarray, working: WorkingSet
     ) -> None:
         super().__init__(objective, x, gradient, working)
-        self._product = replace(objective, l2=0.0).hessian_at(x)
+        self._product = replace(objective, penalty=Penalty()).hessian_at(x)
         n_outputs = x.shape[1]
         cross, corner = np.zeros((len(self.origin), n_outputs)), np.zeros((n_outputs, n_outputs))
         for k in range(n_outputs * objective.fit_intercept):
@@ -243,13 +240,13 @@ class PassQuadratic(Quadratic):
             self._product(direction)[self._working.places][chosen], moves, chosen
         )
 
-    def sweeps(self, weights: np.ndarray, l1: float) -> Iterator[float]:
+    def sweeps(self, weights: np.ndarray) -> Iterator[float]:
         """Moves every weight at once, with the diagonal raised until it bounds the curvature."""
         slopes, everything = self.slopes(weights), np.arange(len(weights))
         while True:
             curvature = self._caution * self.diagonal
             pull = curvature * weights - slopes
-            new = np.sign(pull) * np.maximum(np.abs(pull) - l1, 0) / curvature
+            new = self._objective.penalty.proximal(pull, curvature, self._working.column)
             moves = new - weights
             change = self.times(moves, everything)
             allowed, found = moves @ (curvature * moves), moves @ change

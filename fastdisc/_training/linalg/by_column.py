@@ -48,10 +48,6 @@ class Overlaps:
         # A loop as long as the last one has its end predicted, which saves a third of the time.
         columns = columns[np.diff(columns.indptr).argsort(kind="stable")]
         data, indices, indptr = SparseMatrix.of(columns.astype(float, copy=False)).arrays
-        used = indptr[:-1][np.diff(indptr) > 0].astype(np.intp)
-        squares = np.add.reduceat(np.square(data), used)
-        #: The largest column's squares over the median one's. NaN if any value is.
-        self.imbalance = float(squares.max() / np.median(squares))
         firsts = range(0, n_outputs, WIDTH)
         wanted = min(len(data) // _LEAST_VALUES_IN_A_PART, _MOST_TASKS / len(firsts))
         n_parts = 1 << int(math.log2(max(wanted, 1)))

@@ -1,11 +1,16 @@
-"""Factoring a positive semi-definite matrix whatever its units, and however near singular."""
+"""The Cholesky factor of a symmetric matrix A, whatever its units and however near singular.
+
+With U = diag(A)^(-1/2), it factors U A U + ridge I = L L', for the smallest ridge that works. The
+unit diagonal is nearly the best scaling there is (van der Sluis, 1969).
+"""
 
 from __future__ import annotations
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
 
-from fastdisc._objectives.linear import reciprocal_or_zero
+from fastdisc._objectives.objective import reciprocal_or_zero
 from fastdisc._rows.pool import Pool
 from fastdisc.optimize import _cholesky
 
@@ -23,14 +28,20 @@ class NeedsFloat64(Exception):
     """The matrix is too near singular for float32."""
 
 
-class Factor:
+class NotPositiveDefinite(ValueError):
+    pass
+
+
+class Cholesky:
     """The inverse of a symmetric matrix, given by its square blocks on and below the diagonal.
 
     The blocks belong to columns that were multiplied by `scale`; `solve` undoes that. A column
     with a zero scale or diagonal is left out, and a small ridge stands in for missing rank.
     """
 
-    def __init__(self, blocks: Blocks, scale: np.ndarray, pool: Pool) -> None:
+    def __init__(
+        self, blocks: Blocks, scale: np.ndarray, pool: Pool, ridges: tuple[float, ...] = _RIDGES
+    ) -> None:
         width, dtype = len(scale), blocks[0, 0].dtype
         count = max(blocks)[0] + 1
         diagonal = np.array([blocks[k, k].diagonal() for k in range(count)], dtype=float)
@@ -48,7 +59,7 @@ class Factor:
             np.multiply(blocks[position], unit[i, :, None], out=tile)
             tile *= unit[j]
 
-        for ridge in _RIDGES:
+        for ridge in ridges:
             if width >= _LEAST_WIDTH_FOR_THREADS:
                 pool.map(fill, list(blocks))
             else:
@@ -60,10 +71,30 @@ class Factor:
             if dtype == np.float32 and not pivot > _LEAST_FLOAT32_PIVOT:
                 raise NeedsFloat64
             if pivot > ridge / 2:
-                self.is_nearly_singular = ridge > _RIDGES[0] or pivot < _LEAST_RELIABLE_PIVOT
+                self.is_nearly_singular = ridge > ridges[0] or pivot < _LEAST_RELIABLE_PIVOT
                 self._ridge = ridge
                 return
-        raise ValueError("The objective's curvature overflows: X or the weights are too large.")
+        raise NotPositiveDefinite(
+            "The objective's curvature overflows: X or the weights are too large."
+        )
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, ridges: tuple[float, ...] = (0.0,)) -> Cholesky | None:
+        """Of one float64 matrix. None unless it is positive definite with one of the ridges."""
+        if not matrix.diagonal().min() > 1e-280:
+            return None
+        try:
+            return cls({(0, 0): matrix}, np.ones(len(matrix)), Pool(1), ridges)
+        except NotPositiveDefinite:
+            return None
+
+    @property
+    def log_determinant(self) -> float:
+        return float(2 * np.log(self._lower.diagonal() / self._unit.ravel()).sum())
+
+    def whitening(self) -> np.ndarray:
+        """The lower triangular W with W' W = inv(A)."""
+        return np.asarray(np.tril(dtrtri(self._lower.T)[0].T) * self._unit)
 
     def add_squares(self, roots: np.ndarray) -> None:
         """Adds the outer square of each of `roots`, which may be vastly larger than the matrix."""

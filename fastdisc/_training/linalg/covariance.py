@@ -1,14 +1,14 @@
-"""The covariance of a logistic model's weights, and why there may be none."""
+"""The covariance of a logistic model's weights, the inverse of its information, if there is one."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from fastdisc._objectives.hessian.grams import CONSTANT_SPREAD
 from fastdisc._objectives.hessian.information import CentredSums
+from fastdisc._objectives.objective import CONSTANT_SPREAD
+from fastdisc._training.linalg.cholesky import Cholesky
 
 # Other columns may inflate a variance by this factor before its fifth digit is rounding error.
 _MOST_INFLATION = 1e11
@@ -57,22 +57,11 @@ def inverted(sums: CentredSums, reference: int, has_intercept: bool) -> Curvatur
 
 
 def _inverse(matrix: np.ndarray) -> np.ndarray | None:
-    """Overwrites its argument."""
-    if not matrix.diagonal().min() > 1e-280:
+    if (factor := Cholesky.of(matrix)) is None:
         return None
-    unit = matrix.diagonal() ** -0.5
-    matrix *= unit
-    matrix *= unit[:, None]
-    lower, failure = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-    if failure:
-        return None
-    half, failure = lapack.dpotri(lower, lower=True, overwrite_c=True)
-    if failure or not half.diagonal().max() < _MOST_INFLATION:
-        return None
-    half += np.tril(half, -1).T
-    half *= unit
-    half *= unit[:, None]
-    return np.ascontiguousarray(half.T)
+    whitening = factor.whitening()
+    inverse = whitening.T @ whitening
+    return inverse if (inverse.diagonal() * matrix.diagonal()).max() < _MOST_INFLATION else None
 
 
 def _is_constant(sums: CentredSums) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""An online fit: epochs in a seeded order, until a stopping rule ends them."""
+"""An online fit: epochs in a seeded order, until a stopping rule ends them.
+
+An epoch is idle unless it lowers a cost by `tol`: the objective, the log of the mistakes, or minus
+the validation accuracy. The fit ends after `patience` idle epochs in a row.
+"""
 
 from __future__ import annotations
 

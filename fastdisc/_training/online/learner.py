@@ -1,4 +1,8 @@
-"""An online learner's state, and one pass of an update rule over some rows."""
+"""An online learner's state, and one pass of an update rule over some rows.
+
+The weights are held as a shared factor times a table, so an L2 penalty shrinks them all in one
+multiplication, and a sparse row costs only its stored values (Bottou, 2012).
+"""
 
 from __future__ import annotations
 

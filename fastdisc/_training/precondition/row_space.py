@@ -1,35 +1,36 @@
-"""A quadratic's Hessian on wide sparse data, inverted through a matrix of rows by rows.
+"""Least squares on wide sparse data: the Hessian, inverted through a matrix of rows by rows.
 
-For the weighted and centred rows Z, inv(I + Z'Z) = I - Z' inv(I + ZZ') Z.
+For the weighted, centred and scaled rows Z, Woodbury's identity gives
+inv(I + Z'Z) = I - Z' inv(I + ZZ') Z.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastdisc._objectives import costs
-from fastdisc._objectives.hessian.grams import CONSTANT_SPREAD, NO_DRIFT, rows_per_product
-from fastdisc._objectives.linear import LinearObjective, reciprocal_or_zero
-from fastdisc._training.linalg.cholesky import Factor
-from fastdisc._training.precondition.kinds import Hessian, Preconditioner
-from fastdisc._training.precondition.policy import RowLadder
-from fastdisc._training.starts.sample import RowStart
+from fastdisc._objectives.hessian.grams import rows_per_product
+from fastdisc._objectives.objective import CONSTANT_SPREAD, NO_DRIFT, Objective, reciprocal_or_zero
+from fastdisc._training import routes
+from fastdisc._training.linalg.cholesky import Cholesky
+from fastdisc._training.precondition.base import Context, Preconditioner
 
-#: The matrix and its factor then take 1 GB.
-MOST_ROWS = 8000
 # The penalty is raised by this share of each column's squares, or the subtraction above would
 # leave no digits.
 _RIDGE = 1e-8
 
 
-class RowSpaceHessian(Hessian):
-    def __init__(self, objective: LinearObjective, x: np.ndarray) -> None:
+class RowSpaceHessian(Preconditioner):
+    name, is_whole, is_final = "row-space", True, True
+
+    def __init__(self, objective: Objective, x: np.ndarray) -> None:
         moments = objective.moments(x)
-        Preconditioner.__init__(self, objective, moments, moments.mean)
-        self.drift, self.is_nearly_singular = lambda x, step: NO_DRIFT, False
+        super().__init__(objective, moments, moments.mean)
+        self.drift = lambda x, step: NO_DRIFT
         X, weight = _all_rows(objective)
         mean, scatter = moments.mean[:, 0].copy(), moments.scatter[:, 0].copy()
         # Centring after the product would cancel on columns that are mostly filled.
@@ -37,7 +38,8 @@ class RowSpaceHessian(Hessian):
         centred = X[:, filled].toarray() - mean[filled]
         scatter[filled] = weight @ centred**2
         scatter[scatter <= weight.sum() * (CONSTANT_SPREAD * mean) ** 2] = 0
-        self._unit = np.sqrt(reciprocal_or_zero(objective.l2 + _RIDGE * scatter))
+        penalty = objective.penalty.diagonal(len(mean))[:, 0]
+        self._unit = np.sqrt(reciprocal_or_zero(penalty + _RIDGE * scatter))
         self._root = np.sqrt(weight)
         self._filled, self._centred = filled, centred * self._root[:, None] * self._unit[filled]
         unit = self._unit.copy()
@@ -45,9 +47,21 @@ class RowSpaceHessian(Hessian):
         #: Outside `_filled`, Z is `_rest` less the outer product of `_root` and `_shift`.
         self._rest = sp.csr_array(sp.diags_array(self._root) @ X @ sp.diags_array(unit))
         self._shift = mean * unit
-        self._inner = Factor(
+        self._inner = Cholesky(
             {(0, 0): self._inner_matrix()}, np.ones(len(weight)), objective.rows.pool
         )
+
+    @classmethod
+    def least_cost(cls, context: Context) -> float:
+        rows = context.objective.rows
+        is_short = rows.n_rows <= min(rows.n_columns, rows.capacity, routes.ROW_SPACE_MOST_ROWS)
+        if not (context.objective.loss.is_quadratic and rows.is_sparse and is_short):
+            return math.inf
+        return costs.factoring(1, 1, rows.n_rows) + rows.n_stored * rows.n_rows / 2
+
+    @classmethod
+    def build(cls, context: Context, x: np.ndarray, budget: float) -> tuple[Self, float]:
+        return cls(context.objective, x), cls.least_cost(context)
 
     def _inner_matrix(self) -> np.ndarray:
         """I + ZZ'"""
@@ -80,34 +94,8 @@ class RowSpaceHessian(Hessian):
         return gradient
 
 
-def _all_rows(objective: LinearObjective) -> tuple[Any, np.ndarray]:
+def _all_rows(objective: Objective) -> tuple[Any, np.ndarray]:
     rows, weights = objective.rows.collect(lambda b: (np.arange(len(b.y)), b.weight.copy()))
     return rows.read(np.arange(rows.n_rows)).to_scipy().astype(float, copy=False), np.concatenate(
         weights
     )
-
-
-class RowSpaceLadder(RowLadder):
-    """Climbs to `RowSpaceHessian` once the fit has cost as much, and stays there."""
-
-    def replacement(
-        self, x: np.ndarray, current: Preconditioner, steps_left: float
-    ) -> Preconditioner | None:
-        rows = self._objective.rows
-        cost = costs.factoring(1, 1, rows.n_rows, 8) + rows.n_stored * rows.n_rows / 2
-        if isinstance(current, RowSpaceHessian) or cost > min(
-            self._budget, steps_left * self._pass_cost
-        ):
-            return None
-        self._pay(cost)
-        return RowSpaceHessian(self._objective, x)
-
-
-class RowSpaceStart(RowStart):
-    ladder_type = RowSpaceLadder
-
-    @staticmethod
-    def suits(objective: LinearObjective) -> bool:
-        rows = objective.rows
-        is_short = rows.n_rows <= min(rows.n_columns, rows.capacity, MOST_ROWS)
-        return objective.loss.is_quadratic and rows.is_sparse and is_short

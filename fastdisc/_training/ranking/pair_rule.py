@@ -1,4 +1,4 @@
-"""The textbook ranking rule: add a step times the difference of each misordered pair."""
+"""The textbook ranking rule: w += step (x_i - x_j), whenever i leads j by too little."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import numpy as np
 
 from fastdisc._kernels.ranking.pair_loop import HINGE
 from fastdisc._kernels.ranking.pair_rule import learn_pairs
+from fastdisc._objectives.objective import NotFinite
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._objectives.ranking.pairs import PairLoss, Pairs
 from fastdisc._objectives.ranking.preferences import Preferences
 from fastdisc._rows.source_matrix import AnyMatrix
 from fastdisc._rows.targets import read_only
-from fastdisc._training.starts.sample import NotFinite
 
 
 def follow_rule(
@@ -29,7 +30,7 @@ def follow_rule(
     """Moves x until an epoch finds no pair that leads by `margin` or less; tells if one did."""
     # The hinge is active below its margin, and the rule at it too.
     loss = PairLoss(HINGE, math.nextafter(margin, math.inf) + 1e-300)
-    objective = RankingObjective.of(preferences, loss, 0.0)
+    objective = RankingObjective.of(preferences, loss, Penalty())
     # One pair at a time would never read a row that is in no pair.
     if not is_batch and not np.isfinite(preferences.rows.map(lambda b: b.X.times(x[:-1]))).all():
         raise NotFinite

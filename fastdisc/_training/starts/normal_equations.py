@@ -1,55 +1,41 @@
-"""A quadratic objective starts at its solution, from the normal equations, if they are cheap."""
+"""Least squares starts at its solution, from the normal equations (X'X + l2 I) w = X' r.
+
+On collinear columns they give the shortest of the many solutions. The descent then only confirms
+it, or wins back the digits that squaring lost.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from fastdisc._objectives import costs
-from fastdisc._objectives.hessian.grams import exact_grams
-from fastdisc._objectives.linear import LinearObjective
-from fastdisc._training.precondition.kinds import Hessian
-from fastdisc._training.precondition.policy import Ladder, RowLadder, exact_cost
-from fastdisc._training.starts.sample import RowStart
-from fastdisc.optimize._line_search import Point
+from fastdisc._training import routes
+from fastdisc._training.precondition.factored import ExactHessian, Hessian
+from fastdisc._training.starts.base import Guess, Request, Start, constant_point
 
-# The equations may cost this many passes, or anything that nobody would wait for.
-_MOST_PASSES, _UNNOTICED_COST = 32, 2e8
 _ROWS_FOR_A_CENTRE = 4096
 
 
-class DirectStart(RowStart):
-    """The descent then only confirms the solution, or wins back the digits that squaring lost."""
-
-    def __init__(
-        self, objective: LinearObjective, given: np.ndarray | None, rng: np.random.Generator
-    ) -> None:
-        self._ladder = RowLadder(objective, rng)
-        super().__init__(objective, None, rng)
-        x, value, gradient = self.point
-        hessian = Hessian(objective, exact_grams(objective, x, self._centre()))
-        vetted = self._ladder.vetted(x, hessian)
-        self.preconditioner = vetted if isinstance(vetted, Hessian) else hessian
-        x = x - self.preconditioner.shortest(gradient)
-        solved = Point(x, *objective.value_and_gradient(x))
-        if solved.value < value:
-            self.point = solved
+class NormalEquations(Start):
+    name = "normal-equations"
 
     @staticmethod
-    def suits(objective: LinearObjective) -> bool:
-        budget = max(_MOST_PASSES * costs.pass_cost(objective), _UNNOTICED_COST)
-        return objective.loss.is_quadratic and exact_cost(objective) <= budget
+    def applies(request: Request) -> bool:
+        objective = request.objective
+        return objective.loss.is_quadratic and objective.hessian_cost <= max(
+            routes.NORMAL_EQUATIONS_MOST_PASSES * objective.pass_cost, routes.UNNOTICED_COST
+        )
 
-    def ladder(self) -> Ladder[LinearObjective]:
-        return self._ladder  # it remembers any extreme values
-
-    def _sample(self) -> None:
-        return None
-
-    def _centre(self) -> np.ndarray:
-        """The columns' means, or a guess that usually spares `exact_grams` its second try."""
-        rows, loss = self._objective.rows, self._objective.loss
+    def guess(self, request: Request) -> Guess:
+        objective, rows = request.objective, request.objective.rows
+        x, _, gradient = constant_point(objective)
+        # A guess at the columns' means usually spares the Gram matrix a second try.
         if rows.n_rows > 16 * _ROWS_FOR_A_CENTRE:
             chance = min(_ROWS_FOR_A_CENTRE, rows.capacity) / rows.n_rows
-            rows = rows.sample(np.full(loss.n_classes, chance), self._rng)
-        sample = LinearObjective(rows, loss, 0.0, self._objective.fit_intercept)
-        return sample.moments(self.point.x).mean[:, 0]
+            rows = rows.sample(np.full(max(x.shape[1], 2), chance), request.settings.rng)
+        centre = replace(objective, rows=rows).moments(x).mean[:, 0]
+        built = ExactHessian(objective, objective.exact_grams(x, centre))
+        hessian = request.policy.vetted(x, built)
+        assert isinstance(hessian, Hessian)
+        return Guess(x - hessian.shortest(gradient), hessian=hessian)

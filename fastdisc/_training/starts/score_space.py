@@ -7,8 +7,6 @@ then X X' a. Newton-CG can keep just the scores and shares, which are far fewer 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -16,46 +14,55 @@ from fastdisc._kernels.solver.fused import loss_kernel
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax, SquaredHinge
 from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.source import Block
+from fastdisc._training import routes
 from fastdisc._training.linalg.by_column import Overlaps
-from fastdisc._training.starts.sample import constant_model
-from fastdisc._training.stopping import OBJECTIVE_FLOOR
+from fastdisc._training.result import OBJECTIVE_FLOOR
+from fastdisc._training.starts.base import Guess, Request, Start
 from fastdisc.optimize._line_search import Point, search_line
 from fastdisc.optimize._truncated_cg import truncated_cg
 
 _SCORES, _SHARES = range(2)
 _ROWS_FOR_A_GUESS = 64
-# A row's curvature over the penalty's. Below this, plain steps end before the copy has paid off,
-# unless several outputs and this many columns a row make each of them dear.
-_LEAST_STIFFNESS, _LEAST_STIFFNESS_IF_DEAR, _COLUMNS_PER_ROW = 1.5, 0.1, 3
-# Columns cannot be scaled here, so the largest one's squares may be only this many median ones.
-_MOST_IMBALANCE = 1e7
 # A start that stalls must leave steps to the descent.
 _MOST_STEPS = 80
 _LOOSEST_RESIDUAL, _MOST_CG_STEPS, _FLATNESS = 0.3, 2000, 0.3
 
 
-class ScoreSpace:
+class ScoreSpace(Start):
     """A point is the scores stacked on the shares, each as outputs by rows.
 
     A gradient is that by the scores, stacked on zeros, so its product with a step is the slope.
     """
 
-    def __init__(self, objective: LinearObjective, rows: MemoryRows, overlaps: Overlaps) -> None:
-        self._objective, self._overlaps = objective, overlaps
+    name = "score-space"
+
+    @staticmethod
+    def applies(request: Request) -> bool:
+        source, loss = request.objective.rows, request.objective.loss
+        is_wide = source.is_sparse and source.n_columns > source.n_rows
+        is_convex = isinstance(loss, Logistic | Softmax | SquaredHinge)
+        if request.is_warm or not (is_wide and is_convex and request.is_ridge_problem):
+            return False
+        objective, rows = request.ridge_problem()
+        least = routes.SCORES_LEAST_STIFFNESS
+        if loss.n_outputs > 1 and rows.n_columns >= routes.SCORES_COLUMNS_PER_ROW * rows.n_rows:
+            least = routes.SCORES_LEAST_STIFFNESS_IF_DEAR
+        is_stiff = least < _stiffness(objective, rows) < math.inf
+        return is_stiff and _imbalance(rows) < routes.SCORES_MOST_IMBALANCE
+
+    def __init__(self, request: Request) -> None:
+        objective, rows = request.ridge_problem()
+        self._overlaps = Overlaps(rows, objective.loss.n_outputs)
         self._y, self._weight = rows.targets.filled()
-        constant, value = constant_model(objective, rows.class_totals(objective.loss.n_classes)[1])
-        self._floor = OBJECTIVE_FLOOR * value
+        self._floor = OBJECTIVE_FLOOR * objective.baseline.value
         self._x = np.zeros((2, objective.loss.n_outputs, rows.n_rows))
-        self._x[_SCORES] = constant[-1, :, None]
+        self._x[_SCORES] = objective.baseline.x[-1, :, None]
 
-    def solve(
-        self, l2: float, tol: float, max_iter: int, on_step: Callable[[float], None]
-    ) -> tuple[np.ndarray, int]:
-        """Weights for the columns, and the steps taken from the last solution, if there is one.
-
-        Rounding blurs the weights, so they are only a start.
-        """
-        self._objective = replace(self._objective, l2=l2)
+    def guess(self, request: Request) -> Guess:
+        """Goes on from the last solution, if there is one. Rounding blurs the weights."""
+        self._objective, self._l2 = request.ridge_problem()[0], request.objective.penalty.ridge
+        tol, max_iter = request.settings.usable_tol, request.settings.max_iter
         point, gain, n_steps = Point(self._x, *self._evaluate(self._x)), math.inf, 0
         is_solved = True
         while is_solved and n_steps < min(max_iter, _MOST_STEPS):
@@ -71,9 +78,9 @@ class ScoreSpace:
             if (lower := search_line(self._evaluate, point, step, _FLATNESS, strong=True)) is None:
                 break
             point, n_steps = lower, n_steps + 1
-            on_step(point.value)
+            request.progress.record(point.value)
         self._x = point.x
-        return self._widened(point.x), n_steps
+        return Guess(self._widened(point.x), n_steps)
 
     def _newton_step(self, gradient: np.ndarray, rtol: float) -> tuple[np.ndarray, bool]:
         # The intercepts go first: under a weak penalty their residual is too small for CG to see.
@@ -90,8 +97,8 @@ class ScoreSpace:
         gradient[_SCORES] = x[_SCORES]
         loss = loss_kernel(objective.loss.pointwise)
         value = loss(gradient[_SCORES].ravel(), x.shape[1], self._y, self._weight)
-        gradient[_SCORES] += objective.l2 * x[_SHARES]
-        return value + objective.l2 / 2 * float(np.vdot(*x)), gradient
+        gradient[_SCORES] += self._l2 * x[_SHARES]
+        return value + self._l2 / 2 * float(np.vdot(*x)), gradient
 
     def _curve_at(self, x: np.ndarray) -> None:
         loss, n_outputs = self._objective.loss, x.shape[1]
@@ -113,7 +120,7 @@ class ScoreSpace:
 
     def _product(self, step: np.ndarray) -> np.ndarray:
         image = np.zeros(step.shape)
-        np.add(self._curved(step[_SCORES]), self._objective.l2 * step[_SHARES], out=image[_SCORES])
+        np.add(self._curved(step[_SCORES]), self._l2 * step[_SHARES], out=image[_SCORES])
         return image
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
@@ -124,7 +131,7 @@ class ScoreSpace:
         scores, shares = step = np.empty(gradient.shape)
         intercepts = self._intercepts_for(gradient[_SCORES])
         np.subtract(gradient[_SCORES], self._curved(intercepts), out=shares)
-        shares *= 1 / self._objective.l2
+        shares *= 1 / self._l2
         self._overlaps.times(shares, out=scores)
         scores += intercepts - self._intercepts_for(self._curved(scores))
         return step
@@ -135,29 +142,20 @@ class ScoreSpace:
         return self._objective.project(np.vstack([coef, intercepts]))
 
 
-def score_space_of(objective: LinearObjective) -> ScoreSpace | None:
-    """None unless it is likely to be the quicker way."""
-    rows, loss = objective.rows, objective.loss
-    is_wide = rows.is_sparse and rows.n_columns > rows.n_rows
-    # A stiff squared hinge would be slow here; `support_start` takes those before this is asked.
-    is_strictly_convex = objective.l2 > 0 and isinstance(loss, Logistic | Softmax | SquaredHinge)
-    if not (is_wide and is_strictly_convex and isinstance(rows, MemoryRows)):
-        return None
-    is_dear = loss.n_outputs > 1 and rows.n_columns >= _COLUMNS_PER_ROW * rows.n_rows
-    least = _LEAST_STIFFNESS_IF_DEAR if is_dear else _LEAST_STIFFNESS
-    if not least < _stiffness(objective, rows) < math.inf:
-        return None
-    overlaps = Overlaps(rows, loss.n_outputs)
-    if not overlaps.imbalance < _MOST_IMBALANCE:
-        return None
-    return ScoreSpace(objective, rows, overlaps)
+def _imbalance(rows: MemoryRows) -> float:
+    """The largest column's squares over the median used one's, in a pass. NaN if any value is."""
+
+    def add(sums: tuple[np.ndarray], block: Block) -> None:
+        block.X.add_squares(np.ones((len(block.y), 1)), sums[0])
+
+    (squares,) = rows.reduce(lambda: (np.zeros((rows.n_columns, 1)),), add)
+    return float(squares.max() / np.median(squares[squares != 0]))
 
 
 def _stiffness(objective: LinearObjective, rows: MemoryRows) -> float:
+    """A mean row's curvature over the penalty's, from a few rows."""
     loss, chosen = objective.loss, np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1)
     squares = np.square(rows.read(chosen).stored[0], dtype=float).sum()
     at_zero = loss.factors(np.zeros((1, loss.n_outputs)), np.zeros(1, np.int32))
-    weight = rows.class_totals(loss.n_classes)[1].sum() / rows.n_rows
-    return float(
-        loss.hessian_diagonal(at_zero).sum() * weight * squares / len(chosen) / objective.l2
-    )
+    weight, ridge = objective.baseline.total_weight / rows.n_rows, objective.penalty.ridge
+    return float(loss.hessian_diagonal(at_zero).sum() * weight * squares / len(chosen) / ridge)

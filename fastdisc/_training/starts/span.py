@@ -7,7 +7,6 @@ of L are the same rows in an orthonormal basis of it, so they give the same fit 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations_with_replacement
 
@@ -15,63 +14,83 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from fastdisc._objectives import costs
-from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.objective import Objective
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
 from fastdisc._rows.storage import DenseStorage
-from fastdisc._training import stopping
-from fastdisc._training.directions import Descent
-from fastdisc._training.starts.sample import RowStart
+from fastdisc._training import routes
+from fastdisc._training.descent import descend
+from fastdisc._training.directions import Step, rule_for
+from fastdisc._training.precondition.base import Context
+from fastdisc._training.precondition.policy import Policy
+from fastdisc._training.progress import Progress
+from fastdisc._training.result import Status
+from fastdisc._training.starts.base import Guess, Request, Start, Starter
+from fastdisc._training.stopping import Evidence, GapTest, StoppingTest
 
-_MOST_ROWS, _LEAST_COLUMNS, _COLUMNS_PER_ROW = 4000, 200, 2
 _TILE_ROWS, _TILE_COLUMNS, _MOST_VALUES_READ = 256, 512, 1 << 23
-_ROWS_FOR_A_GUESS = 16
-# Without the span, a fit takes about this many passes, times the root of its condition number.
-_PASSES_IF_EASY = 12
-_MOST_EXTRA_STEPS = 10
+_ROWS_FOR_A_GUESS, _MOST_EXTRA_STEPS = 16, 10
 
 
-class Span:
-    """`objective` is the problem in the span. Rounding blurs it, so it gives only a start."""
+class _PenaltyBoundTest(StoppingTest):
+    """On all the columns, the penalty's bound will be the only cheap evidence."""
 
-    def __init__(self, whole: LinearObjective, rows: MemoryRows, products: np.ndarray) -> None:
-        self._whole = whole
-        factor, pivots, rank, _ = lapack.dpstrf(products.T, overwrite_a=True)
-        lower = np.tril(factor[:rank].T)
-        self._corner, self._basis_rows = lower[:rank], pivots[:rank] - 1
-        storage = DenseStorage(lower[pivots.argsort()])
-        self.objective = replace(whole, rows=MemoryRows(storage, rows.pool, rows.targets))
+    def assess(self, step: Step, last: Evidence | None) -> Evidence:
+        is_met = step.preconditioner.penalty_bound(step.point.gradient) < self.target(step.point)
+        return Evidence(Status.CONVERGED if is_met else None)
 
-    def solve(
-        self,
-        tol: float,
-        max_iter: int,
-        pace: float,
-        rng: np.random.Generator,
-        on_step: Callable[[float], None],
-    ) -> np.ndarray:
-        """Weights for all the columns."""
-        objective = self.objective
-        start = RowStart(objective, None, rng)
-        descent = Descent(objective, start.point, "auto", start.ladder(), None, pace)
-        n_steps = n_extra = 0
-        while n_steps < max_iter and n_extra < _MOST_EXTRA_STEPS:
-            _, value, gradient = descent.point
-            # On all the columns, the penalty's bound is the only cheap evidence.
-            if (
-                stopping.by_penalty(objective.l2, descent.preconditioner, gradient)
-                < tol * value / 2
-            ):
-                break
-            n_extra += n_extra > 0 or descent.is_within(tol * value)
-            if not descent.step():
-                break
-            n_steps += 1
-            on_step(descent.point.value)
-        return self._widened(descent.point.x)
 
-    def _widened(self, x: np.ndarray) -> np.ndarray:
-        rows, centres = self._whole.rows, self._whole.fit_intercept
+class Span(Start):
+    name = "span"
+
+    @staticmethod
+    def applies(request: Request) -> bool:
+        n_rows, width = request.objective.rows.n_rows, request.objective.rows.n_columns
+        is_wide = width >= max(routes.SPAN_COLUMNS_PER_ROW * n_rows, routes.SPAN_LEAST_COLUMNS)
+        if request.is_warm or not (is_wide and request.is_ridge_problem):
+            return False
+        objective, rows = request.ridge_problem()
+        if rows.is_sparse or n_rows > routes.SPAN_MOST_ROWS:
+            return False
+        weight = objective.baseline.total_weight / n_rows
+        curvature = weight / (objective.loss.n_classes + 2) * _centre_and_spread(request)[1]
+        passes = routes.PASSES_IF_EASY * math.sqrt(1 + curvature / objective.penalty.ridge)
+        cost = width * costs.outer_square(n_rows) + 2 * costs.factoring(1, 1, n_rows)
+        return cost < passes * objective.pass_cost
+
+    def __init__(self, request: Request) -> None:
+        objective, rows = request.ridge_problem()
+        products = _products(rows, _centre_and_spread(request)[0])
+        if objective.fit_intercept:
+            for axis in (0, 1):
+                products -= products.mean(axis=axis, keepdims=True)
+        self._x: np.ndarray | None = None
+        self._rows: MemoryRows | None = None
+        if 1e-200 < products.max() < 1e200:
+            factor, pivots, rank, _ = lapack.dpstrf(products.T, overwrite_a=True)
+            lower = np.tril(factor[:rank].T)
+            self._corner, self._basis_rows = lower[:rank], pivots[:rank] - 1
+            self._rows = MemoryRows(DenseStorage(lower[pivots.argsort()]), rows.pool, rows.targets)
+
+    def guess(self, request: Request) -> Guess | None:
+        if self._rows is None:
+            return None
+        objective, settings = replace(request.objective, rows=self._rows), request.settings
+        unseen, progress = Progress(self._rows), request.progress.steps_only()
+        policy, tol = Policy(Context(objective, settings.rng), unseen), settings.usable_tol
+        point, _ = Starter([]).first_point(Request(objective, settings, unseen, policy, self._x))
+        rule, n_steps = rule_for(objective, settings, policy.count_pass), 0
+        policy.begin(point.x, rule)
+        within, bounded = GapTest(objective, tol), _PenaltyBoundTest(objective, tol / 2)
+        for test, most in (within, settings.max_iter), (bounded, _MOST_EXTRA_STEPS):
+            most = min(most, settings.max_iter - n_steps)
+            solution, step, rule = descend(point, rule, policy, test, most, progress)
+            point, n_steps = step.point, n_steps + solution.n_steps
+        self._x = point.x
+        return Guess(self._widened(request.objective, point.x), n_steps)
+
+    def _widened(self, whole: Objective, x: np.ndarray) -> np.ndarray:
+        rows, centres = whole.rows, whole.fit_intercept
         shares = np.zeros((rows.n_rows, x.shape[1] + 1))
         shares[self._basis_rows, :-1] = solve_triangular(
             self._corner, x[:-1], lower=True, trans="T", check_finite=False
@@ -85,29 +104,15 @@ class Span:
 
         (sums,) = rows.reduce(lambda: (np.zeros((rows.n_columns, shares.shape[1])),), add)
         coef, mean = sums[:, :-1], sums[:, -1]
-        return self._whole.project(np.vstack([coef, x[-1] - mean @ coef]))
+        return whole.project(np.vstack([coef, x[-1] - mean @ coef]))
 
 
-def span_of(objective: LinearObjective) -> Span | None:
-    """None unless it is likely to be the quicker way."""
-    rows = objective.rows
-    is_wide = rows.n_columns >= max(_COLUMNS_PER_ROW * rows.n_rows, _LEAST_COLUMNS)
-    if not (is_wide and objective.l2 and isinstance(rows, MemoryRows)):
-        return None
-    if rows.is_sparse or rows.n_rows > _MOST_ROWS:
-        return None
+def _centre_and_spread(request: Request) -> tuple[np.ndarray, float]:
+    """From a few rows: their mean, and their mean squared distance from it."""
+    objective, rows = request.ridge_problem()
     some = rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1)).dense()
     centre = some.mean(axis=0, dtype=float) * objective.fit_intercept
-    n_classes, spread = objective.loss.n_classes, np.square(some - centre).sum() / len(some)
-    curvature = rows.class_totals(n_classes)[1].sum() / rows.n_rows / (n_classes + 2) * spread
-    passes = _PASSES_IF_EASY * math.sqrt(1 + curvature / objective.l2)
-    if not costs.span_cost(objective) < passes * costs.pass_cost(objective):
-        return None
-    products = _products(rows, centre)
-    if objective.fit_intercept:
-        for axis in (0, 1):
-            products -= products.mean(axis=axis, keepdims=True)
-    return Span(objective, rows, products) if 1e-200 < products.max() < 1e200 else None
+    return centre, np.square(some - centre).sum() / len(some)
 
 
 def _products(rows: MemoryRows, centre: np.ndarray) -> np.ndarray:

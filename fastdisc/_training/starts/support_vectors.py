@@ -10,65 +10,78 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._rows.memory import MemoryRows
+from fastdisc._objectives.losses import SquaredHinge
+from fastdisc._training import routes
+from fastdisc._training.linalg.cholesky import Cholesky
+from fastdisc._training.starts.base import Guess, Request, Start
 
-_MOST_SUPPORT = 4000
-_FIRST_SUPPORT, _MOST_ROUNDS = 128, 60
-# The mean row's curvature over the penalty's. Below this, CG needs few passes.
-_LEAST_STIFFNESS = 20
+_FIRST_SUPPORT, _MOST_ROUNDS, _ROWS_FOR_A_GUESS = 128, 60, 256
 _INSIDE = 1e-9
 
 
-def support_start(objective: LinearObjective) -> np.ndarray | None:
-    """The minimum or a point near it; None where the solver does better alone."""
-    rows = objective.rows
-    if not (isinstance(rows, MemoryRows) and rows.is_sparse and rows.n_rows <= rows.n_columns):
-        return None
-    X = rows.read(slice(0, rows.n_rows)).to_scipy()
-    y, weight = rows.targets.filled()
-    stiffness = float(X.data @ X.data) / len(y) * weight.mean() / objective.l2
-    if not _LEAST_STIFFNESS < stiffness < np.inf:
-        return None
-    X = X.astype(float, copy=False)
-    slack = objective.l2 / (2 * weight)  # infinite for a row without weight, which never joins
+class SupportVectors(Start):
+    """A step is one round of every output."""
 
-    def solve(label: int) -> np.ndarray | None:
-        return _solve(objective, X, np.where(y == label, 1.0, -1.0), slack)
+    name = "support-vectors"
 
-    outputs = rows.pool.map(solve, range(objective.loss.n_classes)[-objective.loss.n_outputs :])
-    solved = [np.zeros(objective.shape[0]) if output is None else output for output in outputs]
-    return np.column_stack(solved)
+    @staticmethod
+    def applies(request: Request) -> bool:
+        source, is_hinge = request.objective.rows, isinstance(request.objective.loss, SquaredHinge)
+        is_wide = source.is_sparse and source.n_rows <= source.n_columns
+        if request.is_warm or not (is_hinge and is_wide and request.is_ridge_problem):
+            return False
+        objective, rows = request.ridge_problem()
+        some = rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1))
+        squares = some.squared().stored[0].sum() / some.n_rows
+        stiffness = (
+            squares * objective.baseline.total_weight / rows.n_rows / objective.penalty.ridge
+        )
+        return bool(routes.SUPPORT_LEAST_STIFFNESS < stiffness < np.inf)
+
+    def guess(self, request: Request) -> Guess | None:
+        objective, rows = request.ridge_problem()
+        X = rows.read(slice(0, rows.n_rows)).to_scipy().astype(float, copy=False)
+        (y, weight), loss = rows.targets.filled(), objective.loss
+        n_rounds = min(request.settings.max_iter, _MOST_ROUNDS)
+        outputs = rows.pool.map(
+            lambda label: _solve(objective, X, np.where(y == label, 1.0, -1.0), weight, n_rounds),
+            range(loss.n_classes)[-loss.n_outputs :],
+        )
+        points, values = zip(*outputs, strict=True)
+        n_steps = max(map(len, values)) - 1
+        for step in range(1, n_steps + 1):
+            request.progress.record(sum(own[min(step, len(own) - 1)] for own in values))
+        return Guess(np.column_stack(points), n_steps) if n_steps else None
 
 
 def _solve(
-    objective: LinearObjective, X: Any, signs: np.ndarray, slack: np.ndarray
-) -> np.ndarray | None:
-    shortfalls = np.where(np.isfinite(slack), 1.0, 0.0)
-    support = np.empty(0, np.intp)
-    gram, point = np.empty((0, 0)), None
-    for _ in range(_MOST_ROUNDS):
+    objective: LinearObjective, X: Any, signs: np.ndarray, weight: np.ndarray, n_rounds: int
+) -> tuple[np.ndarray, list[float]]:
+    """One output's weights, and its objective at 0 and after each round."""
+    slack = objective.penalty.ridge / (2 * weight)
+    shortfalls = np.where(weight > 0, 1.0, 0.0)  # a row without weight never joins
+    support, gram = np.empty(0, np.intp), np.empty((0, 0))
+    point, values = np.zeros(objective.shape[0]), [float(weight.sum())]
+    for _ in range(n_rounds):
         objective.rows.pool.check_abandoned()
         shortfalls[support] = 0
         if not len(joining := _joining(shortfalls, signs, max(len(support), _FIRST_SUPPORT))):
             break
-        if len(support := np.append(support, joining)) > _MOST_SUPPORT:
+        if len(support := np.append(support, joining)) > routes.SUPPORT_MOST_ROWS:
             break
         cross = (X[support] @ X[joining].T).toarray()
         gram = np.block([[gram, cross[: len(gram)]], [cross.T]])
-        try:
-            kept, multiples, intercept = _prune(
-                gram, signs[support], slack[support], objective.fit_intercept
-            )
-        except LinAlgError:
+        if not (pruned := _prune(gram, signs[support], slack[support], objective.fit_intercept)):
             break
+        kept, multiples, intercept = pruned
         support, gram = support[kept], gram[np.ix_(kept, kept)]
         point = np.append(X[support].T @ multiples, intercept)
         objective.rows.tally.rows += len(signs)
-        shortfalls = np.where(np.isfinite(slack), 1 - signs * (X @ point[:-1] + intercept), 0)
-    return point
+        shortfalls = np.maximum(1 - signs * (X @ point[:-1] + intercept), 0) * (weight > 0)
+        values.append(float(weight @ shortfalls**2) + objective.penalty.value(point[:-1]))
+    return point, values
 
 
 def _joining(shortfalls: np.ndarray, signs: np.ndarray, most: int) -> np.ndarray:
@@ -79,15 +92,15 @@ def _joining(shortfalls: np.ndarray, signs: np.ndarray, most: int) -> np.ndarray
 
 def _prune(
     gram: np.ndarray, signs: np.ndarray, slack: np.ndarray, fit_intercept: bool
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray, float] | None:
     """Drops rows until each has the right sign. Returns those kept, their a, and the intercept."""
     kept = np.arange(len(signs))
     while True:
         matrix = gram[kept][:, kept]
         matrix.flat[:: len(kept) + 1] += slack[kept]
-        factor = cho_factor(matrix, overwrite_a=True, check_finite=False)
-        sides = np.column_stack([signs[kept], np.ones(len(kept))])
-        of_signs, of_ones = cho_solve(factor, sides, check_finite=False).T
+        if (factor := Cholesky.of(matrix)) is None:
+            return None
+        (of_signs,), (of_ones,) = factor.solve(signs[kept]), factor.solve(np.ones(len(kept)))
         intercept = of_signs.sum() / of_ones.sum() if fit_intercept else 0.0
         multiples = of_signs - intercept * of_ones
         if (is_right := multiples * signs[kept] >= 0).all():

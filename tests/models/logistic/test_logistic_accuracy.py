@@ -12,6 +12,7 @@ import fastdisc as fd
 
 SOLVERS = ["auto", "lbfgs", "newton-cholesky", "newton-cg"]
 NEAR = 1e-7
+both_starts = pytest.mark.usefixtures("either_start")
 
 
 def assert_optimal(X, y, C=1.0, **options):
@@ -26,6 +27,7 @@ def table():
     return tables.ordinary()
 
 
+@both_starts
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("classes", [2, 4])
 class TestEverySolver:
@@ -70,6 +72,7 @@ class TestEverySolver:
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@both_starts
 def test_equals_scikit_learn(classes):
     X, y = tables.ordinary(classes=classes)
     options = {"C": 0.1, "tol": 1e-14, "class_weight": {0: 3}}
@@ -84,6 +87,7 @@ def test_equals_scikit_learn(classes):
         np.testing.assert_allclose(getattr(ours, name)(X), getattr(theirs, name)(X), atol=1e-6)
 
 
+@both_starts
 def test_float32_far_from_zero_equals_float64(table):
     X, y = (table[0] + 1e3).astype("f4"), table[1]
     single, double = assert_optimal(X, y), assert_optimal(X.astype(float), y)
@@ -92,6 +96,7 @@ def test_float32_far_from_zero_equals_float64(table):
 
 @pytest.mark.parametrize("flaw", tables.FLAWS)
 @pytest.mark.parametrize(("n", "classes"), [(1000, 2), (1000, 4), (50_000, 2), (50_000, 3)])
+@both_starts
 def test_flawed_tables(flaw, n, classes):
     """The larger ones start from a sample, which misses what is rare."""
     X, y = tables.flawed([flaw], n, 6, classes, seed=n + classes)
@@ -102,6 +107,7 @@ def test_flawed_tables(flaw, n, classes):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@both_starts
 def test_mixed_flaws(seed):
     rng = np.random.default_rng(seed)
     flaws = [flaw for flaw in tables.FLAWS if rng.random() < 0.4]
@@ -159,6 +165,7 @@ def test_rows_that_one_column_separates_are_reported(table):
     assert exact.excess(model, X, y, np.inf) < NEAR
 
 
+@both_starts
 def test_a_strong_penalty_leaves_the_intercept_alone(table):
     y = np.arange(400) % 20 == 0
     model = fd.LogisticRegression(C=1e-4).fit(table[0], y)
@@ -166,6 +173,7 @@ def test_a_strong_penalty_leaves_the_intercept_alone(table):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@both_starts
 def test_scores_of_800(classes):
     X, y = tables.ordinary(classes=classes)
     model = fd.LogisticRegression().fit(X, y)
@@ -177,6 +185,7 @@ def test_scores_of_800(classes):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@both_starts
 def test_integer_weights_equal_repeated_rows_when_balanced(classes):
     X, y = tables.ordinary(classes=classes)
     counts = np.random.default_rng(0).integers(3 + 2 * y)

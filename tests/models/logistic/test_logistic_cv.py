@@ -24,11 +24,12 @@ import fastdisc as fd
 from fastdisc._objectives.hessian.grams import exact_drift, exact_grams
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.targets import Targets
-from fastdisc._training.reach import BoundedDrift, Reach
+from fastdisc._training.drift_bound import BoundedDrift, Ellipsoid
 
 CS = [1, 0.01, 100, 0.1]
 X, Y = tables.ordinary(300, 4)
@@ -80,6 +81,7 @@ def assert_is_a_plain_loop(model, X, y, weight=None, groups=None):
     ],
     ids=lambda options: "-".join(options),
 )
+@pytest.mark.usefixtures("either_start")
 def test_scores_are_those_of_a_plain_loop(options, classes):
     model = fd.LogisticRegressionCV(**{"Cs": CS, "cv": 3} | options)
     assert_is_a_plain_loop(model, *tables.ordinary(300, 4, classes), WEIGHT)
@@ -98,6 +100,7 @@ def test_wide_sparse_rows_with_empty_columns(scoring):
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("flaw", tables.FLAWS)
+@pytest.mark.usefixtures("either_start")
 def test_every_fit_on_a_path_is_within_tol(flaw, classes):
     X, y = tables.flawed([flaw], 2000, 6, classes, 1)
     splits = list(check_cv(2, y, classifier=True).split(X, y))
@@ -118,10 +121,10 @@ def test_the_bound_on_drift_is_never_below_the_measure(loss):
     rng, n_bounded = np.random.default_rng(0), 0
     with Pool(1) as pool:
         rows = MemoryRows(DenseStorage(X), pool, Targets(y.astype(np.int32)))
-        objective = LinearObjective(rows, loss, 1.0, True)
+        objective = LinearObjective(rows, loss, Penalty(1.0), True)
         units = np.append(1 / np.abs(X).max(axis=0), 1)[:, None]
         x = built_at = rng.normal(size=objective.shape) * units
-        drift = BoundedDrift(exact_grams(objective, x, X.mean(axis=0)), x, Reach(rows))
+        drift = BoundedDrift(exact_grams(objective, x, X.mean(axis=0)), x, Ellipsoid(rows))
         for _ in range(60):
             x = x + rng.normal(size=x.shape) * units * 10 ** rng.uniform(-3, -0.5)
             step = rng.normal(size=x.shape) * units * 1e-4
@@ -135,6 +138,7 @@ def test_the_bound_on_drift_is_never_below_the_measure(loss):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("refit", [True, False])
 @pytest.mark.parametrize(("classes", "fit_intercept"), [(2, True), (3, True), (3, False)])
+@pytest.mark.usefixtures("either_start")
 def test_attributes_are_scikit_learns(classes, fit_intercept, refit):
     X, y = tables.ordinary(200, 4, classes)
     options = {"Cs": [0.01, 0.3, 9], "cv": 3, "l1_ratios": (0.0,), "scoring": "neg_log_loss"}

@@ -84,7 +84,7 @@ FLAWS = [sentinels, one_sentinel, rare_column, timestamps, constant_within_queri
     "options", [{}, {"algorithm": "sorted"}, {"loss": "logistic"}, {"C": np.inf}], ids=str
 )
 def test_a_sampled_start_reaches_the_minimum(flaw, options, monkeypatch):
-    monkeypatch.setattr("fastdisc._training.ranking.solve._LEAST_COST_WORTH_SAMPLING", 0)
+    monkeypatch.setattr("fastdisc._training.routes.SAMPLE_LEAST_OPERATIONS", 0)
     X, y, qid = exact.graded(12_000, 8, 6)
     flaw(X, y, qid, np.random.default_rng(1))
     model = fd.PairwiseRanker(**options).fit(X, y, qid=qid)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 import fastdisc as fd
 from fastdisc import reference
 from fastdisc._kernels.ranking import pair_loop, sweep
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._objectives.ranking.objective import RankingObjective
 from fastdisc._objectives.ranking.pairs import PairLoss
 from fastdisc._objectives.ranking.preferences import Queries
@@ -36,7 +37,7 @@ def fast_results(X, y, sizes, weight, algorithm, loss, w, direction):
     with Pool(2) as pool:
         rows = MemoryRows(as_storage(X, pool), pool)
         queries = Queries(rows, y, np.cumsum([0, *sizes]), weight, algorithm)
-        objective = RankingObjective.of(queries, loss, 0.5)
+        objective = RankingObjective.of(queries, loss, Penalty(0.5))
         value, gradient = objective.value_and_gradient(x)
         results = [queries.count, value, *gradient[:-1, 0]]
         if loss.kind == pair_loop.HINGE:

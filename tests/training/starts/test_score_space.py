@@ -9,12 +9,16 @@ from sklearn.exceptions import ConvergenceWarning
 import fastdisc as fd
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SquaredHinge, cross_entropy
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.targets import Targets
 from fastdisc._training.linalg import by_column
-from fastdisc._training.starts.score_space import score_space_of
+from fastdisc._training.progress import Progress
+from fastdisc._training.result import Settings
+from fastdisc._training.starts.base import Request
+from fastdisc._training.starts.score_space import ScoreSpace
 from fastdisc.reference._svc import fit_svc, svc_objective
 
 
@@ -44,8 +48,9 @@ def solve():
     def solve(X, y, loss, C, weight=None, fit_intercept=True):
         with Pool() as pool, np.errstate(all="ignore"):
             rows = MemoryRows(as_storage(X, pool), pool, Targets(y, weight))
-            space = score_space_of(LinearObjective(rows, loss, 1 / C, fit_intercept))
-            return space and space.solve(1 / C, 1e-10, 100, lambda value: None)[0]
+            objective = LinearObjective(rows, loss, Penalty(1 / C), fit_intercept)
+            request = Request(objective, Settings("auto", 1e-10, 100, None), Progress(rows), None)
+            return ScoreSpace(request).guess(request).x if ScoreSpace.applies(request) else None
 
     return solve
 

@@ -50,7 +50,7 @@ def test_the_kernel_refuses_a_label_of_no_class(label, n_outputs):
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_no_further_step_is_needed(classes, container, fit_intercept, monkeypatch):
-    monkeypatch.delattr("fastdisc._training.directions.Descent.step")
+    monkeypatch.delattr("fastdisc._training.directions.search_line")
     X, y = tables.ordinary(300, 5, classes)
     X, weight = (X * [1, 10, 100, 1e-3, 1] + 7).astype(np.float32), np.arange(300) % 3
     model = fd.LogisticRegression(fit_intercept=fit_intercept)

@@ -1,58 +1,24 @@
-"""Approximations P of the Hessian. They only steer: the gradient is always exact."""
+"""Preconditioners that factor Gram matrices: the whole Hessian, or each class's own block of it.
+
+For softmax, the Gram matrix G_ab of each pair of classes is added to the blocks (a, a) and (b, b),
+and subtracted from (a, b) and (b, a).
+"""
 
 from __future__ import annotations
 
+import math
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from fastdisc._objectives.hessian.active_set import UNBOUNDED
-from fastdisc._objectives.hessian.grams import CONSTANT_SPREAD, Drift, Grams
-from fastdisc._objectives.linear import Moments, Objective, reciprocal_or_zero
-from fastdisc._training.linalg.cholesky import Blocks, Factor
-
-
-class Preconditioner(ABC):
-    """Works on centred columns, where the intercept hardly interacts with the coefficients."""
-
-    def __init__(self, objective: Objective, sums: Moments | Grams, centre: np.ndarray) -> None:
-        self._objective = objective
-        self.mean, self.total = sums.mean, sums.total
-        self._centre = np.zeros((len(centre) + 1, centre.shape[1]))
-        self._centre[:-1] = centre
-
-    @abstractmethod
-    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        """May overwrite its argument."""
-
-    def solve(self, gradient: np.ndarray) -> np.ndarray:
-        """inv(P) @ gradient"""
-        return self._uncentred(gradient, self._solve_centred)
-
-    def _uncentred(
-        self, gradient: np.ndarray, solve_centred: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        centred = self._centre * gradient[-1]
-        step = solve_centred(np.subtract(gradient, centred, out=centred))
-        step[-1] -= np.einsum("jk,jk->k", self._centre, step)
-        return self._objective.project(step)
-
-
-class Diagonal(Preconditioner):
-    """For wide data. `data_share` scales the loss's part of the diagonal against the penalty's."""
-
-    def __init__(self, objective: Objective, moments: Moments, data_share: float) -> None:
-        super().__init__(objective, moments, moments.mean)
-        diagonal = np.vstack([moments.scatter, moments.total]) * data_share
-        diagonal[:-1] += objective.l2
-        self._inverse = reciprocal_or_zero(diagonal)
-
-    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        gradient *= self._inverse
-        return gradient
+from fastdisc._objectives.objective import CONSTANT_SPREAD, Drift, Grams, Objective, Price
+from fastdisc._training import routes
+from fastdisc._training.linalg.cholesky import Blocks, Cholesky, NeedsFloat64
+from fastdisc._training.precondition.base import Context, Preconditioner
 
 
 class Factored(Preconditioner):
@@ -63,9 +29,9 @@ class Factored(Preconditioner):
         self._grams = grams
         self._scale = grams.scale.copy()
         self._scale[-1] *= objective.fit_intercept
-        self._penalty = objective.l2 * self._scale**2
-        self._penalty[-1] = 0
-        if not objective.l2:
+        penalty = objective.penalty.diagonal(len(grams.centre))
+        self._penalty = np.append(penalty, 0) * self._scale**2
+        if not objective.penalty.least_curvature:
             spread = sum(gram.diagonal()[:-1] for gram in grams.matrices.values())
             rounding = grams.total.sum() * (CONSTANT_SPREAD * grams.centre * self._scale[:-1]) ** 2
             self._scale[:-1][spread <= rounding] = 0
@@ -77,8 +43,8 @@ class Factored(Preconditioner):
         gram.ravel()[:: width + 1] += penalty_share * self._penalty
         return gram
 
-    def _factor(self, blocks: Blocks) -> Factor:
-        return Factor(blocks, self._scale, self._objective.rows.pool)
+    def _factor(self, blocks: Blocks) -> Cholesky:
+        return Cholesky(blocks, self._scale, self._objective.rows.pool)
 
     @property
     def skips_columns(self) -> bool:
@@ -86,40 +52,13 @@ class Factored(Preconditioner):
         return not self._scale[:-1].all()
 
 
-class Pooled(Factored):
-    """The classes share one covariance of the columns, each at its own size."""
-
-    def __init__(self, objective: Objective, grams: Grams) -> None:
-        super().__init__(objective, grams)
-        self._shared = self._factor({(0, 0): self._take_gram(0, len(self.total))})
-        # The penalty is the same for every class, which evens their sizes out.
-        self._sizes = 0.8 * self.total / self.total.sum() + 0.2 / len(self.total)
-
-    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        for output, size in enumerate(self._sizes):
-            gradient[:, output] = self._shared.solve(gradient[:, output])[0] / size
-        return gradient
-
-
-class PerClass(Factored):
-    """Each class's own block of the Hessian, without the blocks between classes."""
-
-    def __init__(self, objective: Objective, grams: Grams) -> None:
-        super().__init__(objective, grams)
-        outputs = range(objective.loss.n_outputs)
-        self._factors = [self._factor({(0, 0): self._take_gram(k, 1)}) for k in outputs]
-
-    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        for output, factor in enumerate(self._factors):
-            gradient[:, output] = factor.solve(gradient[:, output])[0]
-        return gradient
-
-
 class Hessian(Factored):
-    """The whole Hessian, exact or sampled. It alone can tell the distance left.
+    """The whole Hessian, exact or sampled.
 
     Outputs that the loss does not couple are factored apart, and a quadratic's share one factor.
     """
+
+    is_whole = True
 
     def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams)
@@ -128,7 +67,7 @@ class Hessian(Factored):
         if loss.has_edge:  # a cycle of references would keep old factors in memory
             self.drift = partial(Hessian._edge_drift, weakref.proxy(self))
         #: Each factor, and the outputs of each system that it solves.
-        self._systems: list[tuple[Factor, list[list[int]]]] = []
+        self._systems: list[tuple[Cholesky, list[list[int]]]] = []
         if loss.is_coupled:
             self._factor_together()
         else:
@@ -178,13 +117,13 @@ class Hessian(Factored):
 
     def shortest(self, gradient: np.ndarray) -> np.ndarray:
         """Like `solve`, but with nothing along the directions in which P is singular."""
-        return self._uncentred(gradient, partial(self._solve_each, Factor.shortest))
+        return self._uncentred(gradient, partial(self._solve_each, Cholesky.shortest))
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        return self._solve_each(Factor.solve, gradient)
+        return self._solve_each(Cholesky.solve, gradient)
 
     def _solve_each(
-        self, solve: Callable[[Factor, np.ndarray], np.ndarray], gradient: np.ndarray
+        self, solve: Callable[[Cholesky, np.ndarray], np.ndarray], gradient: np.ndarray
     ) -> np.ndarray:
         if gradient.shape[1] == 1:
             return np.ascontiguousarray(solve(self._systems[0][0], gradient.T).T)
@@ -193,3 +132,71 @@ class Hessian(Factored):
             for outputs in systems:
                 step.T[outputs] = solve(factor, gradient.T[outputs])
         return step
+
+
+class ExactHessian(Hessian):
+    name = "exact-hessian"
+
+    @classmethod
+    def least_cost(cls, context: Context) -> float:
+        return context.objective.hessian_cost
+
+    @classmethod
+    def build(
+        cls, context: Context, x: np.ndarray, budget: float, objective: Objective | None = None
+    ) -> tuple[Self, float]:
+        objective = objective or context.objective
+        built = cls(objective, context.exact_grams(objective, x))
+        if context.limits is not None:
+            built.name = "outlier-hessian"
+        return built, cls.least_cost(context)
+
+
+class _Sampled(Factored):
+    """From as many of the Hessian's terms as the budget allows."""
+
+    @classmethod
+    def price(cls, context: Context) -> tuple[Price, int, int]:
+        """And the fewest and the most terms that are worth drawing."""
+        price = context.objective.sampled_price(cls.is_whole, np.dtype(context.dtype).itemsize)
+        fewest, most = routes.HESSIAN_TERMS if cls.is_whole else routes.PER_CLASS_TERMS
+        return price, fewest * price.n_parameters, min(most * price.n_parameters, routes.MOST_TERMS)
+
+    @classmethod
+    def least_cost(cls, context: Context) -> float:
+        (price, fewest, _), objective = cls.price(context), context.objective
+        is_distinct = cls.is_whole or objective.loss.n_pairs > 1
+        is_held = fewest <= objective.rows.capacity * objective.loss.n_outputs
+        return price.fixed + price.per_term * fewest if is_distinct and is_held else math.inf
+
+    @classmethod
+    def build(cls, context: Context, x: np.ndarray, budget: float) -> tuple[Self, float]:
+        (price, _, most), objective = cls.price(context), context.objective
+        count = min((budget - price.fixed) / price.per_term, most, objective.rows.capacity)
+        grams, n_terms = objective.sampled_grams(x, count, context.rng, cls.is_whole)
+        try:
+            built = cls(objective, grams(context.dtype))
+        except NeedsFloat64:
+            context.dtype = np.float64
+            built = cls(objective, grams(context.dtype))
+        return built, price.fixed + n_terms * price.per_term
+
+
+class SampledHessian(_Sampled, Hessian):
+    name = "sampled-hessian"
+
+
+class PerClass(_Sampled):
+    """Each class's own block of the Hessian, without the blocks between classes."""
+
+    name = "per-class"
+
+    def __init__(self, objective: Objective, grams: Grams) -> None:
+        super().__init__(objective, grams)
+        outputs = range(objective.loss.n_outputs)
+        self._factors = [self._factor({(0, 0): self._take_gram(k, 1)}) for k in outputs]
+
+    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
+        for output, factor in enumerate(self._factors):
+            gradient[:, output] = factor.solve(gradient[:, output])[0]
+        return gradient

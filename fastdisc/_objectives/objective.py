@@ -1,0 +1,201 @@
+"""What the solver knows of a problem: minimise f(x) = loss(scores of the rows at x) + penalty(x).
+
+A point x has a column for each output, a row for each column of the data, and a last row for the
+intercepts. The solver sees arrays of that size and the records below, and never a row.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from fastdisc._objectives.losses import Outputs
+from fastdisc._objectives.penalty import Penalty
+from fastdisc._rows.source import RowSource
+from fastdisc.optimize._line_search import Point
+
+if TYPE_CHECKING:
+    from fastdisc._objectives.hessian.active_set import LeavingRows
+
+#: A column that varies by less than this share of its mean varies by rounding alone.
+CONSTANT_SPREAD = 1e-11
+
+
+class NotFinite(ArithmeticError):
+    """The first pass met NaN or infinity."""
+
+
+class SquaresOverflow(ArithmeticError):
+    """The weighted squares of the column `args[0]` are beyond float64."""
+
+
+class Baseline(NamedTuple):
+    """The best model that ignores the columns, and the loss's terms: its rows, or its pairs."""
+
+    x: np.ndarray
+    value: float
+    n_terms: int
+    total_weight: float
+    #: About twice what each fitted parameter gains on a sample by chance alone.
+    noise: float
+
+
+class Moments(NamedTuple):
+    """The columns weighted by the loss's curvature, for each output: the Hessian's diagonal."""
+
+    total: np.ndarray
+    mean: np.ndarray
+    #: The weighted sum of squares about the mean.
+    scatter: np.ndarray
+
+
+class Drift(NamedTuple):
+    """How far a Hessian from an earlier point is from describing f between x and x + step."""
+
+    #: The most by which it overstates a row's curvature at x.
+    ratio: float
+    #: The largest product of a row's ratio with the step's change to a gap in its scores.
+    move: float
+    #: For the squared hinge, in place of both: the rows that are past the margin, or soon may be.
+    leaving: LeavingRows | None = None
+
+
+NO_DRIFT = Drift(1.0, 0.0)
+
+
+class Grams(NamedTuple):
+    """Sums of curvature * z z' over rows, for z = [row - centre, 1] * scale, by pair or output."""
+
+    matrices: dict[int, np.ndarray]
+    #: For some pairs, further rows z whose outer squares are too large to add to the matrix.
+    roots: dict[int, np.ndarray]
+    centre: np.ndarray
+    scale: np.ndarray
+    dtype: type
+    #: The columns' curvature-weighted means, for each output or for all together.
+    mean: np.ndarray
+    #: Each intercept's curvature.
+    total: np.ndarray
+    drift: Callable[[np.ndarray, np.ndarray], Drift]
+
+
+class Price(NamedTuple):
+    """A preconditioner from sampled terms costs `fixed`, and `per_term` for each."""
+
+    fixed: float
+    per_term: float
+    n_parameters: int
+
+
+def check_squares(squares: np.ndarray) -> None:
+    if not np.isfinite(squares).all():
+        raise SquaresOverflow(np.argwhere(~np.isfinite(squares))[0, 0])
+
+
+def reciprocal_or_zero(values: np.ndarray) -> np.ndarray:
+    return (values > 1e-280) / np.maximum(values, 1e-280)
+
+
+@dataclass(frozen=True)
+class Objective(ABC):
+    """The intercepts stay 0 unless `fit_intercept`. Costs are in the units of `costs.py`."""
+
+    rows: RowSource
+    loss: Outputs
+    penalty: Penalty
+    fit_intercept: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.n_columns + 1, self.loss.n_outputs
+
+    def at(self, x: np.ndarray) -> Point:
+        return Point(x, *self.value_and_gradient(x))
+
+    @abstractmethod
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """In one pass. The gradient leaves out the penalty's L1 part."""
+
+    @abstractmethod
+    def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The product of the Hessian at x with any direction, in one pass."""
+
+    @abstractmethod
+    def moments(self, x: np.ndarray) -> Moments: ...
+
+    @abstractmethod
+    def exact_grams(
+        self, x: np.ndarray, centre: np.ndarray | None, limits: np.ndarray | None = None
+    ) -> Grams:
+        """The Hessian from every row. `centre` guesses the means; `limits` are `outlier_limits`."""
+
+    @abstractmethod
+    def sampled_grams(
+        self, x: np.ndarray, count: float, rng: np.random.Generator, is_whole: bool
+    ) -> tuple[Callable[[type], Grams], int]:
+        """The Hessian, or each output's own block, from about `count` terms; and their number.
+
+        The function sums those terms in the given precision.
+        """
+
+    @abstractmethod
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        """That of the exact Hessian at x."""
+
+    def outlier_limits(self) -> np.ndarray | None:
+        """Each column's largest ordinary value, if some rows exceed theirs."""
+        return None
+
+    def after_stall(self) -> Self:
+        """The objective whose Hessian steers best once a line search has failed."""
+        return self
+
+    @abstractmethod
+    def sample(self, share: float, least_of_a_class: int, rng: np.random.Generator) -> Self | None:
+        """An unbiased estimate of f from about this share of the rows; None if it is empty."""
+
+    @cached_property
+    @abstractmethod
+    def baseline(self) -> Baseline: ...
+
+    @abstractmethod
+    def least_weight(self) -> float:
+        """Among the terms that have any, in one pass."""
+
+    @cached_property
+    @abstractmethod
+    def pass_cost(self) -> float: ...
+
+    @cached_property
+    @abstractmethod
+    def hessian_cost(self) -> float:
+        """Of `exact_grams` and their factors; infinite if those are too large."""
+
+    @abstractmethod
+    def sampled_price(self, is_whole: bool, itemsize: int) -> Price:
+        """Of `sampled_grams` and their factors."""
+
+    @property
+    @abstractmethod
+    def n_operations(self) -> float:
+        """The size of a pass, counted in stored values."""
+
+    def project(self, direction: np.ndarray) -> np.ndarray:
+        """Removes, in place, the part of a direction that changes no prediction."""
+        if self.loss.shift_invariant:
+            n_outputs = self.loss.n_outputs
+            direction -= direction @ np.full((n_outputs, 1), 1 / n_outputs)
+        if not self.fit_intercept:
+            direction[-1] = 0
+        return direction
+
+    def _penalised(self, derivative: np.ndarray, x: np.ndarray) -> np.ndarray:
+        self.penalty.add_gradient(x[:-1], derivative[:-1])
+        if not self.fit_intercept:
+            derivative[-1] = 0
+        return derivative

@@ -1,0 +1,88 @@
+"""Every threshold that picks a route, with its reason. docs/solver.md describes the routes.
+
+A name in brackets is the case in benchmarks/test_routes.py that times a fit with and without that
+route. A route must gain 1.5 times there, unless an argument selects it or accuracy needs it.
+"""
+
+# --- Starts
+
+#: [normal-equations] They are for accuracy: they give the shortest solution on collinear columns.
+#: They may cost this many passes, or any time that nobody would wait for.
+NORMAL_EQUATIONS_MOST_PASSES, UNNOTICED_COST = 32, 2e8
+
+#: [support-vectors] A mean row's squared length over the penalty. Below this, CG in the scores
+#: is sooner than factoring the support vectors' products.
+SUPPORT_LEAST_STIFFNESS = 20
+#: Those products and their factor then take 256 MB.
+SUPPORT_MOST_ROWS = 4000
+
+#: [span] The rows' products then take 128 MB. With fewer columns, the span is hardly smaller.
+SPAN_MOST_ROWS, SPAN_LEAST_COLUMNS, SPAN_COLUMNS_PER_ROW = 4000, 200, 2
+#: Without the span, a fit takes about this many passes, times the root of its condition number.
+PASSES_IF_EASY = 12
+
+#: [score-space] A row's curvature over the penalty's. Below this, plain steps end before the copy
+#: by column has paid off, unless several outputs and this many columns a row make each step dear.
+SCORES_LEAST_STIFFNESS, SCORES_LEAST_STIFFNESS_IF_DEAR, SCORES_COLUMNS_PER_ROW = 1.5, 0.1, 3
+#: The method cannot scale columns, so the largest one's squares may be this many median ones.
+SCORES_MOST_IMBALANCE = 1e7
+
+#: [tiny] Entries of the rows' outer squares. Beyond this, arithmetic outweighs Python's overhead.
+TINY_MOST_WORK = 1 << 21
+
+#: [sample] On fewer values than this, a pass costs less than setting up a sample.
+SAMPLE_LEAST_OPERATIONS = 1 << 20
+#: The usual share of the rows, and the most: a larger sample would save too little of a pass.
+SAMPLE_SHARE, SAMPLE_LARGEST_SHARE = 1 / 16, 1 / 4
+#: Sample rows for each parameter: for any start, a good start, a Hessian worth handing on, and one
+#: that serves to the end of the fit.
+ROWS_FOR_A_START, ROWS_FOR_A_GOOD_START, ROWS_FOR_A_HESSIAN, ROWS_TO_LAST = 8, 16, 30, 150
+#: If even the largest sample has under this many, it aims only at a good start.
+ROWS_WORTH_GROWING_FOR = 40
+#: The sample's Hessian comes from all its rows if that costs at most this many of its passes.
+SAMPLE_HESSIAN_MOST_PASSES = 32
+
+# --- Step rules
+
+#: [auto-newton-cg] On a diagonal, L-BFGS gives way when this many steps gain less than this factor.
+CRAWL_STEPS, CRAWL_GAIN = 10, 20
+
+#: [hinge-newton] A narrowly rounded hinge has few pairs in its corner, which a sample misses. So
+#: the ranker takes exact Newton steps if a Hessian costs at most this many passes.
+HINGE_NEWTON_MOST_PASSES = 40
+
+#: [l1-matrix] Working weights whose Hessian is held whole; factoring more outlasts the sweeps.
+L1_LARGEST_MATRIX = 2000
+#: [l1-columns] Dense rows are copied by column only up to this many values, or 200 MB.
+L1_MOST_DENSE_VALUES_COPIED = 1 << 24
+#: [l1-continuation] If more weights than this would enter at once, most would only leave again, so
+#: the fit begins under a stronger penalty.
+L1_CROWD = 500
+
+# --- Preconditioners
+
+#: A step is slow, and asks for a better preconditioner, unless it cuts the estimated gap by this
+#: factor. A sample is solved only loosely, so less will do there.
+PACE, SAMPLE_PACE = 20, 4
+#: The first build may cost this many passes, or this much on small data.
+FIRST_BUDGET_IN_PASSES, LEAST_BUDGET = 7, 2e6
+#: A later one may add this share of the fit so far, within this share of the steps that it saves.
+SHARE_OF_SPENT, SHARE_OF_SAVED = 0.8, 0.7
+#: A preconditioner is used for at least this share of its own cost before it is replaced.
+LEAST_USE = 0.4
+#: Renewing a diagonal or blocks gains little, so it waits for this many diagonals, or passes.
+LEAST_LIFE = 8
+#: A whole Hessian that costs more than this many passes is not counted on.
+REMOTE_PASSES = 300
+
+#: [sampled-hessian, per-class] The fewest and the most terms to draw for each parameter. The
+#: blocks' error lies mostly in what they leave out, so a large sample is wasted on them.
+HESSIAN_TERMS, PER_CLASS_TERMS = (15, 10_000), (4, 8)
+#: Each drawn term takes about 30 bytes.
+MOST_TERMS = 1 << 22
+
+#: [row-space] The rows' products and their factor then take 1 GB.
+ROW_SPACE_MOST_ROWS = 8000
+
+#: [drift-bound] Beyond this many columns, the bound's one pass costs more than those it spares.
+DRIFT_BOUND_MOST_COLUMNS = 500

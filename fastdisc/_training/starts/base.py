@@ -1,0 +1,111 @@
+"""What a start is, and how a fit gets its first point from a list of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.objective import NotFinite, Objective
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._training.precondition.base import Preconditioner
+from fastdisc._training.precondition.policy import Policy
+from fastdisc._training.progress import Progress
+from fastdisc._training.result import Settings
+from fastdisc.optimize._line_search import Point
+
+
+class Request(NamedTuple):
+    objective: Objective
+    settings: Settings
+    progress: Progress
+    policy: Policy
+    #: The user's first point if `is_warm`, or else the solution of a similar problem.
+    x: np.ndarray | None = None
+    is_warm: bool = False
+    is_sample: bool = False
+
+    @property
+    def is_ridge_problem(self) -> bool:
+        """Whether a start may solve it by a method of its own, which reads any row at any time."""
+        objective = self.objective
+        is_free = self.settings.solver == "auto" and objective.rows.random_access is not None
+        return is_free and objective.penalty.ridge > 0 and isinstance(objective, LinearObjective)
+
+    def ridge_problem(self) -> tuple[LinearObjective, MemoryRows]:
+        rows = self.objective.rows.random_access
+        assert isinstance(self.objective, LinearObjective)
+        assert rows is not None
+        return self.objective, rows
+
+
+class Guess(NamedTuple):
+    x: np.ndarray
+    #: Those that the start recorded in the progress. They count towards `max_iter`.
+    n_steps: int = 0
+    hessian: Preconditioner | None = None
+    sample: Objective | None = None
+
+
+class Start(ABC):
+    """One object serves every penalty of a path, so it may keep what it has worked out."""
+
+    name: str
+
+    @staticmethod
+    @abstractmethod
+    def applies(request: Request) -> bool:
+        """Whether this start is likely to pay. Asking must cost little, and copy no data."""
+
+    def __init__(self, request: Request) -> None:  # noqa: B027  (most have nothing to prepare)
+        pass
+
+    @abstractmethod
+    def guess(self, request: Request) -> Guess | None: ...
+
+
+class Starter:
+    def __init__(self, kinds: Sequence[type[Start]]) -> None:
+        self._kinds = kinds
+        self._made: dict[type[Start], Start] = {}
+
+    def first_point(self, request: Request, known: Point | None = None) -> tuple[Point, Guess]:
+        """The guess evaluated on all rows, unless `known` or the constant model is better."""
+        objective, progress = request.objective, request.progress
+        baseline, is_textbook = objective.baseline, request.settings.step is not None
+        if request.is_warm:
+            progress.ran("warm")
+        elif is_textbook:
+            progress.ran("zero")
+            request = request._replace(x=np.zeros(objective.shape))
+        guess, point = self._guess(request), known
+        if guess is not None and (known is None or guess.x is not known.x):
+            tried = objective.at(guess.x)
+            if tried.is_finite and (is_textbook or tried.value <= (known or baseline).value):
+                point = tried
+        if point is None:
+            progress.ran("constant")
+            point = constant_point(objective)
+        guess = guess or Guess(point.x)
+        if guess.n_steps:
+            progress.amend(point.value)
+        return point, guess if guess.x is point.x else guess._replace(hessian=None)
+
+    def _guess(self, request: Request) -> Guess | None:
+        for kind in self._kinds:
+            if kind.applies(request):
+                start = self._made[kind] = self._made.get(kind) or kind(request)
+                if (guess := start.guess(request)) is not None:
+                    request.progress.ran(kind.name)
+                    return guess
+        return None if request.x is None else Guess(request.x)
+
+
+def constant_point(objective: Objective) -> Point:
+    """Only bad data can keep the constant model from being finite."""
+    if not (point := objective.at(objective.baseline.x)).is_finite:
+        raise NotFinite
+    return point

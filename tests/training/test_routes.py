@@ -1,0 +1,200 @@
+"""Every start, step rule and preconditioner is reached by some fit, which is then the optimum."""
+
+import re
+from copy import deepcopy
+from pathlib import Path
+
+import exact
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import tables
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sources import stream_of
+
+import fastdisc as fd
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Logistic
+from fastdisc._objectives.penalty import Penalty
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.storage import DenseStorage
+from fastdisc._rows.targets import Targets
+from fastdisc._training import routes
+from fastdisc._training.directions import NewtonCg, QuasiNewton
+from fastdisc._training.precondition.base import Context
+from fastdisc._training.precondition.factored import ExactHessian
+from fastdisc._training.precondition.policy import PRECONDITIONERS
+from fastdisc._training.starts import STARTS, score_space
+from fastdisc._training.stopping import GapTest
+
+Logit, Svc, Squares = fd.LogisticRegression, fd.LinearSVC, fd.LeastSquaresClassifier
+
+
+def wide(n=40, d=300, classes=3):
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(n, d)) + rng.normal(size=(n, 1)), np.arange(n) % classes
+
+
+def counts(n=100, d=400, classes=2):
+    rng = np.random.default_rng(0)
+    rates = rng.lognormal(size=(n, 1)) * 6 / np.arange(1, d + 1)
+    return sp.csr_array(rng.poisson(rates).astype(float)), np.arange(n) % classes
+
+
+def words(n=300, d=12_000):
+    """Too wide for a Hessian, with one raw number that keeps the score-space start away."""
+    rng = np.random.default_rng(0)
+    X = sp.random_array((n, d), density=0.01, random_state=rng)
+    common = rng.poisson(20 / np.arange(1, 40), (n, 39))
+    return sp.hstack([X, common, rng.uniform(0, 1e4, (n, 1))], format="csr"), np.arange(n) % 2
+
+
+def correlated(n, d, classes):
+    X, y = tables.ordinary(n, d, classes)
+    return np.cumsum(X, axis=1), y
+
+
+def excess(model, X, y):
+    """How far the model is above the minimum (relative), by means that the solver does not use."""
+    X, coef = X.toarray() if sp.issparse(X) else X, model.coef_
+    scores = X @ coef.T + model.intercept_
+    is_own = np.eye(y.max() + 1)[y, -len(coef) :]
+    if isinstance(model, Logit) and not model.l1_ratio:
+        lower = np.linalg.qr(X.T, mode="r").T if X.shape[1] > len(X) else X  # the same minimum
+        lowest = exact.minimum(lower, y, model.C, must_finish=False)
+        return exact.objective(X, y, coef, model.intercept_, model.C) / lowest - 1
+    if isinstance(model, Logit):  # the lasso's duality gap
+        value = exact.objective(X, y, coef, model.intercept_, np.inf) + abs(coef).sum() / model.C
+        errors = 1 / (1 + np.exp(-scores)) - is_own
+        p = is_own + errors * min(1, 1 / model.C / abs(X.T @ errors).max())
+        return (value + (p * np.log(p) + (1 - p) * np.log1p(-p)).sum()) / value
+    # The penalty's bound, which holds as the intercepts are at their best.
+    if isinstance(model, Svc):
+        l2, signs = 1 / model.C, 2 * is_own - 1
+        slopes = -2 * signs * np.maximum(1 - signs * scores, 0)
+    else:
+        l2, slopes = model.alpha, scores - (is_own - (len(coef) == 1) / 2)
+    assert abs(slopes.sum(axis=0)).max() < 1e-4 * abs(slopes).sum()
+    gradient = (X - X.mean(axis=0)).T @ slopes + l2 * coef.T
+    return (gradient**2).sum() / (2 * l2) / model.objective_
+
+
+SMALL = tables.flawed(["units"], 600, 5, 3, 0)
+LASSO = {"l1_ratio": 1, "tol": 1e-15}
+#: The name, the estimator, its data, and any thresholds that stand in for larger data.
+CASES = [
+    ("constant", Logit(solver="lbfgs"), lambda: SMALL),
+    ("zero", Logit(solver="gd", step=5e-3), tables.ordinary),
+    ("warm", Logit(warm_start=True), lambda: SMALL),
+    ("tiny", Logit(), lambda: SMALL),
+    ("sample", Logit(), lambda: tables.flawed(["units"], 60_000, 8, 2, 0)),
+    ("sample", Logit(C=0.01, **LASSO), lambda: tables.ordinary(60_000, 8)),
+    ("span", Logit(), wide),
+    ("score-space", Logit(), counts),
+    ("support-vectors", Svc(), counts),
+    ("normal-equations", Squares(alpha=1), lambda: SMALL),
+    *((name, Logit(solver=name), lambda: SMALL) for name in ("lbfgs", "cg", "gd")),
+    *((name, Logit(solver=name), lambda: SMALL) for name in ("newton-cholesky", "newton-cg")),
+    ("newton-cg", Logit(C=100), words),
+    ("fixed-step", Logit(solver="gd", step=5e-3), tables.ordinary),
+    ("l1-matrix", Logit(**LASSO), tables.ordinary),
+    ("l1-columns", Logit(**LASSO), counts, {"L1_LARGEST_MATRIX": 0}),
+    (
+        "l1-passes",
+        Logit(**LASSO),
+        tables.ordinary,
+        {"L1_LARGEST_MATRIX": 0, "L1_MOST_DENSE_VALUES_COPIED": 0},
+    ),
+    ("l1-continuation", Logit(C=3, **LASSO), lambda: wide(60, 900, 2)),
+    ("diagonal", Logit(), words),
+    ("per-class", Logit(), lambda: correlated(3000, 40, 20)),
+    ("sampled-hessian", Logit(), lambda: correlated(6000, 60, 6)),
+    ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
+    ("outlier-hessian", Logit(), lambda: tables.flawed(["missing records"], 9000, 6, 3, 1)),
+    ("row-space", Squares(alpha=1, tol=1e-14), lambda: counts(300, 30_000), {"UNNOTICED_COST": 0}),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[1]!r}")
+def test_the_route_runs_and_reaches_the_minimum(case, monkeypatch):
+    name, estimator, make, *thresholds = case
+    for threshold, value in dict(*thresholds).items():
+        monkeypatch.setattr(routes, threshold, value)
+    model, (X, y) = clone(estimator), make()
+    if model.warm_start:
+        model.fit(X[::2], y[::2])
+    model.fit(X, y)
+    assert name in model.route_
+    assert model.converged_
+    assert excess(model, X, y) < 1e-7
+
+
+def test_the_table_and_the_manual_list_every_route():
+    text = (Path(__file__).parents[2] / "docs" / "solver.md").read_text()
+    documented = set(re.findall(r"(?m)^\| `\"([a-z1-]+)\"` \|", text))
+    assert documented == {case[0] for case in CASES}
+    assert {kind.name for kind in (*STARTS, *PRECONDITIONERS)} <= documented
+
+
+def test_names_come_in_order_and_are_saved(tmp_path):
+    model = Logit().fit(*tables.ordinary(60_000, 8))
+    assert model.route_ == ("sample", "sampled-hessian", "lbfgs")
+    fd.save(model, tmp_path / "model")
+    assert fd.load(tmp_path / "model").route_ == model.route_
+
+
+def test_streams_and_rankers_tell_their_routes():
+    X, y = tables.ordinary()
+    assert Logit().fit(stream_of(X, y)).route_ == ("constant", "exact-hessian", "lbfgs")
+    assert fd.PairwiseRanker().fit(X, y).route_ == ("constant", "exact-hessian", "lbfgs")
+
+
+@pytest.mark.parametrize(
+    ("name", "make"), [("tiny", tables.ordinary), ("span", wide), ("score-space", counts)]
+)
+def test_cross_validation_takes_the_starts_of_a_single_fit(name, make):
+    X, y = make()
+    folds = [(np.arange(len(y)), np.arange(len(y)))]
+    model = fd.LogisticRegressionCV(Cs=[0.5, 5, 50], cv=folds).fit(X, y)
+    assert name in model.route_
+    assert model.n_iter_.sum() <= len(model.history_)
+    for C, path in zip(model.Cs_, model.coefs_paths_[0, 0], strict=True):
+        single = Logit(C=C)
+        single.coef_, single.intercept_ = path[:, :-1], path[:, -1]
+        assert excess(single, X, y) < 1e-7
+
+
+def test_the_svms_start_yields_to_a_warm_one_and_keeps_to_max_iter():
+    X, y = counts(400, 900)
+    model = Svc(warm_start=True).fit(X, y)
+    assert model.route_[0] == "support-vectors"
+    assert model.n_iter_ == len(model.history_) > 1
+    assert model.fit(X, y).route_[0] == "warm"
+    assert "support-vectors" not in model.route_
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        assert Svc(max_iter=1).fit(X, y).n_iter_ == 1
+
+
+def test_a_start_that_does_not_apply_copies_nothing(monkeypatch):
+    monkeypatch.delattr(score_space, "Overlaps")
+    assert "score-space" not in Logit().fit(*words()).route_
+
+
+@pytest.mark.parametrize("kind", [QuasiNewton, NewtonCg])
+def test_asking_whether_to_stop_changes_nothing(kind):
+    X, y = tables.flawed(["units"], 600, 5, 2, 0)
+    model = Logit(tol=1e-14).fit(X, y)
+    x = np.vstack([model.coef_.T, model.intercept_]) * (1 + 1e-7)
+    with Pool(1) as pool:
+        rows = MemoryRows(DenseStorage(X), pool, Targets(y.astype(np.int32)))
+        objective = LinearObjective(rows, Logistic(), Penalty(), True)
+        hessian, _ = ExactHessian.build(Context(objective, None), x, np.inf)
+        test, point = GapTest(objective, 1e-9), objective.at(x)
+        step = kind(objective, lambda: None).propose(point, hessian, test.target(point))
+        before = deepcopy((step.point, step.direction, step.estimate)), dict(vars(test))
+        first, second = test.assess(step, None), test.assess(step, None)
+    assert first[:3] == second[:3]
+    np.testing.assert_equal((step.point, step.direction, step.estimate), before[0])
+    assert vars(test) == before[1]
