@@ -29,11 +29,6 @@ def _counts(n, d, has_number=False):
     return sp.hstack([X, rng.uniform(0, 1e5, (n, int(has_number)))], format="csr"), y
 
 
-def _queries(count):
-    X, y, qid = workloads.queries(count, 30)
-    return X, y, {"qid": qid}
-
-
 #: For each route: an estimator, its data, and the thresholds that turn the route off.
 CASES = {
     "normal-equations": (
@@ -43,7 +38,7 @@ CASES = {
     ),
     "support-vectors": (
         fd.LinearSVC(),
-        partial(_counts, 1500, 60_000),
+        partial(_counts, 800, 60_000),
         {"SUPPORT_LEAST_STIFFNESS": math.inf},
     ),
     "span": (Logit(C=1e4), partial(_wide, 500, 2000), {"SPAN_MOST_ROWS": 0}),
@@ -55,20 +50,15 @@ CASES = {
     "tiny": (Logit(), partial(workloads.dense, 500, 10), {"TINY_MOST_WORK": 0}),
     "sample": (Logit(), workloads.dense, {"SAMPLE_LEAST_OPERATIONS": math.inf}),
     "auto-newton-cg": (Logit(C=100), partial(_counts, 4000, 60_000, True), {"CRAWL_GAIN": 0}),
-    "hinge-newton": (
-        fd.PairwiseRanker("hinge"),
-        partial(_queries, 300),
-        {"HINGE_NEWTON_MOST_PASSES": 0},
-    ),
     "l1-matrix": (Lasso(C=0.01), partial(workloads.dense, 200_000), {"L1_LARGEST_MATRIX": -1}),
     "l1-columns": (
-        Lasso(C=0.1),
-        partial(workloads.dense, 5000, 200, 30),
+        Lasso(C=10),
+        partial(workloads.embeddings, 2000, 128, 60),
         {"L1_MOST_DENSE_VALUES_COPIED": 0},
     ),
     "l1-continuation": (
-        Lasso(C=10),
-        partial(workloads.sparse, 20_000),
+        Lasso(C=100),
+        partial(workloads.sparse, 10_000),
         {"L1_CROWD": math.inf},
     ),
     "per-class": (Logit(), partial(workloads.dense, 20_000, 300, 20), {"PER_CLASS_TERMS": NEVER}),
@@ -93,7 +83,6 @@ def test_route(route, state, measure, monkeypatch):
     estimator, make, thresholds = CASES[route]
     for name, value in thresholds.items() if state == "off" else ():
         monkeypatch.setattr(routes, name, value)
-    X, y, *keywords = make()
-    fit = partial(estimator.fit, X, y, **dict(*keywords))
+    fit = partial(estimator.fit, *make())
     assert fit().converged_ or state == "off"
     measure(f"{route}: {state}", fit)

@@ -109,6 +109,8 @@ class Objective(ABC):
     loss: Outputs
     penalty: Penalty
     fit_intercept: bool
+    #: Whether a start's sample is worth enlarging for the sake of its Hessian.
+    suits_large_samples = True
 
     @property
     def shape(self) -> tuple[int, int]:

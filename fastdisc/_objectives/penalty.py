@@ -47,7 +47,7 @@ class Penalty:
 
     def diagonal(self, n_columns: int) -> np.ndarray:
         """The smooth part's Hessian, as one column."""
-        return np.broadcast_to(self.l2, (n_columns, 1))
+        return np.full((n_columns, 1), self.l2)
 
     def gap_bound(self, gradient: np.ndarray) -> float:
         """The most that the objective can still fall, from strong convexity: |g|^2 / (2 l2)."""

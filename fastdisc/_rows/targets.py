@@ -23,14 +23,12 @@ class Targets(NamedTuple):
 
     @classmethod
     def usual(cls, n_rows: int) -> Targets:
-        return cls(np.zeros(n_rows, np.int32), np.ones(n_rows))
+        return cls(read_only(np.zeros(n_rows, np.int32)), read_only(np.ones(n_rows)))
 
     def take(self, rows: slice | np.ndarray, usual: Targets | None = None) -> Targets:
         """Those of some rows, read-only. `usual` supplies the fields that are None."""
-        taken = (own if own is None else own[rows] for own in self)
-        pairs = zip(taken, usual or Targets(), strict=True)
-        filled = (default if own is None else own for own, default in pairs)
-        return Targets(*(own if own is None else read_only(own) for own in filled))
+        pairs = zip(self, usual or Targets(), strict=True)
+        return Targets(*[other if own is None else read_only(own[rows]) for own, other in pairs])
 
     def filled(self) -> Targets:
         return self.take(slice(None), self.usual(len(self.y)))

@@ -47,10 +47,6 @@ SAMPLE_HESSIAN_MOST_PASSES = 32
 #: [auto-newton-cg] On a diagonal, L-BFGS gives way when this many steps gain less than this factor.
 CRAWL_STEPS, CRAWL_GAIN = 10, 20
 
-#: [hinge-newton] A narrowly rounded hinge has few pairs in its corner, which a sample misses. So
-#: the ranker takes exact Newton steps if a Hessian costs at most this many passes.
-HINGE_NEWTON_MOST_PASSES = 40
-
 #: [l1-matrix] Working weights whose Hessian is held whole; factoring more outlasts the sweeps.
 L1_LARGEST_MATRIX = 2000
 #: [l1-columns] Dense rows are copied by column only up to this many values, or 200 MB.

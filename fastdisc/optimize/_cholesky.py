@@ -22,12 +22,15 @@ _ROUTINES = {
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], Any]
 
 
-def factorise(matrix: np.ndarray, parallel_map: Map) -> bool:
+def factorise(matrix: np.ndarray, parallel_map: Map | None) -> bool:
     """Overwrites the lower triangle of a C-ordered matrix with L, where L L' is the matrix.
 
     Returns False if the matrix is not positive definite. The upper triangle is never used.
+    Without a map it is one LAPACK call, which is the fastest way on a single thread.
     """
     potrf, trtri, _ = _ROUTINES[matrix.dtype.char]
+    if parallel_map is None:
+        return not potrf(matrix.T, overwrite_a=True, clean=False)[1]
     tiles = [slice(start, start + _TILE) for start in range(0, len(matrix), _TILE)]
 
     def eliminate(panel: slice, rows: slice) -> None:

@@ -44,6 +44,7 @@ class RankingObjective(Objective):
     preferences: Preferences
     #: For a sample, the objective on all the rows, which its Hessian will steer.
     whole: RankingObjective | None = None
+    suits_large_samples = False  # a row costs several times more in a Hessian over pairs
 
     @classmethod
     def of(cls, preferences: Preferences, loss: PairLoss, penalty: Penalty) -> RankingObjective:

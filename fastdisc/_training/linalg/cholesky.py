@@ -40,11 +40,15 @@ class Cholesky:
     """
 
     def __init__(
-        self, blocks: Blocks, scale: np.ndarray, pool: Pool, ridges: tuple[float, ...] = _RIDGES
+        self,
+        blocks: Blocks,
+        scale: np.ndarray,
+        pool: Pool | None,
+        ridges: tuple[float, ...] = _RIDGES,
     ) -> None:
         width, dtype = len(scale), blocks[0, 0].dtype
         count = max(blocks)[0] + 1
-        diagonal = np.array([blocks[k, k].diagonal() for k in range(count)], dtype=float)
+        diagonal = np.array([blocks[k, k].diagonal() for k in range(count)], float)
         if dtype == np.float32 and ((diagonal > 0) & (diagonal < 1e-24)).any():
             raise NeedsFloat64
         unit = np.sqrt(reciprocal_or_zero(diagonal)) * (scale > 0)
@@ -60,13 +64,13 @@ class Cholesky:
             tile *= unit[j]
 
         for ridge in ridges:
-            if width >= _LEAST_WIDTH_FOR_THREADS:
+            if pool and width >= _LEAST_WIDTH_FOR_THREADS:
                 pool.map(fill, list(blocks))
             else:
                 for position in blocks:
                     fill(position)
             self._lower.ravel()[:: count * width + 1] = 1 + ridge
-            succeeded = _cholesky.factorise(self._lower, pool.map)
+            succeeded = _cholesky.factorise(self._lower, pool and pool.map)
             pivot = self._lower.diagonal().min() ** 2 if succeeded else 0
             if dtype == np.float32 and not pivot > _LEAST_FLOAT32_PIVOT:
                 raise NeedsFloat64
@@ -84,7 +88,7 @@ class Cholesky:
         if not matrix.diagonal().min() > 1e-280:
             return None
         try:
-            return cls({(0, 0): matrix}, np.ones(len(matrix)), Pool(1), ridges)
+            return cls({(0, 0): matrix}, np.ones(len(matrix)), None, ridges)
         except NotPositiveDefinite:
             return None
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from fastdisc._kernels.ranking.pair_loop import HINGE, ROUNDED_HINGE
 from fastdisc._objectives.ranking.objective import RankingObjective
-from fastdisc._training import routes
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings, Solution, Status
 from fastdisc._training.solve import minimise
@@ -25,13 +24,10 @@ def minimise_pairs(
 ) -> Solution:
     if (loss := objective.loss).kind != HINGE:
         return minimise(objective, given, settings, progress)
-    is_cheap = objective.hessian_cost <= routes.HINGE_NEWTON_MOST_PASSES * objective.pass_cost
-    later_solver = "newton-cholesky" if settings.solver == "auto" and is_cheap else settings.solver
     width, tol, n_steps, last, best = loss.margin, settings.usable_tol, 0, None, None
     while True:
         rounded = replace(objective, loss=replace(loss, kind=ROUNDED_HINGE, width=width))
-        solver = settings.solver if last is None else later_solver
-        stage = Settings(solver, tol / 10, settings.max_iter - n_steps, settings.rng)
+        stage = settings._replace(tol=tol / 10, max_iter=settings.max_iter - n_steps)
         x, _, status, inner_gap, taken = minimise(rounded, given, stage, progress)
         n_steps += taken
         _, pull, gradient = rounded.slopes(x)

@@ -69,11 +69,8 @@ def draw_sample(request: Request) -> Objective | None:
 
 def _share(request: Request) -> float:
     """Of the rows; 0 if no sample is worth drawing."""
-    objective, rows, largest = (
-        request.objective,
-        request.objective.rows,
-        routes.SAMPLE_LARGEST_SHARE,
-    )
+    objective, rows = request.objective, request.objective.rows
+    largest = routes.SAMPLE_LARGEST_SHARE if objective.suits_large_samples else routes.SAMPLE_SHARE
     per_parameter = rows.n_rows / math.prod(objective.shape)
     may_last = not request.is_sample and largest * per_parameter >= routes.ROWS_WORTH_GROWING_FOR
     wanted = routes.ROWS_TO_LAST if may_last else routes.ROWS_FOR_A_GOOD_START
