@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*/*.,pyx pxd pxi h))
 
-.PHONY: demo test lint bench pictures clean harden bounds sanitize fuzz-svmlight fuzz-models
+.PHONY: demo test lint bench gpu pictures clean harden bounds sanitize fuzz-svmlight fuzz-models
 
 demo: $(VENV)/.built
 	$(BIN)/fastdisc demo
@@ -21,6 +21,13 @@ lint: $(VENV)/.with-lint
 # The two variables would hold the peers to an older BLAS kernel.
 bench: $(VENV)/.with-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks $(ARGS)
+
+# GPU_PYTHON may name an environment that has the right PyTorch already; see docs/gpu.md.
+GPU_PYTHON ?= $(BIN)/python
+FASTDISC_GPU ?= torch
+gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(VENV)/.with-gpu-bench)
+	FASTDISC_GPU=$(FASTDISC_GPU) $(GPU_PYTHON) -m pytest tests/device -k "not mock and not CPU"
+	$(GPU_PYTHON) -m pytest benchmarks/test_gpu.py $(ARGS)
 
 pictures: $(VENV)/.with-plot
 	$(BIN)/python docs/draw_pictures.py

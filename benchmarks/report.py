@@ -45,6 +45,10 @@ def _within(name, most):
     return Target(f"{{:.1f}} times {name}", figure, most=most)
 
 
+def _seconds(most):
+    return Target("{:.3g} s", lambda rows: rows[OURS].seconds, most=most)
+
+
 def _memory(name, most=10):
     def figure(rows):
         return 100 * rows[name].memory / rows[name].input_bytes
@@ -134,6 +138,8 @@ TARGETS = {
         for kind in ("parquet", "memmap")
     },
     "dask": [_speedup(5), _passes("rounds", 10)],
+    "gpu-dense": [_seconds(0.2), _speedup(None), _passes("passes", None)],
+    "gpu-embeddings": [_seconds(10), _speedup(5), _passes("passes", None)],
     "cross-validation": [_speedup(10)],
     "l1-dense": [_speedup(8)],
     "l1-sparse": [_speedup(5)],

@@ -10,6 +10,7 @@ PACKAGE = Path(fastdisc.__file__).parent
 LAYOUTS_AND_SOURCES = {
     *("Csr", "Picked", "Columns", "DenseMatrix", "SparseMatrix", "SourceMatrix"),
     *("DenseStorage", "CsrStorage", "ColumnStorage", "MemoryRows", "ChunkedRows", "Stream"),
+    "DeviceRows",
 }
 
 

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
 from fastdisc._objectives.objective import NotFinite, SquaresOverflow
 from fastdisc._rows.containers import cell_error
-from fastdisc._rows.source import Block, RowSource
+from fastdisc._rows.device.device import Device
+from fastdisc._rows.source import RowSource
 
 
 @contextmanager
 def explaining(
-    rows: RowSource, names: np.ndarray | None, columns: np.ndarray | None
+    rows: RowSource,
+    names: np.ndarray | None,
+    columns: np.ndarray | None,
+    device: Device | None = None,
 ) -> Iterator[None]:
     """`rows` and `names` are those of all of X's columns, of which the fit uses `columns`."""
-    try:
-        yield
-    except NotFinite:
-        raise not_finite_error(rows, names) from None
-    except SquaresOverflow as overflow:
-        raise _too_large_error(overflow.args[0], columns) from None
+    with nullcontext() if device is None else device.in_use():
+        try:
+            yield
+        except NotFinite:
+            raise not_finite_error(rows, names) from None
+        except SquaresOverflow as overflow:
+            raise _too_large_error(overflow.args[0], columns) from None
 
 
 def not_finite_error(rows: RowSource, names: np.ndarray | None) -> ValueError:
@@ -37,17 +41,8 @@ def bad_cell_error(
     rows: RowSource, names: np.ndarray | None, owner: str = "X"
 ) -> ValueError | None:
     """The error that names the first NaN or infinity, if there is one."""
-
-    def look(found: tuple[list[tuple[float, int, int]]], block: Block) -> None:
-        values = block.X.stored[0].ravel()
-        if found[0] or math.isfinite(values @ values) or np.isfinite(values).all():
-            return
-        entry = int(np.isfinite(values).argmin())
-        row, column = block.X.cell_of(entry)
-        found[0].append((values[entry], block.start + row, column))
-
-    cells: list[tuple[float, int, int]] = rows.reduce(lambda: ([],), look)[0]
-    return cell_error(*cells[0], names, owner) if cells else None
+    cell = rows.first_bad_cell()
+    return None if cell is None else cell_error(*cell, names, owner)
 
 
 def _too_large_error(column: int, columns: np.ndarray | None) -> ValueError:

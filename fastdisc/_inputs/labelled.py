@@ -10,10 +10,13 @@ import numpy as np
 
 from fastdisc._inputs.arguments import check_weights_fit
 from fastdisc._inputs.design import design
+from fastdisc._inputs.device import label_device_rows, uploaded
 from fastdisc._inputs.errors import explaining
 from fastdisc._inputs.first_pass import first_pass, is_long_memmap, memmap_stream
 from fastdisc._inputs.labels import encode_targets, weigh_classes
 from fastdisc._rows.chunked.opening import open_chunks
+from fastdisc._rows.device.arrays import is_on_device
+from fastdisc._rows.device.device import Device
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -37,7 +40,8 @@ class Labelled:
 
     def explaining(self) -> AbstractContextManager[None]:
         """Turns `NotFinite` and `SquaresOverflow` into errors that name the cell or column."""
-        return explaining(self.whole, self.attributes.get("feature_names_in_"), self.columns)
+        names = self.attributes.get("feature_names_in_")
+        return explaining(self.whole, names, self.columns, self.rows.device)
 
     def coef(self, weights: np.ndarray) -> np.ndarray:
         """From weights that are the columns of `rows` by outputs."""
@@ -70,20 +74,27 @@ def labelled(
     may_narrow: bool = False,
     by_position: bool = False,
     weighs_classes: bool = True,
+    device: Device | None = None,
 ) -> Labelled:
     """Follows the estimator's `basis` and `class_weight`.
 
     `may_narrow` is for the exact solver: it drops empty columns, and refuses too many.
     `by_position` keeps a long memmap from being read as a stream, so that any row can be reached.
-    Without `weighs_classes`, `class_weight` is left to the caller.
+    Without `weighs_classes`, `class_weight` is left to the caller. `device` is the `chosen_device`.
     """
     class_weight = getattr(estimator, "class_weight", None) if weighs_classes else None
     if isinstance(X, Part):
         data = _weighed(X.data, class_weight)
+    elif device is not None and is_on_device(X):
+        there, classes = label_device_rows(X, y, sample_weight, class_weight, device, pool)
+        attributes = {"classes_": classes, "n_features_in_": there.n_columns}
+        data = Labelled(there, classes, there.n_columns, None, attributes, there)
     elif not by_position and is_long_memmap(X, y):
         data = _label_memmap(estimator, X, y, sample_weight, class_weight, pool)
     else:
         data = label_rows(estimator, X, y, sample_weight, class_weight, pool)
+    if device is not None and data.rows.device is None:
+        data = replace(data, rows=uploaded(data.rows, device))
     if not may_narrow:
         return data
     n_outputs = 1 if len(data.classes) == 2 else len(data.classes)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from fastdisc._rows.device.arrays import check_on_host, to_host
 from fastdisc._rows.targets import Targets
 
 _CHUNK = 1 << 16
@@ -57,7 +58,7 @@ def chunk_classes(given: Any, known: np.ndarray | None) -> np.ndarray:
                 "any chunk may hold."
             )
         return known
-    labels = np.asarray(sorted(given) if isinstance(given, set | frozenset) else given).ravel()
+    labels = np.ravel(sorted(given) if isinstance(given, set | frozenset) else to_host(given))
     classes = _encode(_as_labels(labels, len(labels)))[0] if len(labels) else labels
     if known is not None and not np.array_equal(classes, known):
         raise ValueError(f"classes={classes.tolist()} differs from the model's, {known.tolist()}.")
@@ -93,6 +94,7 @@ def encode_known(
 def _as_labels(y: Any, n_rows: int) -> np.ndarray:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
+    check_on_host(y, "y")
     labels = np.asarray(y)
     if labels.ndim != 1:
         labels = column_or_1d(y, warn=True)
@@ -174,6 +176,7 @@ def _encode_objects(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray:
+    check_on_host(sample_weight, name)
     weight = np.asarray(sample_weight)
     if weight.dtype.kind not in "biufO":
         raise ValueError(f"{name} must be real numbers, got {weight.dtype}.")

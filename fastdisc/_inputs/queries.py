@@ -9,6 +9,7 @@ import numpy as np
 
 from fastdisc._inputs.labels import as_weights
 from fastdisc._objectives.ranking.preferences import Queries
+from fastdisc._rows.device.arrays import to_host
 from fastdisc._rows.memory import MemoryRows
 
 
@@ -28,7 +29,7 @@ def as_numbers(values: Any, name: str, n_rows: int | None = None) -> np.ndarray:
     """A finite float64 for each row."""
     if values is None:
         raise ValueError(f"Ranking requires {name} to be passed, but the target {name} is None.")
-    numbers = np.asarray(values)
+    numbers = np.asarray(to_host(values))
     if numbers.dtype.kind not in "biufO":
         raise ValueError(f"{name} must be real numbers, where more is better; got {numbers.dtype}.")
     try:
@@ -53,7 +54,7 @@ def group(qid: Any, n_rows: int) -> Grouping:
         return Grouping(np.zeros(1), np.array([0, n_rows]), None)
     # NumPy would make rows of tuples, and turn numbers among text into text.
     is_mixed = isinstance(qid, list) and any(isinstance(id_, tuple | str) for id_ in qid)
-    ids = np.fromiter(qid, object, len(qid)) if is_mixed else np.asarray(qid)
+    ids = np.fromiter(qid, object, len(qid)) if is_mixed else np.asarray(to_host(qid))
     ids = ids[:, 0] if ids.shape[1:] == (1,) else ids
     if ids.shape != (n_rows,):
         raise ValueError(

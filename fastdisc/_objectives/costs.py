@@ -14,6 +14,8 @@ from fastdisc._rows.source import RowSource
 MOST_PARAMETERS = 10_000
 # What Python adds to a pass, however few its rows.
 _CALL = 7e4
+#: The same on a device, where each operation is a launch.
+DEVICE_CALL = 6e5
 
 
 def products(rows: RowSource, n_outputs: int) -> float:
@@ -33,3 +35,13 @@ def factoring(n_factors: int, n_blocks: int, width: int, itemsize: int = 8) -> f
     if n_factors * size**2 > MOST_PARAMETERS**2:
         return math.inf
     return n_factors * (0.002 * itemsize * size**3 / 3 + 5 * size**2 + _CALL * n_blocks**2 / 5)
+
+
+def on_device(n_moved: float, n_flops: float) -> float:
+    """Reading or writing so many float64 values, and so many operations in matrix products."""
+    return n_moved / 300 + n_flops / 5e4
+
+
+def device_factoring(size: int) -> float:
+    """A Cholesky factor and its inverse."""
+    return math.inf if size > MOST_PARAMETERS else 8 * DEVICE_CALL + on_device(0, 10 * size**3)

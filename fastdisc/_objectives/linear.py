@@ -155,10 +155,7 @@ class LinearObjective(Objective):
         return Baseline(x, value, count, total, total / max(count, 1) * self.loss.dispersion)
 
     def least_weight(self) -> float:
-        def add(sums: tuple[list[float]], block: Block) -> None:
-            sums[0].append(block.weight.min(initial=np.inf, where=block.weight > 0))
-
-        return min(self.rows.reduce(lambda: ([np.inf],), add)[0])
+        return self.rows.least_weight()
 
     @property
     def n_operations(self) -> float:

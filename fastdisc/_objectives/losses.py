@@ -19,9 +19,9 @@ from fastdisc._kernels.solver import losses
 # Keeps the product of two probabilities clear of the slow subnormal numbers.
 _WIDEST_GAP = 300
 # A very wrong row has a gradient but no curvature, which would make Newton's step endless.
-_LEAST_OWN_FACTOR = 1e-6
+LEAST_OWN_FACTOR = 1e-6
 # Somewhat below where the kernels round a probability to 0, so all that has a gradient stays.
-_NEGLIGIBLE_FACTOR = 1e-24
+NEGLIGIBLE_FACTOR = 1e-24
 # A bounded loss lets the line search accept any leap of a few saturated rows, so they keep this
 # much curvature, over their squared margin.
 _LEAST_SIGMOID_CURVATURE = 1e-8
@@ -106,11 +106,11 @@ def winners(scores: np.ndarray) -> np.ndarray:
 
 def _tempered(probabilities: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Adjusts both extremes, in place. `own` is the column of each row's label."""
-    if (least := probabilities.min()) < _LEAST_OWN_FACTOR:
-        if least < _NEGLIGIBLE_FACTOR:
-            probabilities *= probabilities >= _NEGLIGIBLE_FACTOR
+    if (least := probabilities.min()) < LEAST_OWN_FACTOR:
+        if least < NEGLIGIBLE_FACTOR:
+            probabilities *= probabilities >= NEGLIGIBLE_FACTOR
         is_own = np.arange(probabilities.shape[1], dtype=own.dtype)[:, None] == own
-        np.maximum(probabilities, _LEAST_OWN_FACTOR * is_own.T, out=probabilities)
+        np.maximum(probabilities, LEAST_OWN_FACTOR * is_own.T, out=probabilities)
     return probabilities
 
 
@@ -288,7 +288,7 @@ class SigmoidSquaredError(OneVsRest):
         # On a very wrong row that would fade faster than the gradient, and the step be endless.
         curvature = error * error * rest * np.maximum(rest, 0.01)
         floor = _LEAST_SIGMOID_CURVATURE / (1 + margins * margins)
-        return np.where(curvature > _NEGLIGIBLE_FACTOR, np.maximum(curvature, floor), 0.0)
+        return np.where(curvature > NEGLIGIBLE_FACTOR, np.maximum(curvature, floor), 0.0)
 
     def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.log(own) - np.log(rest), own / (own + rest) * rest / 2

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -68,6 +68,14 @@ class Drift(NamedTuple):
 NO_DRIFT = Drift(1.0, 0.0)
 
 
+class DeviceGram(NamedTuple):
+    """The loss's whole Hessian, an output after another, left on a device to be factored there."""
+
+    matrix: Any
+    #: The diagonals of the pairs' matrices, summed, on the host.
+    squares: np.ndarray
+
+
 class Grams(NamedTuple):
     """Sums of curvature * z z' over rows, for z = [row - centre, 1] * scale, by pair or output."""
 
@@ -82,6 +90,13 @@ class Grams(NamedTuple):
     #: Each intercept's curvature.
     total: np.ndarray
     drift: Callable[[np.ndarray, np.ndarray], Drift]
+    #: In place of `matrices`.
+    on_device: DeviceGram | None = None
+
+    def squares(self) -> np.ndarray:
+        if self.on_device is not None:
+            return self.on_device.squares
+        return sum((gram.diagonal() for gram in self.matrices.values()), np.zeros(len(self.scale)))
 
 
 class Price(NamedTuple):

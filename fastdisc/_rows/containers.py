@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
+from fastdisc._rows.device.arrays import device_name, is_on_device, library_of, to_numpy
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Storage
 from fastdisc._rows.stream import ONE_SHOT, NoRows, Stream, is_batched
@@ -55,6 +56,14 @@ def _wrap(X: Any, pool: Pool) -> Storage:
         )
     if isinstance(X, Iterator):
         raise TypeError(ONE_SHOT)
+    if is_on_device(X):
+        raise ValueError(
+            f"X is on the device {device_name(X.device)}, but this call works on the host, so copy "
+            "it there. Only LogisticRegression, LogisticRegressionCV and "
+            "LinearDiscriminantAnalysis fit on a device, from one array or with device='cuda'."
+        )
+    if library_of(X) == "torch":
+        X = to_numpy(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in _REAL_KINDS:

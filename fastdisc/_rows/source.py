@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -16,6 +17,8 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.targets import Targets, read_only
 
 if TYPE_CHECKING:
+    from fastdisc._rows.device.device import Device
+    from fastdisc._rows.device.source import DeviceRows
     from fastdisc._rows.memory import MemoryRows
 
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
@@ -105,6 +108,8 @@ class RowSource(ABC):
     reading_cost = 0.0
     #: Whether the labels come in longer runs than a seeded `scan` can mix.
     is_hard_to_shuffle = False
+    #: Where passes compute, if not on the host.
+    device: Device | None = None
 
     @property
     def is_sparse(self) -> bool:
@@ -115,8 +120,34 @@ class RowSource(ABC):
         """The same rows, if any of them can be read at any time; None if only passes can."""
         return None
 
+    @property
+    def indexable(self) -> MemoryRows | DeviceRows | None:
+        """The same rows, if they can give their `targets` and `select` any of them by position."""
+        return self.random_access
+
+    def first_bad_cell(self) -> tuple[float, int, int] | None:
+        """The first NaN or infinity, with its row and column."""
+
+        def look(found: tuple[list[tuple[float, int, int]]], block: Block) -> None:
+            values = block.X.stored[0].ravel()
+            if found[0] or math.isfinite(values @ values) or np.isfinite(values).all():
+                return
+            entry = int(np.isfinite(values).argmin())
+            row, column = block.X.cell_of(entry)
+            found[0].append((values[entry], block.start + row, column))
+
+        return next(iter(self.reduce(lambda: ([],), look)[0]), None)
+
+    def least_weight(self) -> float:
+        """Among the rows that have any."""
+
+        def add(sums: tuple[list[float]], block: Block) -> None:
+            sums[0].append(block.weight.min(initial=np.inf, where=block.weight > 0))
+
+        return min(self.reduce(lambda: ([np.inf],), add)[0])
+
     def where(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> RowSource:
-        """Without `random_access`: the rows that `is_kept` picks by their places among all rows."""
+        """Where not `indexable`: the rows that `is_kept` picks by their places among all rows."""
         raise NotImplementedError
 
     def side_by_side(self, tasks: Sequence[Callable[[RowSource], Result]]) -> list[Result]:
@@ -174,7 +205,7 @@ class RowSource(ABC):
         """Joins `function(block)`, which has an entry for each of the block's rows."""
 
     @abstractmethod
-    def sample(self, chances: np.ndarray, rng: np.random.Generator) -> MemoryRows:
+    def sample(self, chances: np.ndarray, rng: np.random.Generator) -> RowSource:
         """A random sample in which a row of class k has about the chance `chances[k]`.
 
         A row's weight is divided by its chance, so sums over the sample are unbiased.

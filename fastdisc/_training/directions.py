@@ -114,7 +114,7 @@ class QuasiNewton(StepRule):
             # A diagonal or blocks, renewed, still lack what the steps have learnt.
             self._lbfgs.rebase(lambda vector: new.solve(vector.reshape(x.shape)).ravel())
         else:
-            is_tall = self._objective.rows.n_stored > _VALUES_PER_WEIGHT * x.size
+            is_tall = self._objective.n_operations > _VALUES_PER_WEIGHT * x.size
             memory = min(max(_MEMORY_BYTES // (3 * x.nbytes), 2), longest if is_tall else usual)
             self._lbfgs: Lbfgs = Lbfgs(memory, rescale=not _has_hessians_scale(point, new))
         self._preconditioner = new

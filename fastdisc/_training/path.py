@@ -35,7 +35,8 @@ class _PathContext(Context):
         self.kept = None  # frees its memory first
         grams = super().exact_grams(objective, x)
         # Without a penalty, the watch for separation needs the drift as measured.
-        if objective.penalty.least_curvature and len(x) <= routes.DRIFT_BOUND_MOST_COLUMNS:
+        may_bound = objective.penalty.least_curvature and objective.rows.device is None
+        if may_bound and len(x) <= routes.DRIFT_BOUND_MOST_COLUMNS:
             grams = grams._replace(drift=BoundedDrift(grams, x, self.ellipsoid))
         self.kept = grams
         return _copied(grams)

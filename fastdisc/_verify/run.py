@@ -7,6 +7,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable
+from copy import copy
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs.arguments import check_count, check_number
 from fastdisc._rows.containers import as_storage
+from fastdisc._rows.device.arrays import is_on_device, to_host
 from fastdisc._rows.pool import Pool
 from fastdisc._verify.plain import take_rows
 from fastdisc._verify.report import Report
@@ -74,6 +76,10 @@ def verify(
         raise TypeError(f"Neither verify nor the estimator's fit takes {', '.join(unknown)}.")
     if full and max_rows is not None:
         raise ValueError("full=True checks every row, so leave max_rows out.")
+    if is_on_device(X) and hasattr(estimator, "device"):
+        # The reference reads a copy on the host, from which each fit goes back to the device.
+        estimator = copy(estimator).set_params(device=X.device)
+        X, y, fit_params = to_host(X), to_host(y), {k: to_host(v) for k, v in fit_params.items()}
     with Pool() as pool:
         n_rows = as_storage(X, pool).shape[0]
     order, least, why_least, parameters = twin.sampling(estimator, y, n_rows, fit_params)

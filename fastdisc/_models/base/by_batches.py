@@ -20,6 +20,7 @@ from fastdisc._inputs.labels import as_weights
 from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, joined
 from fastdisc._rows.chunked.opening import map_batches, sum_batches
 from fastdisc._rows.containers import column_names
+from fastdisc._rows.device.arrays import to_host
 from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.stream import Batch, NoRows, Stream, is_batched, is_dask, naming
 
@@ -47,7 +48,7 @@ def by_batches(method: Method) -> Method:
 def on_batch(name: str, model: Any, X: Any) -> np.ndarray:
     if np.shape(X)[:1] == (0,) and not isinstance(X, NoRows):
         X = NoRows.like(model.n_features_in_, getattr(model, "feature_names_in_", None))
-    if not isinstance(result := getattr(model, name)(X), np.ndarray):
+    if not isinstance(result := to_host(getattr(model, name)(X)), np.ndarray):
         raise ValueError("Streams and Dask give arrays only. Use set_output(transform='default').")
     return result
 
@@ -83,7 +84,7 @@ class Classifier(ClassifierMixin):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of rows, by weight, that `predict` gets right."""
         if not is_batched(X):
-            return self._accuracy(self.predict(X), y, sample_weight)
+            return self._accuracy(*map(to_host, (self.predict(X), y, sample_weight)))
         check_is_fitted(self)
         work = for_batches_of(X, self)._right_and_total
         right, total = sum_batches(work, X, y, sample_weight, np.zeros(2))

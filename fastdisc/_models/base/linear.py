@@ -11,9 +11,11 @@ import numpy as np
 from scipy.special import expit, log_expit, log_softmax
 from sklearn.utils.validation import check_is_fitted
 
+from fastdisc._models.base import on_device
 from fastdisc._models.base.by_batches import Classifier, by_batches
 from fastdisc._models.base.model import Model, Scorer
 from fastdisc._objectives.losses import winners
+from fastdisc._rows.device.arrays import is_on_device
 from fastdisc._rows.storage import Storage
 
 # Below this many values BLAS uses one thread, and setting up a pass costs more than the product.
@@ -45,12 +47,24 @@ class LinearModel(Model):
                 scores += intercept
             if math.isfinite(np.vdot(scores, scores)):
                 return finish(scores)
+        if is_on_device(X) and finish in _ON_DEVICE:
+            coef = np.atleast_2d(self.coef_)
+            return self._on_device(X, coef.T, intercept, _ON_DEVICE[finish])
 
         def scorer_for(storage: Storage) -> Scorer:
             product = self._product(storage)
             return lambda X: iadd(product(X), intercept)
 
         return self._by_blocks(X, scorer_for, finish)
+
+    def _on_device(
+        self, X: Any, weights: np.ndarray, offsets: Any, finish: on_device.Finish
+    ) -> Any:
+        if "basis_" in vars(self):
+            raise ValueError("A model with a basis cannot score on a device. Copy X to the host.")
+        self._check_names(X)
+        x = np.vstack([weights, np.broadcast_to(offsets, weights.shape[1])])
+        return on_device.outputs(X, x, finish, lambda width: self._check_width(width, len(weights)))
 
     def _product(self, storage: Storage) -> Callable[..., np.ndarray]:
         """What multiplies the storage's blocks by the weights."""
@@ -83,7 +97,9 @@ class LinearClassifier(Classifier, LinearModel):
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
         codes = self._from_scores(X, winners)
-        return self.classes_[codes]
+        return (
+            on_device.labels_of(codes, self.classes_) if is_on_device(X) else self.classes_[codes]
+        )
 
     def _restore(self, state: dict[str, Any]) -> None:
         n_classes = len(self.classes_)
@@ -123,3 +139,11 @@ def probabilities(scores: np.ndarray) -> np.ndarray:
 
 def log_probabilities(scores: np.ndarray) -> np.ndarray:
     return log_expit(scores * _SIGNS) if scores.shape[1] == 1 else log_softmax(scores, axis=1)
+
+
+_ON_DEVICE: dict[Callable[..., np.ndarray], on_device.Finish] = {
+    np.ascontiguousarray: on_device.scores,
+    winners: on_device.winners,
+    probabilities: on_device.probabilities,
+    log_probabilities: on_device.log_probabilities,
+}

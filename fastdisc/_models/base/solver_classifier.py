@@ -11,9 +11,11 @@ from fastdisc._inputs import arguments
 from fastdisc._inputs.labelled import Labelled, labelled
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._models.base.solver_results import solver_attributes
+from fastdisc._objectives.device.objective import objective_for
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Loss
 from fastdisc._objectives.penalty import Penalty
+from fastdisc._rows.device.device import Device
 from fastdisc._rows.pool import Pool
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings, Solution
@@ -35,13 +37,14 @@ class SolverClassifier(LinearClassifier):
         loss_for: Callable[[int], Loss],
         penalty: Penalty,
         settings: Settings,
+        device: Device | None = None,
     ) -> Solution:
         """Sets every fitted attribute, or none. `loss_for` takes the number of classes."""
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            data = labelled(self, X, y, sample_weight, pool, may_narrow=True)
-            objective = LinearObjective(
+            data = labelled(self, X, y, sample_weight, pool, may_narrow=True, device=device)
+            objective = objective_for(
                 data.rows, loss_for(len(data.classes)), penalty, fit_intercept
             )
             given = self._warm_start(objective, data)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.device import check_beside, device_values, uploaded, with_host_targets
 from fastdisc._inputs.errors import explaining
 from fastdisc._inputs.labelled import labelled
 from fastdisc._inputs.labels import chunk_classes, encode_known
@@ -18,6 +19,8 @@ from fastdisc._models.base.linear import Probabilistic
 from fastdisc._models.base.model import Model
 from fastdisc._objectives.class_moments import ClassMoments, class_moments
 from fastdisc._rows.containers import column_names, machine_memory
+from fastdisc._rows.device.arrays import is_on_device, to_host
+from fastdisc._rows.device.device import Device
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -50,7 +53,7 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            data = labelled(self, X, y, sample_weight, pool)
+            data = labelled(self, X, y, sample_weight, pool, device=self._device(X))
             attributes = self._learn(data.rows, data.classes, None, data.explaining())
         self._set_fitted(**data.attributes | attributes)
         return self
@@ -62,14 +65,29 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
         """
         earlier = vars(self).get("_moments")
         classes = chunk_classes(classes, None if earlier is None else self.classes_)
+        device, values = self._device(X), None
+        if device is not None and is_on_device(X):
+            check_beside(device, y=y, sample_weight=sample_weight)
+            values, y, sample_weight = device_values(X, device), to_host(y), to_host(sample_weight)
+            X = np.broadcast_to(0.0, tuple(X.shape))  # stands in where only its shape is checked
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             storage, attributes = self._chunk(X, pool, is_first=earlier is None)
-            labels = encode_known(y, sample_weight, None, storage.shape[0], classes)
-            rows = MemoryRows(storage, pool, labels.targets)
-            explained = explaining(rows, column_names(X), None)
+            targets = encode_known(y, sample_weight, None, storage.shape[0], classes).targets
+            rows: RowSource = MemoryRows(storage, pool, targets)
+            if values is not None:
+                rows = with_host_targets(values, targets, pool)
+            elif device is not None and rows.n_rows:
+                rows = uploaded(rows, device)
+            explained = explaining(rows, column_names(X), None, device)
             attributes |= self._learn(rows, classes, earlier, explained)
         self._set_fitted(is_continued=earlier is not None, **attributes)
         return self
+
+    def _device(self, X: Any) -> Device | None:
+        return None
+
+    def _class_moments(self, rows: RowSource, n_classes: int) -> ClassMoments:
+        return class_moments(rows, n_classes, self._is_pooled)
 
     def _learn(
         self,
@@ -82,7 +100,7 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
         self._check_arguments(len(classes), rows.n_columns)
         regularisation, priors = self._regularisation(), _checked_priors(self.priors, classes)
         with explained, Progress(rows, type(self).__name__, bool(self.verbose)) as progress:
-            moments = class_moments(rows, len(classes), self._is_pooled)
+            moments = self._class_moments(rows, len(classes))
             if earlier is not None:
                 moments += earlier
             check_finite(moments)

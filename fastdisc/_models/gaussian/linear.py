@@ -10,11 +10,16 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.device import chosen_device
+from fastdisc._models.base import on_device
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._models.base.model import Scorer
 from fastdisc._models.gaussian.base import GaussianClassifier, is_table, log_priors
 from fastdisc._objectives.class_moments import ClassMoments
+from fastdisc._objectives.device.class_moments import pooled_moments
+from fastdisc._rows.device.arrays import is_on_device
+from fastdisc._rows.device.device import Device
 from fastdisc._rows.storage import Storage
 from fastdisc._training.gaussian import Gaussians
 
@@ -44,6 +49,9 @@ class LinearDiscriminantAnalysis(
         The columns that `transform` gives; at most, and by default, ``min(n_classes - 1, width)``.
     basis : a basis from `fastdisc.basis`, or None, default=None
         Expands the rows, a block at a time. The attributes are then for the expanded columns.
+    device : str or None, default=None
+        "cuda" or "cuda:N" sends rows from the host to that GPU, through PyTorch or CuPy, which you
+        import. None computes where X lies.
     n_jobs : int or None, default=None
         Threads; None uses every core that the process may use. It never changes the result.
     verbose : int, default=0
@@ -68,6 +76,7 @@ class LinearDiscriminantAnalysis(
 
     n_components: int | None = None
     basis: Any = None
+    device: Any = None
 
     @by_batches
     def transform(self, X: Any) -> np.ndarray:
@@ -75,6 +84,8 @@ class LinearDiscriminantAnalysis(
         check_is_fitted(self, "scalings_")
         axes = np.array(self.scalings_[:, : self._n_features_out], np.float64, order="C")
         centre = self.xbar_ @ axes
+        if is_on_device(X):
+            return self._on_device(X, axes, -centre, on_device.scores)
 
         def scorer_for(storage: Storage) -> Scorer:
             self._check_width(storage.shape[1], len(axes))
@@ -85,6 +96,14 @@ class LinearDiscriminantAnalysis(
     @property
     def _n_features_out(self) -> int:
         return len(self.explained_variance_ratio_)
+
+    def _device(self, X: Any) -> Device | None:
+        return chosen_device(self, X)
+
+    def _class_moments(self, rows: Any, n_classes: int) -> ClassMoments:
+        if rows.device is None:
+            return super()._class_moments(rows, n_classes)
+        return pooled_moments(rows, n_classes)
 
     def _check_arguments(self, n_classes: int, width: int) -> None:
         super()._check_arguments(n_classes, width)

@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.device import chosen_device
 from fastdisc._inputs.labelled import Labelled, Part, labelled
 from fastdisc._inputs.labels import weigh_classes
 from fastdisc._models.base.linear import (
@@ -26,6 +27,7 @@ from fastdisc._models.logistic.grid import GridFits, LogisticGrid
 from fastdisc._models.logistic.regression import checked_solver
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.device.arrays import is_on_device, to_host
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import is_batched
 from fastdisc._training.drift_bound import Ellipsoid
@@ -75,7 +77,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         Fit all rows at the best mean score. If False, average each fold's best model.
     solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg"}, default="auto"
         "liblinear", "sag" and "saga" are aliases of "auto", the one solver for an L1 penalty.
-    tol, max_iter, fit_intercept, class_weight, basis, n_jobs, verbose, random_state
+    tol, max_iter, fit_intercept, class_weight, basis, device, n_jobs, verbose, random_state
         As in `LogisticRegression`, for each fit.
     penalty, dual, intercept_scaling, use_legacy_attributes
         For code written for scikit-learn. Values that ask for something else are refused.
@@ -112,6 +114,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     fit_intercept: bool = True
     class_weight: dict[Any, float] | str | None = None
     basis: Any = None
+    device: Any = None
     n_jobs: int | None = None
     verbose: int = 0
     random_state: Any = None
@@ -134,9 +137,18 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         scoring = Scoring(self.scoring)
         if is_batched(X):  # before the first pass, which may be long
             self._folds_by_place(scoring, groups)
+        device = chosen_device(self, X, has_l1=bool(ratios.any()))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(
-                self, X, y, sample_weight, pool, True, by_position=True, weighs_classes=False
+                self,
+                X,
+                y,
+                sample_weight,
+                pool,
+                True,
+                by_position=True,
+                weighs_classes=False,
+                device=device,
             )
             self._check_class_weight(data.classes)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
@@ -188,15 +200,16 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
                 error.add_note(f"In fold {fold.number} of the cross-validation, counting from 0.")
                 raise
 
-        if (rows := data.rows.random_access) is None:
+        if (rows := data.rows.indexable) is None:
             n_folds = self._folds_by_place(scoring, groups)
             _check_paths_fit(grid, data, n_folds)
             return folds.by_place(data.rows, n_folds, test)
         codes = rows.targets.y
-        if isinstance(X, Part):
-            table, labels = np.empty((len(codes), 0)), codes
+        if isinstance(X, Part) or is_on_device(X):
+            table, labels = np.empty((len(codes), 0)), data.classes[codes]
         else:
             table, labels = X, np.ravel(np.asarray(y))
+        groups = to_host(groups)
         splitter = folds.splitter_for(self.cv, codes, groups)
         _check_paths_fit(grid, data, folds.fold_count(self.cv) or 1)
         # scikit-learn cannot stratify every sortable label, and the numbers give the same folds.

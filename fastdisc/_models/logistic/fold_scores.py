@@ -18,6 +18,8 @@ from fastdisc._models.logistic.grid import LogisticGrid
 from fastdisc._models.logistic.regression import LogisticRegression
 from fastdisc._models.logistic.row_scores import ROW_SCORES, RowScore
 from fastdisc._rows.chunked.opening import sum_batches
+from fastdisc._rows.device.arrays import is_on_device, plain, to_host
+from fastdisc._rows.device.device import Device
 from fastdisc._rows.stream import Batch, is_batched
 
 
@@ -47,10 +49,11 @@ class Scoring:
         if self._by_rows is not None:
             stack = points.reshape(-1, *points.shape[2:])
             return self._by_rows.of_points(fold.test, stack).reshape(shape)
-        test = fold.test.random_access
-        assert test is not None
-        X_test, attributes = _test_rows(X, fold.test_positions, data)
-        y_test, weight, scores = data.classes[test.targets.y], test.targets.weight, np.empty(shape)
+        rows, positions = data.rows.indexable, fold.test_positions
+        assert rows is not None
+        assert positions is not None
+        (X_test, attributes), targets = _test_rows(X, positions, data), rows.targets.take(positions)
+        y_test, weight, scores = data.classes[targets.y], targets.weight, np.empty(shape)
         for at in np.ndindex(shape):
             model = LogisticRegression(C=grid.Cs[at[1]], l1_ratio=grid.l1_ratios[at[0]])
             model.n_jobs = data.rows.pool.n_threads
@@ -60,14 +63,15 @@ class Scoring:
         return scores
 
     def of_model(self, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+        y, sample_weight = to_host(y), to_host(sample_weight)
         if self._by_rows is None and not is_batched(X):
-            return self._called(model, X, y, sample_weight)
+            return self._called(model, to_host(X), y, sample_weight)
         score = self.for_batches()
         if is_batched(X):
             work = partial(_batch_sums, score, for_batches_of(X, model))
             sums = sum_batches(work, X, y, sample_weight, np.zeros((2, 1)))
         else:
-            sums = _sums(score, model, model.decision_function(X), y, sample_weight)
+            sums = _sums(score, model, to_host(model.decision_function(X)), y, sample_weight)
         return score.finish(sums)
 
     def _called(self, model: Any, X: Any, y: Any, weight: Any) -> float:
@@ -91,7 +95,11 @@ def _sums(score: RowScore, model: Any, scores: np.ndarray, y: Any, weight: Any) 
 
 
 def _test_rows(X: Any, positions: Any, data: Labelled) -> tuple[Any, dict[str, Any]]:
-    """A copy in the user's own container, and the attributes of a model that takes it."""
+    """A copy on the host, in the user's container, and the attributes of a model that takes it."""
+    if is_on_device(X):
+        device = Device.of(X)
+        rows = device.xp.take(plain(X), device.upload(positions), axis=0)
+        return device.download(rows), data.attributes
     if not isinstance(X, Part):
         return _safe_indexing(indexable(X)[0], positions), data.attributes
     rows = X.data.rows.random_access

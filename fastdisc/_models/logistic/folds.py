@@ -11,6 +11,8 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from fastdisc._inputs.arguments import check_count
+from fastdisc._rows.device.arrays import to_host
+from fastdisc._rows.device.source import DeviceRows
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import RowSource
 
@@ -44,7 +46,7 @@ def splitter_for(cv: Any, labels: np.ndarray, groups: Any) -> Any:
     return check_cv(fold_count(cv) or cv, labels, classifier=True)
 
 
-def split(rows: MemoryRows, splits: Any) -> Iterator[Fold]:
+def split(rows: MemoryRows | DeviceRows, splits: Any) -> Iterator[Fold]:
     """`splits` are pairs of positions. One fold is held at a time."""
     for number, (train, test) in enumerate(splits):
         # Rows are read sooner in the order that they are stored.
@@ -54,7 +56,7 @@ def split(rows: MemoryRows, splits: Any) -> Iterator[Fold]:
 
 
 def _positions(given: Any, n_rows: int, name: str) -> np.ndarray:
-    positions = np.asarray(given)
+    positions = np.asarray(to_host(given))
     if positions.dtype == bool and positions.shape == (n_rows,):
         positions = np.flatnonzero(positions)
     if not positions.size:

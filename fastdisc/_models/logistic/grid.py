@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._inputs.labels import weigh_classes
+from fastdisc._objectives.device.objective import objective_for
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import cross_entropy
 from fastdisc._objectives.penalty import Penalty
@@ -61,7 +62,7 @@ class LogisticGrid:
             tally = rows.tally
             rows = rows.relabelled(np.where(is_present, is_present.cumsum() - 1, -1), factors)
             rows.tally = tally
-        return LinearObjective(
+        return objective_for(
             rows, cross_entropy(n_classes), Penalty(), self.fit_intercept
         ), is_present
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.device import chosen_device
 from fastdisc._models.base.linear import Probabilistic
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
@@ -85,6 +86,9 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         Multiplies each row's weight. "balanced" gives every class the same total weight.
     basis : a basis from `fastdisc.basis`, or None, default=None
         Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    device : str or None, default=None
+        "cuda" or "cuda:N" sends rows from the host to that GPU, through PyTorch or CuPy, which you
+        import. None computes where X lies.
     warm_start : bool, default=False
         Start from the last fit, if it had the same classes and width.
     n_jobs : int or None, default=None
@@ -123,6 +127,7 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     fit_intercept: bool = True
     class_weight: dict[Any, float] | str | None = None
     basis: Any = None
+    device: Any = None
     warm_start: bool = False
     n_jobs: int | None = None
     verbose: int = 0
@@ -135,7 +140,8 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         penalty = self._penalty()
         settings = self._settings(penalty)
-        solution = self._fit_loss(X, y, sample_weight, cross_entropy, penalty, settings)
+        device = chosen_device(self, X, has_l1=not penalty.is_smooth)
+        solution = self._fit_loss(X, y, sample_weight, cross_entropy, penalty, settings, device)
         warn_of_status(solution, settings, _SEPARATIONS)
         return self
 

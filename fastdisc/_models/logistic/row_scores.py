@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastdisc._models.base.linear import probabilities
+from fastdisc._objectives.device import cross_entropy
 from fastdisc._objectives.losses import winners
 from fastdisc._objectives.objective import NotFinite
+from fastdisc._rows.device.device import Array, Device
+from fastdisc._rows.device.source import DeviceBlock
 from fastdisc._rows.source import Block, RowSource
 
 # scikit-learn's log_loss keeps probabilities this far from 0 and 1.
@@ -30,6 +33,20 @@ def _negative_brier(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
     errors = probabilities(scores)
     errors[np.arange(len(y)), y] -= 1
     return -np.einsum("ik,ik->i", errors, errors) / (2 if scores.shape[1] == 1 else 1)
+
+
+def _on_device(
+    device: Device, of_rows: Callable[..., np.ndarray], scores: Array, own: Array
+) -> Array:
+    """The same three, for scores and a mask of each row's class that are classes by rows."""
+    xp = device.xp
+    if of_rows is _is_right:
+        won = cross_entropy.is_own(device, xp.argmax(scores, axis=0), scores.shape[0])
+        return device.float64(xp.any(won & own, axis=0))
+    p = cross_entropy.probabilities(device, scores)
+    if of_rows is _negative_brier:
+        return -xp.sum((p - device.float64(own)) ** 2, axis=0) / (2 if p.shape[0] == 2 else 1)
+    return xp.log(xp.clip(xp.sum(xp.where(own, p, 0.0), axis=0), _EPSILON, 1 - _EPSILON))
 
 
 class RowScore(NamedTuple):
@@ -54,6 +71,27 @@ class RowScore(NamedTuple):
 
     def of_points(self, rows: RowSource, points: np.ndarray) -> np.ndarray:
         """The score of each of a stack of the solver's points, all in one pass."""
+        sums = self._sums(rows, points) if rows.device is None else self._device_sums(rows, points)
+        return np.array([self.finish(each) for each in sums])
+
+    def _device_sums(self, rows: Any, points: np.ndarray) -> np.ndarray:
+        device, xp, n_classes = rows.device, rows.device.xp, max(points.shape[2], 2)
+        stack = xp.unstack(device.upload(points))
+
+        def work(block: DeviceBlock) -> list[Array]:
+            own, sums = cross_entropy.is_own(device, block.y, n_classes), []
+            weights = xp.where(own, block.weight, 0.0)
+            for x in stack:
+                scores = cross_entropy.by_class(device, cross_entropy.scores_of(block.X, x))
+                sums.append(weights @ _on_device(device, self.of_rows, scores, own))
+            return [xp.stack(sums), xp.sum(weights, axis=1)]
+
+        totals, weights = device.download_all(rows.sum(work, 3 * n_classes))
+        if not np.isfinite(totals).all():
+            raise NotFinite
+        return np.stack(np.broadcast_arrays(totals, weights), axis=1)
+
+    def _sums(self, rows: RowSource, points: np.ndarray) -> np.ndarray:
         n_points, _, n_outputs = points.shape
         step = max(_MOST_OUTPUTS_AT_ONCE // n_outputs, 1)
         joined = [np.hstack(list(points[at : at + step])) for at in range(0, n_points, step)]
@@ -66,8 +104,7 @@ class RowScore(NamedTuple):
                 for at, own in enumerate(np.hsplit(scores, x.shape[1] // n_outputs), first):
                     sums[0][at] += self.sums(np.ascontiguousarray(own), block.y, block.weight)
 
-        (sums,) = rows.reduce(lambda: (np.zeros((n_points, 2, max(n_outputs, 2))),), add)
-        return np.array([self.finish(each) for each in sums])
+        return rows.reduce(lambda: (np.zeros((n_points, 2, max(n_outputs, 2))),), add)[0]
 
 
 ROW_SCORES = {

@@ -54,7 +54,7 @@ def exact_grams(
         centre = np.zeros(len(x) - 1)
     scale, pairs = np.ones(len(x)), objective.loss.pairs
     for is_last_try in (False, True):
-        matrices, parts = _sum_grams(objective, x, centre, scale, limits)
+        matrices, parts = sum_grams(objective, x, centre, scale, limits)
         squares = matrices.diagonal(axis1=1, axis2=2).sum(axis=0)
         check_squares(squares)
         weight = max(squares[-1], 1e-300)
@@ -66,17 +66,22 @@ def exact_grams(
         # A column of zeros must get exactly 0, or the residue would pass for its spread.
         moved = centre + offset
         centre = np.where(np.abs(moved) > CONSTANT_SPREAD * np.abs(centre), moved, 0.0)
-    roots: dict[int, np.ndarray] = {}
-    for pair, part in parts:
-        roots[pair] = square_root(np.vstack([roots[pair], part])) if pair in roots else part
     total = np.bincount(pairs.ravel(), matrices[:, -1, -1].repeat(2))[: x.shape[1]] + 1e-300
     if objective.loss.is_quadratic:
         total[1:] = total[0]
     mean, drift = (centre + offset)[:, None], partial(exact_drift, objective, x)
-    return Grams(dict(enumerate(matrices)), roots, centre, scale, np.float64, mean, total, drift)
+    by_pair = dict(enumerate(matrices))
+    return Grams(by_pair, joined_roots(parts), centre, scale, np.float64, mean, total, drift)
 
 
-def _sum_grams(
+def joined_roots(parts: list[tuple[int, np.ndarray]]) -> dict[int, np.ndarray]:
+    roots: dict[int, np.ndarray] = {}
+    for pair, part in parts:
+        roots[pair] = square_root(np.vstack([roots[pair], part])) if pair in roots else part
+    return roots
+
+
+def sum_grams(
     objective: LinearObjective,
     x: np.ndarray,
     centre: np.ndarray,

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastdisc._rows.source import Block, RowSource
 
-_EXTREME_RATIO = 1e3
+EXTREME_RATIO = 1e3
 
 
 def ordinary_limits(rows: RowSource) -> np.ndarray | None:
@@ -29,7 +29,7 @@ def ordinary_limits(rows: RowSource) -> np.ndarray | None:
 
     shape = (rows.n_columns, 1)
     exponents, counts = rows.reduce(lambda: (np.zeros(shape), np.zeros(shape)), add_logs)
-    limits = _EXTREME_RATIO * np.exp2(exponents / np.maximum(counts, 1))[:, 0]
+    limits = EXTREME_RATIO * np.exp2(exponents / np.maximum(counts, 1))[:, 0]
 
     def count_extremes(sums: tuple[np.ndarray], block: Block) -> None:
         values, columns = block.X.stored

@@ -6,6 +6,9 @@ unit diagonal is nearly the best scaling there is (van der Sluis, 1969).
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dtrtri
@@ -17,7 +20,7 @@ from fastdisc.optimize import _cholesky
 # Squared pivots of a matrix with a unit diagonal: below this, float32 has too few digits left.
 _LEAST_FLOAT32_PIVOT = 1e-4
 _LEAST_RELIABLE_PIVOT = 1e-10
-_RIDGES = (1e-13, 1e-11, 1e-9, 1e-6, 1e-3, 1.0)
+RIDGES = (1e-13, 1e-11, 1e-9, 1e-6, 1e-3, 1.0)
 _LEAST_WIDTH_FOR_THREADS = 128
 _FILTERINGS = 4
 
@@ -32,30 +35,61 @@ class NotPositiveDefinite(ValueError):
     pass
 
 
-class Cholesky:
-    """The inverse of a symmetric matrix, given by its square blocks on and below the diagonal.
+class ScaledFactor(ABC):
+    """The inverse of a symmetric matrix with this `diagonal`, which has a row for each block.
 
-    The blocks belong to columns that were multiplied by `scale`; `solve` undoes that. A column
-    with a zero scale or diagonal is left out, and a small ridge stands in for missing rank.
+    Its columns were multiplied by `scale`; `solve` undoes that. A column with a zero scale or
+    diagonal is left out, and a small ridge stands in for missing rank.
     """
 
+    def __init__(self, diagonal: np.ndarray, scale: np.ndarray) -> None:
+        self._diagonal_unit = np.sqrt(reciprocal_or_zero(diagonal)) * (scale > 0)
+        self._unit = self._diagonal_unit * scale
+
+    def _find_ridge(self, least_pivot: Callable[[float], float], ridges: Sequence[float]) -> None:
+        """`least_pivot` factors the matrix with a ridge, and gives 0 if that fails."""
+        for ridge in ridges:
+            if (pivot := least_pivot(ridge)) > ridge / 2:
+                self.is_nearly_singular = ridge > ridges[0] or pivot < _LEAST_RELIABLE_PIVOT
+                self._ridge = ridge
+                return
+        raise NotPositiveDefinite(
+            "The objective's curvature overflows: X or the weights are too large."
+        )
+
+    @abstractmethod
+    def _solve_scaled(self, b: np.ndarray) -> np.ndarray: ...
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        """Takes and returns a row for each row of blocks."""
+        return self._solve_scaled((b * self._unit).ravel()).reshape(self._unit.shape) * self._unit
+
+    def shortest(self, b: np.ndarray) -> np.ndarray:
+        """In float64, the solution of least length in the scaled columns, if there are many.
+
+        Along a direction that only the ridge holds, `solve` magnifies rounding error. Each
+        product with I - ridge * inverse shrinks that part, and leaves the rest all but alone.
+        """
+        solution = self._solve_scaled((b * self._unit).ravel())
+        for _ in range(_FILTERINGS * self.is_nearly_singular):
+            solution -= self._ridge * self._solve_scaled(solution.copy())
+        return solution.reshape(self._unit.shape) * self._unit
+
+
+class Cholesky(ScaledFactor):
+    """On the host, from the matrix's square blocks on and below the diagonal."""
+
     def __init__(
-        self,
-        blocks: Blocks,
-        scale: np.ndarray,
-        pool: Pool | None,
-        ridges: tuple[float, ...] = _RIDGES,
+        self, blocks: Blocks, scale: np.ndarray, pool: Pool | None, ridges: Sequence[float] = RIDGES
     ) -> None:
-        width, dtype = len(scale), blocks[0, 0].dtype
-        count = max(blocks)[0] + 1
+        width, dtype, count = len(scale), blocks[0, 0].dtype, max(blocks)[0] + 1
         diagonal = np.array([blocks[k, k].diagonal() for k in range(count)], float)
         if dtype == np.float32 and ((diagonal > 0) & (diagonal < 1e-24)).any():
             raise NeedsFloat64
-        unit = np.sqrt(reciprocal_or_zero(diagonal)) * (scale > 0)
-        self._diagonal_unit, self._unit = unit, unit * scale
+        super().__init__(diagonal, scale)
         self._stiff: tuple[np.ndarray, np.ndarray] | None = None
-        unit = unit.astype(dtype)
         self._lower = np.zeros((count * width, count * width), dtype)
+        unit = self._diagonal_unit.astype(dtype)
 
         def fill(position: tuple[int, int]) -> None:
             i, j = position
@@ -63,24 +97,20 @@ class Cholesky:
             np.multiply(blocks[position], unit[i, :, None], out=tile)
             tile *= unit[j]
 
-        for ridge in ridges:
+        def least_pivot(ridge: float) -> float:
             if pool and width >= _LEAST_WIDTH_FOR_THREADS:
                 pool.map(fill, list(blocks))
             else:
                 for position in blocks:
                     fill(position)
             self._lower.ravel()[:: count * width + 1] = 1 + ridge
-            succeeded = _cholesky.factorise(self._lower, pool and pool.map)
+            succeeded = _cholesky.factorise(self._lower, pool.map if pool else None)
             pivot = self._lower.diagonal().min() ** 2 if succeeded else 0
             if dtype == np.float32 and not pivot > _LEAST_FLOAT32_PIVOT:
                 raise NeedsFloat64
-            if pivot > ridge / 2:
-                self.is_nearly_singular = ridge > ridges[0] or pivot < _LEAST_RELIABLE_PIVOT
-                self._ridge = ridge
-                return
-        raise NotPositiveDefinite(
-            "The objective's curvature overflows: X or the weights are too large."
-        )
+            return pivot
+
+        self._find_ridge(least_pivot, ridges)
 
     @classmethod
     def of(cls, matrix: np.ndarray, ridges: tuple[float, ...] = (0.0,)) -> Cholesky | None:
@@ -107,28 +137,13 @@ class Cholesky:
         directions, sizes, _ = np.linalg.svd(whitened, full_matrices=False)
         self._stiff = directions, 1 / (1 + sizes**2)
 
-    def solve(self, b: np.ndarray) -> np.ndarray:
-        """Takes and returns a row for each row of blocks."""
-        scaled = (b * self._unit).ravel()
-        if self._lower.dtype == np.float64:
-            solution = self._solve_scaled(scaled)
-        else:
-            size = np.abs(scaled).max() or 1.0  # keeps the values within float32's range
-            solution = self._solve_scaled(scaled / size).astype(float) * size
-        return solution.reshape(self._unit.shape) * self._unit
-
-    def shortest(self, b: np.ndarray) -> np.ndarray:
-        """In float64, the solution of least length in the scaled columns, if there are many.
-
-        Along a direction that only the ridge holds, `solve` magnifies rounding error. Each
-        product with I - ridge * inverse shrinks that part, and leaves the rest all but alone.
-        """
-        solution = self._solve_scaled((b * self._unit).ravel())
-        for _ in range(_FILTERINGS * self.is_nearly_singular):
-            solution -= self._ridge * self._solve_scaled(solution.copy())
-        return solution.reshape(self._unit.shape) * self._unit
-
     def _solve_scaled(self, b: np.ndarray) -> np.ndarray:
+        if self._lower.dtype == np.float64:
+            return self._substitute(b)
+        size = np.abs(b).max() or 1.0  # keeps the values within float32's range
+        return self._substitute(b / size).astype(float) * size
+
+    def _substitute(self, b: np.ndarray) -> np.ndarray:
         whitened = _cholesky.forward(self._lower, b)
         if self._stiff is not None:
             directions, shrinkage = self._stiff

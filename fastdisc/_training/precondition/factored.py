@@ -10,14 +10,15 @@ import math
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from fastdisc._objectives.hessian.active_set import UNBOUNDED
 from fastdisc._objectives.objective import CONSTANT_SPREAD, Drift, Grams, Objective, Price
 from fastdisc._training import routes
-from fastdisc._training.linalg.cholesky import Blocks, Cholesky, NeedsFloat64
+from fastdisc._training.linalg.cholesky import Blocks, Cholesky, NeedsFloat64, ScaledFactor
+from fastdisc._training.linalg.device_cholesky import DeviceCholesky
 from fastdisc._training.precondition.base import Context, Preconditioner
 
 
@@ -32,7 +33,7 @@ class Factored(Preconditioner):
         penalty = objective.penalty.diagonal(len(grams.centre))
         self._penalty = np.append(penalty, 0) * self._scale**2
         if not objective.penalty.least_curvature:
-            spread = sum(gram.diagonal()[:-1] for gram in grams.matrices.values())
+            spread = grams.squares()[:-1]
             rounding = grams.total.sum() * (CONSTANT_SPREAD * grams.centre * self._scale[:-1]) ** 2
             self._scale[:-1][spread <= rounding] = 0
 
@@ -67,8 +68,10 @@ class Hessian(Factored):
         if loss.has_edge:  # a cycle of references would keep old factors in memory
             self.drift = partial(Hessian._edge_drift, weakref.proxy(self))
         #: Each factor, and the outputs of each system that it solves.
-        self._systems: list[tuple[Cholesky, list[list[int]]]] = []
-        if loss.is_coupled:
+        self._systems: list[tuple[ScaledFactor, list[list[int]]]] = []
+        if grams.on_device is not None:
+            self._factor_on_device(grams.on_device.matrix)
+        elif loss.is_coupled:
             self._factor_together()
         else:
             for pair in range(loss.n_pairs):
@@ -87,14 +90,29 @@ class Hessian(Factored):
             drift if drift.leaving is None else Drift(drift.leaving.overstatement(self.solve), 0.0)
         )
 
-    def _factor_together(self) -> None:
+    @property
+    def _free_outputs(self) -> list[int]:
         """Softmax has a direction for each column that changes no probability. Holding the
         best-known class at 0 removes them; the penalty on weights that sum to 0 is then a term on
         every pair.
         """
-        loss, grams = self._objective.loss, self._grams
+        loss = self._objective.loss
         held = self.total.argmax() if loss.shift_invariant else loss.n_outputs
-        free = [output for output in range(loss.n_outputs) if output != held]
+        return [output for output in range(loss.n_outputs) if output != held]
+
+    def _factor_on_device(self, matrix: Any) -> None:
+        loss, device, free = self._objective.loss, self._objective.rows.device, self._free_outputs
+        assert device is not None
+        xp, width = device.xp, len(self._scale)
+        places = device.upload((width * np.array(free)[:, None] + np.arange(width)).ravel())
+        matrix = xp.take(xp.take(matrix, places, axis=0), places, axis=1)
+        shares = device.upload(np.eye(len(free)) - loss.shift_invariant / loss.n_outputs)
+        penalty = xp.where(device.is_diagonal(width), device.upload(self._penalty), 0.0)
+        matrix += xp.reshape(shares[:, None, :, None] * penalty[None, :, None, :], matrix.shape)
+        self._systems.append((DeviceCholesky(device, matrix, self._scale), [free]))
+
+    def _factor_together(self) -> None:
+        loss, grams, free = self._objective.loss, self._grams, self._free_outputs
         place = {output: position for position, output in enumerate(free)}
         width = len(self._scale)
         blocks: Blocks = {(k, k): np.zeros((width, width), grams.dtype) for k in place.values()}
@@ -117,13 +135,13 @@ class Hessian(Factored):
 
     def shortest(self, gradient: np.ndarray) -> np.ndarray:
         """Like `solve`, but with nothing along the directions in which P is singular."""
-        return self._uncentred(gradient, partial(self._solve_each, Cholesky.shortest))
+        return self._uncentred(gradient, partial(self._solve_each, ScaledFactor.shortest))
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        return self._solve_each(Cholesky.solve, gradient)
+        return self._solve_each(ScaledFactor.solve, gradient)
 
     def _solve_each(
-        self, solve: Callable[[Cholesky, np.ndarray], np.ndarray], gradient: np.ndarray
+        self, solve: Callable[[ScaledFactor, np.ndarray], np.ndarray], gradient: np.ndarray
     ) -> np.ndarray:
         if gradient.shape[1] == 1:
             return np.ascontiguousarray(solve(self._systems[0][0], gradient.T).T)

@@ -15,6 +15,7 @@ from fastdisc._training import routes
 from fastdisc._training.directions import Renewal, Step, StepRule
 from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
 from fastdisc._training.precondition.factored import ExactHessian, PerClass, SampledHessian
+from fastdisc._training.precondition.kronecker import Kronecker
 from fastdisc._training.precondition.row_space import RowSpaceHessian
 from fastdisc._training.progress import Progress
 from fastdisc._training.stopping import Evidence
@@ -23,6 +24,7 @@ from fastdisc.optimize._line_search import Point
 #: From the weakest, which is always built if no other can be afforded, to the strongest.
 PRECONDITIONERS: tuple[type[Preconditioner], ...] = (
     Diagonal,
+    Kronecker,
     PerClass,
     SampledHessian,
     ExactHessian,

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastdisc import basis
 from fastdisc._models import HOMES
 from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.device.arrays import device_name
 from fastdisc.basis._base import Basis
 from fastdisc.io._atomic import replacing
 from fastdisc.io._model_file.values import decode, encode
@@ -122,9 +123,12 @@ def _check_own(model: Any) -> None:
 def _describe(model: Any) -> dict[str, Any]:
     _check_own(model)
     state = model._saved_state() if any(map(_is_fitted_name, vars(model))) else {}
+    parameters = model.get_params(deep=False)
+    if parameters.get("device") is not None:  # a library's own device object is saved by its name
+        parameters["device"] = device_name(parameters["device"])
     return {
         "estimator": type(model).__name__,
-        "parameters": model.get_params(deep=False),
+        "parameters": parameters,
         "attributes": {name: value for name, value in vars(model).items() if _is_fitted_name(name)},
         "state": state,
     }

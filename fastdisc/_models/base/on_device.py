@@ -1,0 +1,70 @@
+"""A linear model's outputs for an array on a device, where they stay."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastdisc._inputs.device import device_values
+from fastdisc._inputs.errors import not_finite_error
+from fastdisc._objectives.device import cross_entropy
+from fastdisc._rows.device.device import Array, Device
+from fastdisc._rows.device.source import DeviceRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.targets import Targets
+
+#: Takes scores as outputs by rows, and gives an entry for each row.
+Finish = Callable[[Device, Array], Array]
+
+
+def scores(device: Device, scores: Array) -> Array:
+    return scores.T
+
+
+def winners(device: Device, scores: Array) -> Array:
+    return device.xp.argmax(cross_entropy.by_class(device, scores), axis=0)
+
+
+def probabilities(device: Device, scores: Array) -> Array:
+    return cross_entropy.probabilities(device, scores).T
+
+
+def log_probabilities(device: Device, scores: Array) -> Array:
+    xp, scores = device.xp, cross_entropy.by_class(device, scores)
+    gaps = scores - xp.max(scores, axis=0)
+    # The leader's 1 is kept out of the sum, so that a logarithm near 0 keeps its digits.
+    leads = cross_entropy.is_own(device, xp.argmax(gaps, axis=0), gaps.shape[0])
+    return (gaps - xp.log1p(xp.sum(xp.where(leads, 0.0, xp.exp(gaps)), axis=0))).T
+
+
+def outputs(X: Array, x: np.ndarray, finish: Finish, check_width: Callable[[int], None]) -> Array:
+    """`finish` of the scores at the point x, in float64."""
+    device = Device.of(X)
+    xp = device.xp
+    parts: list[Array] = []
+    sums: list[Array] = []
+
+    def step(_: slice, rows: Array) -> None:
+        own = cross_entropy.scores_of(device.float64(rows), point)
+        sums.append(xp.sum(own * 0))  # NaN unless every score is finite
+        parts.append(finish(device, own))
+
+    with device.in_use(), np.errstate(all="ignore"):
+        values = device_values(X, device)
+        check_width(values.n_columns)
+        point = device.upload(x.astype(float))
+        values.visit(step, max(device.block_values // sum(x.shape), 1))
+        if device.download(xp.sum(xp.stack(sums))) != 0:
+            unlabelled = Targets(xp.zeros_like(device.arange(values.n_rows)))
+            raise not_finite_error(DeviceRows(values, Pool(1), unlabelled), None)
+        return parts[0] if len(parts) == 1 else xp.concat(parts)
+
+
+def labels_of(codes: Array, classes: np.ndarray) -> Array:
+    """A device holds only numbers, so other labels come back as a NumPy array."""
+    device = Device.of(codes)
+    with device.in_use():
+        if classes.dtype.kind not in "biuf":
+            return classes[device.download(codes)]
+        return device.xp.take(device.upload(classes), codes)
