@@ -69,7 +69,7 @@ def test_expansion(name, shrink, measure):
     with Pool() as pool:
         rows = MemoryRows(fd.basis.Polynomial(2).fit(X)._over(as_storage(X, pool)), pool)
         call = partial(
-            rows.reduce, lambda: ([],), lambda sums, block: sums[0].append(block.X.n_rows)
+            rows.reduce, lambda: ([],), lambda sums, block: sums[0].append(block.X.dense().size)
         )
         assert sum(call()[0]) == _quadratic(X).size
         measure(name, call)

@@ -124,7 +124,7 @@ def _labelled_in_place(
         if not device.download(xp.all((weight >= 0) & (weight < xp.inf))):
             return None
     is_real = xp.isdtype(y.dtype, "real floating")
-    numbers = xp.astype(y, xp.float64 if is_real else xp.int64, copy=False)
+    numbers = xp.astype(y, xp.float64 if is_real else xp.int64)
     labels = np.sort(device.download(xp.unique_values(numbers)))
     if (labels % 1 != 0).any():
         return None

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import tables
+from array_api_strict import Device
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sources import stream_of
 
 import fastdisc as fd
+from fastdisc._objectives import costs
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic
 from fastdisc._objectives.penalty import Penalty
@@ -109,6 +111,12 @@ CASES = [
     ),
     ("l1-continuation", Logit(C=3, **LASSO), lambda: wide(60, 900, 2)),
     ("diagonal", Logit(), words),
+    (
+        "kronecker",
+        Logit(device=Device("device1")),
+        lambda: tables.ordinary(3000, 12, 20),
+        {"DEVICE_CALL": 0, "MOST_PARAMETERS": 100},
+    ),
     ("per-class", Logit(), lambda: correlated(3000, 40, 20)),
     ("sampled-hessian", Logit(), lambda: correlated(6000, 60, 6)),
     ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
@@ -121,7 +129,7 @@ CASES = [
 def test_the_route_runs_and_reaches_the_minimum(case, monkeypatch):
     name, estimator, make, *thresholds = case
     for threshold, value in dict(*thresholds).items():
-        monkeypatch.setattr(routes, threshold, value)
+        monkeypatch.setattr(routes if hasattr(routes, threshold) else costs, threshold, value)
     model, (X, y) = clone(estimator), make()
     if model.warm_start:
         model.fit(X[::2], y[::2])

@@ -124,8 +124,9 @@ def _describe(model: Any) -> dict[str, Any]:
     _check_own(model)
     state = model._saved_state() if any(map(_is_fitted_name, vars(model))) else {}
     parameters = model.get_params(deep=False)
-    if parameters.get("device") is not None:  # a library's own device object is saved by its name
-        parameters["device"] = device_name(parameters["device"])
+    # Left out when unset, so that releases without that argument can still open the file.
+    if (device := parameters.pop("device", None)) is not None:
+        parameters["device"] = device_name(device)
     return {
         "estimator": type(model).__name__,
         "parameters": parameters,
