@@ -22,6 +22,11 @@ def _scikit_learn(solver, module, n_rows, tol):
     return module.LogisticRegression(solver=solver, tol=tol, max_iter=2000)
 
 
+def _liblinear(module, n_rows, tol):
+    """It penalises the intercept, which a large scale makes negligible."""
+    return module.LogisticRegression(solver="liblinear", tol=tol, intercept_scaling=100)
+
+
 def _glum(module, n_rows, tol):
     return module.GeneralizedLinearRegressor(
         family="binomial", alpha=1 / n_rows, l1_ratio=0, gradient_tol=tol
@@ -39,6 +44,7 @@ PEERS = {
         solver: Peer("sklearn.linear_model", partial(_scikit_learn, solver))
         for solver in ("lbfgs", "newton-cg", "newton-cholesky")
     },
+    "liblinear": Peer("sklearn.linear_model", _liblinear),
     "Intel lbfgs": Peer("sklearnex.linear_model", partial(_scikit_learn, "lbfgs"), 300),
     "glum": Peer("glum", _glum, 0.3),
     "Snap ML": Peer("snapml", _snap_ml),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-OURS = "fastdisc"
+OURS, READ = "fastdisc", "one_hot(frame) @ w"
 
 
 class Row(NamedTuple):
@@ -117,6 +117,15 @@ TARGETS = {
     "small": [_speedup(1.5)],
     "shapes": [Target("{:.2f}x scikit-learn on the worst shape", _worst_shape, least=1)],
     "routes": [Target("{:.2f}x from the route that gains least", _least_gain, least=1.5)],
+    "flights": [_within(READ, 150), _passes("passes", 30), _speedup(None)],
+    "flights-csr": [_within(READ, 250), _passes("passes", None)],
+    "flights-few-levels": [_speedup(8), _passes("passes", None)],
+    "flights-classes": [_within("two classes", 4), _passes("passes", None)],
+    "clicks": [_within(READ, 250), _memory(OURS, 200), _passes("passes", None), _speedup(None)],
+    "growth-clicks": [_within("a tenth of the rows", 12)],
+    "amazon": [_speedup(3), _passes("passes", None)],
+    "kdd99": [_speedup(20), _passes("passes", 30)],
+    "one-dict": [_speedup(20)],
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
     "perceptron": [_speedup(5)],

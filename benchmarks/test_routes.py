@@ -67,6 +67,7 @@ CASES = {
         partial(workloads.dense, 50_000, 100, 10, raw=True),
         {"HESSIAN_TERMS": NEVER},
     ),
+    "sparse-hessian": (Logit(), partial(workloads.clicks, 20_000), {"HEAVY_PARAMETERS": NEVER}),
     "row-space": (Squares(alpha=0.01), partial(_counts, 3000, 60_000), {"ROW_SPACE_MOST_ROWS": 0}),
     "drift-bound": (
         fd.LogisticRegressionCV(Cs=30),

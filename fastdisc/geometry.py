@@ -15,7 +15,7 @@ from fastdisc._models.multiclass.wrappers import OneVsOneClassifier
 
 __all__ = ["Hyperplane", "hyperplane"]
 
-_ABOUT_ROWS = {"basis_", "feature_names_in_", "n_features_in_", "n_jobs"}
+_ABOUT_ROWS = {"basis_", "column_labels_", "feature_names_in_", "n_features_in_", "n_jobs"}
 
 
 class Hyperplane:

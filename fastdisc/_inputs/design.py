@@ -1,44 +1,143 @@
-"""X as a linear model sees it: through its basis, if it has one."""
+"""X as a linear model sees it: through its basis, which a table gets by default."""
 
 from __future__ import annotations
 
+import math
+import warnings
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.exceptions import DataConversionWarning
 
-from fastdisc._rows.containers import as_storage, column_names
+from fastdisc._rows.containers import as_frame, as_storage, names_and_labels
+from fastdisc._rows.frames.columns import Kind
+from fastdisc._rows.frames.frame import Frame, are_dicts
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
-from fastdisc.basis._base import Basis
+from fastdisc.basis import Formula, Table
+from fastdisc.basis._base import Basis, known_labels
+from fastdisc.basis._numerical import Numerical
+
+_VALUES_WORTH_THREADS = 1 << 20
+_LABELS = ("feature_names_in_", "column_labels_")
 
 
 def design(
-    estimator: Any, X: Any, pool: Pool, may_be_empty: bool = False
+    estimator: Any, X: Any, pool: Pool, sample_weight: Any = None, is_partial: bool = False
 ) -> tuple[Storage, dict[str, Any]]:
     """The rows for a new fit, and the fitted attributes that describe them."""
-    storage = as_storage(X, pool, may_be_empty)
-    return through_basis(getattr(estimator, "basis", None), storage, column_names(X))
+    basis = _checked(estimator.basis)
+    if (frame := Frame.of(X)) is not None:
+        X = frame
+        basis = basis or _default_basis(estimator, frame, pool)
+    attributes: dict[str, Any] = names_and_labels(X)
+    if basis is None:
+        storage = as_storage(X, pool, is_partial)
+        return storage, attributes | {"n_features_in_": storage.shape[1]}
+    if is_partial and basis._is_tabular and hasattr(basis, "n_output_features_"):
+        fitted = deepcopy(basis)  # a chunk may lack levels, so the user can settle them first
+        attributes = {k: v for k, v in vars(fitted).items() if k in _LABELS}
+    else:
+        X = as_frame(X) if basis._is_tabular else X
+        needs_reference = basis._is_tabular and estimator._needs_reference()
+        weight = sample_weight if basis._is_tabular else None
+        fitted = clone(basis)._fit(X, pool, weight, needs_reference, is_partial)
+    attributes |= {"n_features_in_": fitted.n_features_in_, "basis_": fitted}
+    return fitted._storage(X, pool, is_partial), attributes
+
+
+def _checked(basis: Any) -> Basis | None:
+    if not isinstance(basis, Basis | str | None):
+        raise ValueError(
+            f"basis must be None, a formula or from fastdisc.basis, got {basis!r}. Wrap a function "
+            "in fastdisc.basis.Function, and put other transformers in a Pipeline."
+        )
+    return Formula(basis) if isinstance(basis, str) else basis
+
+
+def _default_basis(estimator: Any, frame: Frame, pool: Pool) -> Basis | None:
+    """`Table()`, unless every cell can be read as a number."""
+    if _is_all_numbers(frame, pool):
+        coded = [c.label for c in frame.columns if c.is_categorical or c.kind is Kind.TEXT]
+        if coded and estimator._takes_basis:
+            warnings.warn(
+                f"The columns {coded[:10]} are categories or text, but are read as numbers, since "
+                "every cell of X is one. For categories, pass basis=fd.basis.Table().",
+                DataConversionWarning,
+                stacklevel=2,
+            )
+        return None
+    if not estimator._takes_basis:
+        raise ValueError(
+            f"{type(estimator).__name__} takes only numbers, but X is a table with text, dates or "
+            "missing cells. Encode it first, or use LinearDiscriminantAnalysis, which takes tables."
+        )
+    return Table()
+
+
+def _is_all_numbers(frame: Frame, pool: Pool) -> bool:
+    if not frame.n_rows:
+        return True
+    try:
+        if any(column.kind not in (Kind.NUMBER, Kind.TEXT) for column in frame.columns):
+            return False
+        columns = [own[1] if (own := each.sparse) else each.numbers for each in frame.columns]
+    except ValueError:
+        return False
+
+    def has_gap(values: np.ndarray) -> bool:
+        return values.dtype.kind == "f" and math.isnan(values.dot(values))
+
+    is_large = frame.n_rows * len(frame) > _VALUES_WORTH_THREADS
+    return not any(pool.map(has_gap, columns) if is_large else map(has_gap, columns))
 
 
 def through_basis(
     basis: Any, storage: Storage, names: np.ndarray | None
 ) -> tuple[Storage, dict[str, Any]]:
-    attributes: dict[str, Any] = {"n_features_in_": storage.shape[1]}
-    if names is not None:
-        attributes["feature_names_in_"] = names
-    if basis is None:
+    """Like `design`, for one batch of a stream."""
+    description = {} if names is None else {"feature_names_in_": names}
+    attributes = description | {"n_features_in_": storage.shape[1]}
+    if (basis := _checked(basis)) is None:
         return storage, attributes
-    if not isinstance(basis, Basis):
+    if basis._is_tabular or not isinstance(basis, Numerical):
         raise ValueError(
-            f"basis must be None or from fastdisc.basis, got {basis!r}. Wrap a function in "
-            "fastdisc.basis.Function, and put other transformers in a Pipeline."
+            f"The basis {type(basis).__name__} learns from every row, so it needs X in memory. For "
+            "a stream, fit it to a sample and transform each batch, or pass it to partial_fit."
         )
-    attributes["basis_"] = fitted = clone(basis)._fit_storage(storage, names)
-    return fitted._over(storage), attributes
+    fitted = clone(basis)._fit_storage(storage, description)
+    return fitted._over(storage), attributes | {"basis_": fitted}
 
 
-def fitted_design(model: Any, X: Any, pool: Pool, may_be_empty: bool = False) -> Storage:
-    """More rows for a fitted model."""
-    storage, basis = as_storage(X, pool, may_be_empty), vars(model).get("basis_")
-    return storage if basis is None else basis._over(storage)
+def fitted_design(
+    attributes: dict[str, Any], X: Any, pool: Pool, may_be_empty: bool = False
+) -> Storage:
+    """More rows for a model with these fitted attributes."""
+    if are_dicts(X):
+        if (labels := known_labels(attributes)) is None:
+            raise ValueError("Rows can be dicts only for a model that was fitted to named columns.")
+        X = Frame.of_dicts(X, labels.tolist())
+    if (basis := attributes.get("basis_")) is None:
+        return as_storage(X, pool, may_be_empty)
+    return basis._storage(X, pool, may_be_empty)
+
+
+def finds_columns_by_name(attributes: dict[str, Any], X: Any) -> bool:
+    return are_dicts(X) or ("basis_" in attributes and attributes["basis_"]._is_tabular)
+
+
+def check_aligned(X: Any, **by_row: Any) -> None:
+    """Rows are paired by position, which pandas' users may not expect."""
+    for name, values in by_row.items():
+        if not (hasattr(X, "iloc") and hasattr(values, "iloc") and hasattr(X.index, "equals")):
+            continue
+        own, index = values.index, X.index
+        if len(own) == len(index) and not own.equals(index) and own.isin(index).all():
+            warnings.warn(
+                f"{name} has the index of X in another order, but rows are paired by position. "
+                f"Pass {name}.loc[X.index] to pair them by index, or {name}.to_numpy() if this "
+                "order is meant.",
+                stacklevel=2,
+            )

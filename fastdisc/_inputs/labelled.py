@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._inputs.arguments import check_weights_fit
-from fastdisc._inputs.design import design
+from fastdisc._inputs.design import check_aligned, design
 from fastdisc._inputs.device import label_device_rows, uploaded
 from fastdisc._inputs.errors import explaining
 from fastdisc._inputs.first_pass import first_pass, is_long_memmap, memmap_stream
@@ -111,7 +111,8 @@ def label_rows(
         chunks = open_chunks(X, y, sample_weight, pool, bool(estimator.verbose))
         chunked, found = first_pass(chunks, estimator.basis, class_weight, pool)
         return Labelled(chunked, found["classes_"], chunked.n_columns, None, found, chunked)
-    storage, attributes = design(estimator, X, pool)
+    check_aligned(X, y=y, sample_weight=sample_weight)
+    storage, attributes = design(estimator, X, pool, sample_weight)
     labels = encode_targets(y, sample_weight, class_weight, storage.shape[0])
     rows, attributes["classes_"] = MemoryRows(storage, pool, labels.targets), labels.classes
     return Labelled(rows, labels.classes, storage.shape[1], None, attributes, rows)

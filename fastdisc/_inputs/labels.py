@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from fastdisc._rows.containers import as_weights
 from fastdisc._rows.device.arrays import check_on_host, to_host
 from fastdisc._rows.targets import Targets
 
@@ -173,23 +174,6 @@ def _encode_objects(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     positions = {label: position for position, label in enumerate(ordered)}
     codes = np.fromiter(map(positions.__getitem__, labels), np.int32, len(labels))
     return np.fromiter(ordered, object, len(ordered)), codes
-
-
-def as_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray:
-    check_on_host(sample_weight, name)
-    weight = np.asarray(sample_weight)
-    if weight.dtype.kind not in "biufO":
-        raise ValueError(f"{name} must be real numbers, got {weight.dtype}.")
-    if weight.ndim == 0:
-        weight = np.full(n_rows, weight)
-    if weight.shape != (n_rows,):
-        raise ValueError(f"{name} has shape {weight.shape}, but there are {n_rows} rows.")
-    weight = np.require(weight, np.float64, ["C", "A"])
-    if not (weight.min() >= 0 and weight.max() < np.inf):
-        row = ((weight >= 0) & (weight < np.inf)).argmin()
-        cause = "negative" if weight[row] < 0 else "NaN" if np.isnan(weight[row]) else "infinite"
-        raise ValueError(f"{name} is {cause} at row {row}, counting from 0.")
-    return weight
 
 
 def weigh_classes(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

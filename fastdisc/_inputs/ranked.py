@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._inputs.arguments import check_weights_fit
-from fastdisc._inputs.design import design
+from fastdisc._inputs.design import check_aligned, design
 from fastdisc._inputs.errors import explaining
 from fastdisc._inputs.labels import as_weights
 from fastdisc._inputs.queries import as_pairs, as_queries
@@ -42,7 +42,10 @@ def by_queries(
         streamed = StreamedQueries(X, estimator, weights[1], algorithm, pool)
         check_weights_fit(streamed.rows.n_columns, 1)
         return Ranked(streamed, streamed.rows, None, streamed.attributes)
-    data = _read(estimator, X, pool, lambda rows: as_queries(rows, y, qid, *weights, algorithm))
+    check_aligned(X, y=y, qid=qid, sample_weight=weights[0])
+    data = _read(
+        estimator, X, pool, lambda rows: as_queries(rows, y, qid, *weights, algorithm), weights[0]
+    )
     if qid is None:
         data.preferences.n_queries = data.preferences.n_idle = 0
     return data
@@ -58,9 +61,13 @@ def by_pairs(estimator: Any, X: Any, pairs: Any, weight: Any, pool: Pool) -> Ran
 
 
 def _read(
-    estimator: Any, X: Any, pool: Pool, prefer: Callable[[MemoryRows], Preferences]
+    estimator: Any,
+    X: Any,
+    pool: Pool,
+    prefer: Callable[[MemoryRows], Preferences],
+    weight: Any = None,
 ) -> Ranked:
-    storage, attributes = design(estimator, X, pool)
+    storage, attributes = design(estimator, X, pool, weight)
     check_weights_fit(storage.shape[1], 1)
     narrow, columns = storage.narrowed(1)
     return Ranked(prefer(MemoryRows(narrow, pool)), MemoryRows(storage, pool), columns, attributes)

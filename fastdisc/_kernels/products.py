@@ -323,6 +323,10 @@ def _add_csr_times_matrix(X: Any, start: int, stop: int, sums: Any, values: Any)
                 sums[j, k] += x * own[k]
 
 
+#: Those of further layouts, by their class and then by the weights' number of axes.
+LOOPS_OF_PICKED: dict[type, dict[int, tuple[Callable[..., None], Callable[..., None]]]] = {}
+
+
 def _loops(X: Any, n_axes: int) -> tuple[Callable[..., None], Callable[..., None]]:
     """The product and the transposed product, for the Numba type X."""
     if isinstance(X, types.Array):
@@ -335,6 +339,8 @@ def _loops(X: Any, n_axes: int) -> tuple[Callable[..., None], Callable[..., None
         if n_axes == 1:
             return _rows_times_vector, _add_rows_times_vector
         return _rows_times_matrix, _add_rows_times_matrix
+    if X.instance_class is Picked and X[0].instance_class in LOOPS_OF_PICKED:
+        return LOOPS_OF_PICKED[X[0].instance_class][n_axes]
     if n_axes == 1:
         return _csr_times_vector, _add_csr_times_vector
     return _csr_times_matrix, _add_csr_times_matrix

@@ -49,8 +49,9 @@ class LeastSquaresClassifier(SolverClassifier):
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
         Multiplies each row's weight. "balanced" gives every class the same total weight.
-    basis : a basis from `fastdisc.basis`, or None, default=None
-        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    basis : a basis from `fastdisc.basis`, a formula, or None, default=None
+        Expands the rows. `coef_` is then for the expanded columns.
+        With None, a frame that holds text, dates or missing cells gets `Table()`.
     warm_start : bool, default=False
         Start a descent from the last fit, if it had the same classes and width.
     n_jobs : int or None, default=None
@@ -97,6 +98,9 @@ class LeastSquaresClassifier(SolverClassifier):
         solution = self._fit_loss(X, y, sample_weight, loss_type, Penalty(alpha), settings)
         warn_of_status(solution, settings, _SEPARATIONS, remedies=_REMEDIES)
         return self
+
+    def _needs_reference(self) -> bool:
+        return bool(self.fit_intercept) and self.alpha == 0
 
     def _minimise(
         self,

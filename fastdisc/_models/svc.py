@@ -41,8 +41,9 @@ class LinearSVC(SolverClassifier):
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
         Multiplies each row's weight. "balanced" gives every class the same total weight.
-    basis : a basis from `fastdisc.basis`, or None, default=None
-        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    basis : a basis from `fastdisc.basis`, a formula, or None, default=None
+        Expands the rows. `coef_` is then for the expanded columns.
+        With None, a frame that holds text, dates or missing cells gets `Table()`.
     warm_start : bool, default=False
         Start from the last fit, if it had the same classes and width.
     n_jobs : int or None, default=None

@@ -29,6 +29,15 @@ def outer_square(width: int, itemsize: int = 8) -> float:
     return 5 + width + 0.002 * itemsize * width**2
 
 
+def sparse_outer_square(rows: RowSource) -> float:
+    """The same from a mean row's stored values alone; infinite for dense rows."""
+    if not rows.is_sparse:
+        return math.inf
+    n_dense = len(rows.dense_columns)
+    n_sparse = rows.n_stored / max(rows.n_rows, 1) - n_dense
+    return 10 + outer_square(n_dense) + n_sparse * (3 + 0.2 * n_dense + 0.5 * n_sparse)
+
+
 def factoring(n_factors: int, n_blocks: int, width: int, itemsize: int = 8) -> float:
     """`n_factors` Cholesky factors, each of `n_blocks` by `n_blocks` blocks of this width."""
     size = n_blocks * width

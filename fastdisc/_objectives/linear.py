@@ -169,7 +169,8 @@ class LinearObjective(Objective):
     @cached_property
     def hessian_cost(self) -> float:
         loss, width = self.loss, self.shape[0]
-        summing = self.rows.n_rows * loss.n_pairs * costs.outer_square(width)
+        per_row = min(costs.outer_square(width), costs.sparse_outer_square(self.rows))
+        summing = self.rows.n_rows * loss.n_pairs * per_row
         return 1.5 * self.pass_cost + summing + costs.factoring(loss.n_matrices, loss.n_free, width)
 
     def sampled_price(self, is_whole: bool, itemsize: int) -> Price:

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
-from fastdisc._rows.device.arrays import device_name, is_on_device, library_of, to_numpy
+from fastdisc._rows.device.arrays import (
+    check_on_host,
+    device_name,
+    is_on_device,
+    library_of,
+    to_numpy,
+)
+from fastdisc._rows.frames.columns import REAL_KINDS
+from fastdisc._rows.frames.frame import ENCODE_ADVICE, Frame, are_dicts, column_labels
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Storage
+from fastdisc._rows.storage import CsrStorage, DenseStorage, Storage
 from fastdisc._rows.stream import ONE_SHOT, NoRows, Stream, is_batched
 
-_REAL_KINDS = "biuf"
 _INDICES_PER_TASK = 1 << 21
 
 
@@ -28,27 +36,60 @@ def machine_memory() -> float:
 
 
 def column_names(X: Any) -> np.ndarray | None:
-    """A frame's column names, if they are all text."""
-    names = list(getattr(X, "columns", ()))
-    is_named = names and all(isinstance(name, str) for name in names)
-    return np.array(names, dtype=object) if is_named else None
+    """A frame's column labels, if they are all text."""
+    return names_and_labels(X).get("feature_names_in_")
 
 
-def as_storage(X: Any, pool: Pool, may_be_empty: bool = False) -> Storage:
-    """Checks the structure of X. Its values are checked by the first pass that reads them."""
-    storage, may_be_empty = _wrap(X, pool), may_be_empty or isinstance(X, NoRows)
-    for size, name in zip(storage.shape, ("sample", "feature"), strict=True):
-        if size == 0 and not (may_be_empty and name == "sample"):
-            raise ValueError(
-                f"X has no {'rows' if name == 'sample' else 'columns'}: found 0 {name}(s) "
-                f"(shape={storage.shape}) while a minimum of 1 is required."
-            )
+def names_and_labels(X: Any) -> dict[str, np.ndarray]:
+    """The fitted attribute that records a frame's columns. scikit-learn's is for text alone."""
+    if not (labels := column_labels(X)):
+        return {}
+    if all(isinstance(label, str) for label in labels):
+        return {"feature_names_in_": np.array(labels, dtype=object)}
+    plain = [int(label) if isinstance(label, Integral) else str(label) for label in labels]
+    return {"column_labels_": np.array(plain, dtype=object)}
+
+
+def as_frame(X: Any, may_be_empty: bool = False, labels: np.ndarray | None = None) -> Frame:
+    """For a basis that reads cells of any kind. With `labels`, those columns, found by name."""
+    if labels is not None and are_dicts(X):
+        return Frame.of_dicts(X, labels.tolist())
+    if (frame := Frame.of(X)) is None:
+        _check_in_memory(X)
+        cells = to_numpy(X) if library_of(X) == "torch" else X
+        if isinstance(cells, np.ma.MaskedArray):
+            cells = np.where(np.ma.getmaskarray(cells), None, cells.data)
+        kind = (
+            None if isinstance(cells, np.ndarray) else object
+        )  # NumPy would make 7 text beside "a"
+        options = {"ensure_all_finite": False, "ensure_min_samples": 0, "ensure_min_features": 0}
+        frame = Frame.of_array(check_array(cells, dtype=kind, **options), column_labels(X))
+    _check_shape((frame.n_rows, len(frame)), may_be_empty or isinstance(X, NoRows))
+    return frame.matching(labels.tolist()) if labels is not None and frame.is_labelled else frame
+
+
+def as_storage(
+    X: Any, pool: Pool, may_be_empty: bool = False, used: Collection[int] | None = None
+) -> Storage:
+    """Checks the structure of X. Its values are checked by the first pass that reads them.
+
+    A frame's columns that are not `used` may hold anything, and are read as zeros.
+    """
+    storage = _wrap(X, pool, used)
+    _check_shape(storage.shape, may_be_empty or isinstance(X, NoRows))
     return storage
 
 
-def _wrap(X: Any, pool: Pool) -> Storage:
-    if isinstance(X, Storage):
-        return X
+def _check_shape(shape: tuple[int, int], may_be_empty: bool) -> None:
+    for size, name in zip(shape, ("sample", "feature"), strict=True):
+        if size == 0 and not (may_be_empty and name == "sample"):
+            raise ValueError(
+                f"X has no {'rows' if name == 'sample' else 'columns'}: found 0 {name}(s) "
+                f"(shape={shape}) while a minimum of 1 is required."
+            )
+
+
+def _check_in_memory(X: Any) -> None:
     if is_batched(X):
         kind = "a stream" if isinstance(X, Stream) else "a Dask collection"
         raise ValueError(
@@ -62,21 +103,27 @@ def _wrap(X: Any, pool: Pool) -> Storage:
             "it there. Only LogisticRegression, LogisticRegressionCV and "
             "LinearDiscriminantAnalysis fit on a device, from one array or with device='cuda'."
         )
+
+
+def _wrap(X: Any, pool: Pool, used: Collection[int] | None) -> Storage:
+    if isinstance(X, Storage):
+        return X
+    _check_in_memory(X)
     if library_of(X) == "torch":
         X = to_numpy(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         X = np.ma.filled(X.astype(float), np.nan)
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in _REAL_KINDS:
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in REAL_KINDS:
         return DenseStorage(np.asarray(X))
-    if columns := _frame_columns(X):
-        return ColumnStorage([_numeric_column(name, column) for name, column in columns])
+    if (frame := Frame.of(X)) is not None:
+        return frame.as_numbers(used) if len(frame) else DenseStorage(np.empty((frame.n_rows, 0)))
     if not sp.issparse(X):
         X = check_array(X, accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0)
     if not sp.issparse(X):
-        return DenseStorage(X if X.dtype.kind in _REAL_KINDS else _numeric_column("X", X))
+        return DenseStorage(X if X.dtype.kind in REAL_KINDS else _converted(X))
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions, got shape {X.shape}. Reshape your data.")
-    if X.dtype.kind not in _REAL_KINDS:
+    if X.dtype.kind not in REAL_KINDS:
         raise ValueError(f"Complex data not supported: X must be real, got {X.dtype}.")
     if X.format != "csr":
         _check_structure(X, pool)  # SciPy's conversion trusts the indices too
@@ -85,30 +132,13 @@ def _wrap(X: Any, pool: Pool) -> Storage:
     return CsrStorage(X)
 
 
-def _frame_columns(X: Any) -> list[tuple[Any, Any]]:
-    if hasattr(X, "get_columns"):  # Polars
-        return [(column.name, column) for column in X.get_columns()]
-    if hasattr(X, "iloc") and X.ndim == 2 and not hasattr(X, "sparse"):
-        return list(X.items())
-    return []
-
-
-def _numeric_column(name: Any, column: Any) -> np.ndarray:
-    values = np.asarray(column)
-    if values.dtype.kind in _REAL_KINDS:
-        return values
-    problem = f"it holds {values.dtype}"
-    if values.dtype.kind == "O":
-        try:
-            if hasattr(column, "iloc"):
-                return column.to_numpy(dtype=float, na_value=np.nan)
-            return values.astype(float)
-        except (TypeError, ValueError) as error:
-            problem = str(error)
-    raise ValueError(
-        f"Column {name!r} is not real numbers ({problem}). Encode or drop it first, "
-        "for example with scikit-learn's ColumnTransformer."
-    )
+def _converted(X: np.ndarray) -> np.ndarray:
+    try:
+        if X.dtype.kind != "O":
+            raise ValueError(f"it holds {X.dtype}")
+        return X.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"X is not real numbers ({error}). {ENCODE_ADVICE}") from None
 
 
 def _check_structure(X: Any, pool: Pool) -> None:
@@ -152,6 +182,23 @@ def _check_indices(indices: np.ndarray, count: int, size: int, shape: tuple, poo
             f"X is a malformed sparse matrix: the index {indices[unsigned.argmax()]} "
             f"lies outside its shape {shape}."
         )
+
+
+def as_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray:
+    check_on_host(sample_weight, name)
+    weight = np.asarray(sample_weight)
+    if weight.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must be real numbers, got {weight.dtype}.")
+    if weight.ndim == 0:
+        weight = np.full(n_rows, weight)
+    if weight.shape != (n_rows,):
+        raise ValueError(f"{name} has shape {weight.shape}, but there are {n_rows} rows.")
+    weight = np.require(weight, np.float64, ["C", "A"])
+    if not (weight.min() >= 0 and weight.max() < np.inf):
+        row = ((weight >= 0) & (weight < np.inf)).argmin()
+        cause = "negative" if weight[row] < 0 else "NaN" if np.isnan(weight[row]) else "infinite"
+        raise ValueError(f"{name} is {cause} at row {row}, counting from 0.")
+    return weight
 
 
 def cell_error(

@@ -19,6 +19,7 @@ from fastdisc._kernels.online.rowwise import grouped, ungrouped
 from fastdisc._kernels.products import Columns, Csr, Layout, Picked
 from fastdisc._kernels.solver.fused import loss_and_gradient_kernel
 from fastdisc._kernels.solver.hessian import add_gram
+from fastdisc._kernels.solver.sparse_hessian import Entries
 from fastdisc._rows.targets import Targets, read_only
 
 #: Fewer values than this are not worth compiling a kernel for.
@@ -29,6 +30,7 @@ _MOST_OUTPUTS, _MOST_WEIGHTS = 32, 1 << 15
 _COLUMN_TILE_ROWS, _BLAS_TILE_ROWS = 256, 64
 # On other widths BLAS is as fast, and needs no compiling.
 _WIDTHS_FOR_THE_GRAM_KERNEL = range(16, 257)
+_MOST_BITS_KEPT = 17
 
 
 class BlockMatrix(ABC):
@@ -47,6 +49,8 @@ class BlockMatrix(ABC):
     costs: ClassVar[tuple[float, float, float]]
     #: What `add_moments` costs, in passes. If that is 1, it too can read rows where they are.
     passes_for_moments: ClassVar[int]
+    #: Whether groups of columns are known to add up to one another, as a category's levels do.
+    has_collinear_columns: ClassVar[bool] = False
 
     def __init__(self, arrays: Any, n_columns: int) -> None:
         self.arrays, self.n_columns = arrays, n_columns
@@ -122,6 +126,10 @@ class BlockMatrix(ABC):
         """gram += Z' diag(weight) Z, for Z = [X - centre, 1] * scale."""
         raise NotImplementedError
 
+    def entries(self) -> Entries:
+        """The rows of a sparse layout, where they are, as the kernels of its Hessian take them."""
+        raise NotImplementedError
+
     @abstractmethod
     def rows(self, rows: slice) -> Self: ...
 
@@ -141,7 +149,7 @@ class BlockMatrix(ABC):
         """The stored values, and an index that aligns a number for each column with them."""
 
     @abstractmethod
-    def with_values(self, values: np.ndarray) -> Self:
+    def with_values(self, values: np.ndarray) -> BlockMatrix:
         """The same cells, holding other `stored` values."""
 
     @abstractmethod
@@ -151,7 +159,7 @@ class BlockMatrix(ABC):
     def to_csr(self) -> Csr:
         return SparseMatrix.of(self.to_scipy()).arrays
 
-    def squared(self) -> Self:
+    def squared(self) -> BlockMatrix:
         return self.with_values(np.square(self.stored[0], dtype=np.float64))
 
     def float64_rows(self) -> np.ndarray | None:
@@ -162,11 +170,11 @@ class BlockMatrix(ABC):
         """X as a NumPy or SciPy array."""
         return self.to_scipy() if self.is_sparse else self.dense()
 
-    def pick(self, rows: np.ndarray) -> tuple[Self, np.ndarray]:
-        """A matrix that holds these rows, and their positions in it."""
-        return self, read_only(rows.astype(np.uintp))
+    def pick(self, rows: np.ndarray) -> tuple[BlockMatrix, np.ndarray]:
+        """A matrix that holds these rows as the online kernels take them, and their positions."""
+        return self, read_only(rows.astype(np.uintp, copy=False))
 
-    def compact(self) -> tuple[Self, slice | np.ndarray]:
+    def compact(self) -> tuple[BlockMatrix, slice | np.ndarray]:
         """A matrix Z and columns c with X @ W == Z @ W[c], where c is short if X stores little."""
         return self, slice(None)
 
@@ -207,7 +215,7 @@ class DenseMatrix(BlockMatrix):
             if not self.suits_loops(self.n_columns, n_outputs):
                 return X, _BLAS_TILE_ROWS
             # Adjacent rows go as picked ones, so that one compiled loop serves both.
-            X = Picked(read_only(np.ascontiguousarray(X)), _counting(len(X).bit_length())[: len(X)])
+            X = Picked(read_only(np.ascontiguousarray(X)), counting(len(X)))
         values, least, most = (8192, 8, 512) if n_outputs == 1 else (25_000, 16, 64)
         return X, min(max(values // (self.n_columns + 1) // 8 * 8, least), most)
 
@@ -351,10 +359,24 @@ class SparseMatrix(BlockMatrix):
     def to_csr(self) -> Csr:
         return self.arrays
 
+    def entries(self) -> Entries:
+        X = self.arrays
+        whole, rows = X if isinstance(X, Picked) else (X, counting(self.n_rows))
+        no_numbers = np.empty((len(whole.indptr) - 1, 0)), np.empty(0, np.intp)
+        return Entries(
+            whole.indices, whole.data, whole.indptr, 0, *map(read_only, no_numbers), rows
+        )
+
     def compact(self) -> tuple[Self, np.ndarray]:
         indices = self.arrays.indices
         entries = read_only(np.arange(len(indices), dtype=indices.dtype))
         return type(self)(self.arrays._replace(indices=entries), len(indices)), indices
+
+
+def counting(n_rows: int) -> np.ndarray:
+    """The positions 0, 1, ... of a `Picked` that takes every row."""
+    n_bits = n_rows.bit_length()
+    return read_only(np.arange(n_rows)) if n_bits > _MOST_BITS_KEPT else _counting(n_bits)[:n_rows]
 
 
 @lru_cache(maxsize=8)

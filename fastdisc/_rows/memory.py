@@ -67,9 +67,9 @@ class MemoryRows(RowSource):
         self.capacity = sys.maxsize  # a selection copies nothing
         self.n_rows = storage.shape[0] if selection is None else len(selection)
         self.n_columns = storage.shape[1]
-        self.matrix_type = storage.matrix_type
+        self.matrix_type, self.dense_columns = storage.matrix_type, storage.dense_columns
         stored = storage.stored_before(selection)
-        self.n_stored = self.n_rows * self.n_columns if stored is None else int(stored[-1])
+        self.n_stored = self.n_rows * storage.row_length if stored is None else int(stored[-1])
         self._set_blocks(self._partition(stored))
         self._targets = targets or Targets()
 
@@ -104,6 +104,12 @@ class MemoryRows(RowSource):
     def read(self, rows: Rows) -> BlockMatrix:
         """The values of any rows, by their positions in this source."""
         return self._matrix(self._read(rows))
+
+    def whole(self) -> BlockMatrix:
+        """Every row of a sparse source, for its products or its `entries`; in place if possible."""
+        if (stored := self._storage.for_picking()) is None:
+            return self.read(slice(0, self.n_rows))
+        return self._matrix(Picked(stored, read_only(self.positions())))
 
     def _read(self, rows: Rows) -> Matrix:
         return self._storage.read(rows if self._selection is None else self._selection[rows])

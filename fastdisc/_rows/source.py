@@ -108,6 +108,8 @@ class RowSource(ABC):
     reading_cost = 0.0
     #: Whether the labels come in longer runs than a seeded `scan` can mix.
     is_hard_to_shuffle = False
+    #: In a sparse layout, the columns that are kept apart as a dense matrix.
+    dense_columns = np.empty(0, np.intp)
     #: Where passes compute, if not on the host.
     device: Device | None = None
 

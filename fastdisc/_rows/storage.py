@@ -97,6 +97,13 @@ class Storage(ABC):
     matrix_type: type[BlockMatrix] = DenseMatrix
     #: Whether scattered rows cost no more to read than adjacent ones.
     is_row_major = True
+    #: In a sparse layout, the columns that are kept apart as a dense matrix.
+    dense_columns = np.empty(0, np.intp)
+
+    @property
+    def row_length(self) -> int:
+        """The values stored for each row, unless `stored_before` counts them."""
+        return self.shape[1]
 
     @property
     def is_sparse(self) -> bool:

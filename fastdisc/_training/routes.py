@@ -62,6 +62,8 @@ L1_CROWD = 500
 PACE, SAMPLE_PACE = 20, 4
 #: The first build may cost this many passes, or this much on small data.
 FIRST_BUDGET_IN_PASSES, LEAST_BUDGET = 7, 2e6
+#: A diagonal would take hundreds of passes on a table's levels, so more is worth spending there.
+FIRST_BUDGET_IF_COLLINEAR = 200
 #: A later one may add this share of the fit so far, within this share of the steps that it saves.
 SHARE_OF_SPENT, SHARE_OF_SAVED = 0.8, 0.7
 #: A preconditioner is used for at least this share of its own cost before it is replaced.
@@ -76,6 +78,13 @@ REMOTE_PASSES = 300
 HESSIAN_TERMS, PER_CLASS_TERMS = (15, 10_000), (4, 8)
 #: Each drawn term takes about 30 bytes.
 MOST_TERMS = 1 << 22
+
+#: [sparse-hessian] The parameters of its factored block, for the root of each stored value; and
+#: the fewest and the most.
+HEAVY_PER_ROOT_VALUE, HEAVY_PARAMETERS = 0.5, (300, 2000)
+#: With the solves that follow, it costs about this many times its sums.
+SPARSE_SUMS_IN_SOLVES = 4
+SPARSE_SHARE_OF_MEMORY = 1 / 3
 
 #: [row-space] The rows' products and their factor then take 1 GB.
 ROW_SPACE_MOST_ROWS = 8000

@@ -107,7 +107,8 @@ class GapTest(StoppingTest):
         (x, _, gradient), is_stale = step.point, False
         gap = step.preconditioner.penalty_bound(gradient)
         if gap > target and step.preconditioner.is_whole:
-            estimate = max(step.estimate, float(np.vdot(gradient, step.solved)) / 2, 1e-300)
+            decrement = step.preconditioner.decrement(gradient, step.solved, target / 2 / distrust)
+            estimate = max(step.estimate, decrement / 2, 1e-300)
             # Measuring the drift takes a pass, so it waits until it has a chance to succeed.
             if (shown := estimate * distrust) <= target:
                 shown = _by_hessian(estimate, step.preconditioner.drift(x, step.direction), target)

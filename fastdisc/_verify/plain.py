@@ -7,28 +7,31 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
 from fastdisc import basis as bases
 from fastdisc import reference
+from fastdisc._rows.frames.frame import are_dicts
+from fastdisc._verify.tables import plain_table
 
 
 class PlainRows(Sequence[Any]):
     """A matrix's rows as lists, or as dicts if it is sparse, made one at a time."""
 
     def __init__(self, X: Any) -> None:
-        self._X = X
+        self.matrix = X
 
     def __len__(self) -> int:
-        return int(self._X.shape[0])
+        return int(self.matrix.shape[0])
 
     def __getitem__(self, row: Any) -> Any:
-        if isinstance(self._X, np.ndarray):
-            return self._X[row].astype(float).tolist()
-        span = slice(self._X.indptr[row], self._X.indptr[row + 1])
+        if isinstance(self.matrix, np.ndarray):
+            return self.matrix[row].astype(float).tolist()
+        span = slice(self.matrix.indptr[row], self.matrix.indptr[row + 1])
         entries: dict[int, float] = {}
-        columns, values = self._X.indices[span].tolist(), self._X.data[span].tolist()
+        columns, values = self.matrix.indices[span].tolist(), self.matrix.data[span].tolist()
         for column, value in zip(columns, values, strict=True):
             entries[column] = entries.get(column, 0.0) + value
         return entries
@@ -43,14 +46,16 @@ class _ExpandedRows(PlainRows):
         self._expand = plain_basis(basis)
 
     def __getitem__(self, row: Any) -> Any:
-        values = super().__getitem__(row)
-        return self._expand(defaultdict(float, values) if isinstance(values, dict) else values)
+        if isinstance(self.matrix, np.ndarray):
+            return self._expand(self.matrix[row].tolist())
+        return self._expand(defaultdict(float, super().__getitem__(row)))
 
 
 def plain_basis(basis: Any) -> Callable[[Any], list[float]]:
     """A fitted basis as the reference's function of one whole row."""
     columns, expand = basis.columns_.tolist(), _of_chosen_columns(basis)
-    return lambda row: expand([float(row[column]) for column in columns])
+    read: Any = (lambda cell: cell) if isinstance(basis, bases.Concat) else float
+    return lambda row: expand([read(row[column]) for column in columns])
 
 
 def _of_chosen_columns(basis: Any) -> Callable[[list[float]], list[float]]:
@@ -81,26 +86,28 @@ def _listed(values: Any) -> Any:
 
 def plain_design(model: Any, X: Any) -> PlainRows:
     """The rows as the reference takes them, through the model's `basis_` if it has one."""
-    basis = getattr(model, "basis_", None)
-    return PlainRows(as_matrix(X)) if basis is None else _ExpandedRows(as_matrix(X), basis)
+    if (basis := getattr(model, "basis_", None)) is None:
+        return PlainRows(as_matrix(X))
+    if basis._is_tabular:
+        return PlainRows(plain_table(basis, X, plain_basis))
+    return _ExpandedRows(as_matrix(X), basis)
 
 
 def as_matrix(X: Any) -> Any:
     """A NumPy array or a CSR matrix."""
     if sp.issparse(X):
         return X.tocsr()
-    values = np.asarray(X)
-    return values.astype(float) if values.dtype == object else values
+    return np.asarray([list(map(row.get, X[0])) for row in X] if are_dicts(X) else X)
 
 
 def plain_rows_and_columns(X: Any, coef: np.ndarray, model: Any) -> tuple[PlainRows, Any]:
     """`plain_design`, less sparse columns with neither values nor weights, which change nothing."""
-    matrix = as_matrix(X)
-    if sp.issparse(matrix) and not hasattr(model, "basis_"):
+    rows = plain_design(model, X)
+    if sp.issparse(matrix := rows.matrix) and not isinstance(rows, _ExpandedRows):
         used = np.union1d(matrix.indices, np.flatnonzero(coef.any(axis=0))).astype(np.intp)
         if len(used):
             return PlainRows(matrix[:, used]), used
-    return plain_design(model, matrix), slice(None)
+    return rows, slice(None)
 
 
 def relative_error(found: Any, expected: Any) -> float:
@@ -112,7 +119,11 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
     """The rows in the same kind of container, so that the fast fit reads them as it would X."""
     if hasattr(X, "iloc"):
         return X.iloc[rows]
-    return X[rows] if hasattr(X, "get_columns") else as_matrix(X)[rows]
+    if are_dicts(X):
+        return [X[row] for row in rows]
+    if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
+        return frame[rows].to_native()
+    return as_matrix(X)[rows]
 
 
 def class_codes(model: Any, labels: list[Any], weights: Any) -> dict[Any, int]:

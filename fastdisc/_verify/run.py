@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 
 from fastdisc._inputs.arguments import check_count, check_number
-from fastdisc._rows.containers import as_storage
+from fastdisc._rows.containers import as_frame, as_storage
 from fastdisc._rows.device.arrays import is_on_device, to_host
+from fastdisc._rows.frames.frame import Frame
 from fastdisc._rows.pool import Pool
 from fastdisc._verify.plain import take_rows
 from fastdisc._verify.report import Report
@@ -81,7 +82,7 @@ def verify(
         estimator = copy(estimator).set_params(device=X.device)
         X, y, fit_params = to_host(X), to_host(y), {k: to_host(v) for k, v in fit_params.items()}
     with Pool() as pool:
-        n_rows = as_storage(X, pool).shape[0]
+        n_rows = _count_rows(X, pool)
     order, least, why_least, parameters = twin.sampling(estimator, y, n_rows, fit_params)
     labels, name = np.asarray(y).ravel(), type(estimator).__name__
 
@@ -109,6 +110,7 @@ def verify(
         with warnings.catch_warnings():
             # A small sample is often separable where the whole is not; the report tells the rest.
             warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.simplefilter("ignore", DataConversionWarning)  # its levels look like ids
             warnings.filterwarnings("ignore", "Some rows are perfectly separable")
             warnings.filterwarnings("ignore", "Some pairs can be ordered")
             if _took_tiny_start(model.fit(*sample, **params)) and size < n_rows:
@@ -122,6 +124,15 @@ def verify(
 
     most = min(len(order), max_rows or n_rows)
     return _largest_in_time(compare, min(max(least, _FIRST_SAMPLE_ROWS), most), most, max_seconds)
+
+
+def _count_rows(X: Any, pool: Pool) -> int:
+    """Also refuses an X that no fit would take."""
+    has_cells = Frame.of(X) is not None or getattr(getattr(X, "dtype", None), "kind", "") in (
+        "O",
+        "U",
+    )
+    return as_frame(X).n_rows if has_cells else as_storage(X, pool).shape[0]
 
 
 def _took_tiny_start(model: Any) -> bool:

@@ -1,5 +1,28 @@
-"""Basis functions. As `basis=` they expand a block at a time; each is also a transformer."""
+"""Basis functions, for an estimator's `basis=`. Each is also a transformer."""
 
-from fastdisc.basis._functions import Concat, Function, Gaussian, Log, Polynomial, Sine, Threshold
+from fastdisc.basis._calendar import Calendar
+from fastdisc.basis._categorical import Categorical
+from fastdisc.basis._concat import Concat
+from fastdisc.basis._cross import Cross
+from fastdisc.basis._formula import Formula
+from fastdisc.basis._functions import Function, Gaussian, Log, Polynomial, Sine, Threshold
+from fastdisc.basis._numeric import Bins, Numeric, Spline
+from fastdisc.basis._table import Table
 
-__all__ = ["Concat", "Function", "Gaussian", "Log", "Polynomial", "Sine", "Threshold"]
+__all__ = [
+    "Bins",
+    "Calendar",
+    "Categorical",
+    "Concat",
+    "Cross",
+    "Formula",
+    "Function",
+    "Gaussian",
+    "Log",
+    "Numeric",
+    "Polynomial",
+    "Sine",
+    "Spline",
+    "Table",
+    "Threshold",
+]

@@ -3,66 +3,81 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from copy import copy
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from fastdisc._rows.containers import as_storage, column_names, machine_memory
-from fastdisc._rows.expanded import ExpandedStorage, Expansion
+from fastdisc._rows.containers import as_frame, as_weights, machine_memory, names_and_labels
+from fastdisc._rows.frames.frame import Frame
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
+from fastdisc.basis._parts import Part, as_scipy, joined
 
-_ROWS_PROBED, _MOST_VALUES_PROBED = 16, 1 << 20
 # The weights, and the arrays like them that a fit needs.
 _ROWS_OF_WORK = 24
 _CHOOSE_FEWER = "Lower its size, or choose fewer columns with columns=."
 
 
+class Training(NamedTuple):
+    """What a basis may know of the fit, beside X."""
+
+    n_rows: int
+    weight: np.ndarray | None
+    #: Whether an intercept and no penalty make one level of each category redundant.
+    needs_reference: bool
+    pool: Pool
+
+
 class Basis(TransformerMixin, BaseEstimator, ABC):
-    """A basis learns nothing from the values of X, only its columns."""
+    """Methods that take a frame take all of its columns, of which they use `columns_`."""
 
     columns: Any
     columns_: np.ndarray
     n_features_in_: int
     n_output_features_: int
 
-    @abstractmethod
-    def _width(self, probe: np.ndarray, names: np.ndarray | None) -> int:
-        """Checks the arguments against the first rows and the names of the chosen columns."""
+    @property
+    def _is_tabular(self) -> bool:
+        """Whether it learns from every row, reads cells of any kind, and finds columns by name."""
+        return True
 
     @abstractmethod
-    def _expand(self, X: np.ndarray) -> np.ndarray:
-        """The chosen columns' expansion, C-ordered and finite. Raises `OutsideDomain`."""
+    def _learn(self, frame: Frame, training: Training) -> None: ...
 
     @abstractmethod
-    def _names(self, names: list[str]) -> list[str]: ...
+    def _parts(self, frame: Frame) -> list[Part]: ...
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        with Pool(1) as pool:
-            return self._fit_storage(as_storage(X, pool), column_names(X))
+    @abstractmethod
+    def _names(self, names: list[str]) -> list[str]:
+        """From those of the chosen columns."""
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The expanded rows, as a dense float64 array."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        with Pool() as pool, np.errstate(all="ignore"):
+            return self._fit(X, pool, sample_weight, needs_reference=False)
+
+    def transform(self, X: Any) -> Any:
+        """The expanded rows in float64: a CSR array if there are categories, and else dense."""
         check_is_fitted(self)
         with Pool() as pool, np.errstate(all="ignore"):
-            storage = as_storage(X, pool)
-            validate_data(self, X, reset=False, skip_check_array=True)
+            if (storage := self._storage(self._as_in_fit(X, pool), pool)).is_sparse:
+                return as_scipy(storage)
             advice = (
                 f"As a model's basis= it would not expand all {storage.shape[0]:,} rows at once."
             )
             _check_size(self, storage.shape[0], self.n_output_features_, advice)
-            return MemoryRows(self._over(storage), pool).map(lambda block: block.X.dense())
+            return MemoryRows(storage, pool).map(lambda block: np.asarray(block.X.dense(), float))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
         known = getattr(self, "feature_names_in_", None)
         if input_features is None and known is None:  # sparse X can have billions of columns
-            return np.array(self._names([f"x{j}" for j in self.columns_]), dtype=object)
+            return self._names_out([f"x{j}" for j in self.columns_])
         if input_features is None:
             input_features = known
         elif known is not None and not np.array_equal(known, input_features):
@@ -73,42 +88,63 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
                 f"got {len(input_features)}."
             )
         chosen = np.asarray(input_features, dtype=object)[self.columns_]
-        return np.array(self._names(list(map(str, chosen))), dtype=object)
+        return self._names_out(list(map(str, chosen)))
 
-    def _fit_storage(self, storage: Storage, names: np.ndarray | None) -> Self:
-        """Reads only the first few rows, so a source's first block will do."""
-        n_inputs, draft = storage.shape[1], copy(self)
-        columns = _positions(self.columns, n_inputs, names)
-        chosen = ExpandedStorage(
-            storage, Expansion(n_inputs, columns, names, np.asarray, len(columns))
-        )
-        n_probed = min(max(_MOST_VALUES_PROBED // len(columns), 1), _ROWS_PROBED)
-        with np.errstate(all="ignore"):
-            probe = chosen.read(slice(0, n_probed))
-            width = draft._width(probe, None if names is None else names[columns])
+    def _names_out(self, names: list[str]) -> np.ndarray:
+        own = self._names(names)
+        return np.array(_told_apart(own) if self._is_tabular else own, dtype=object)
+
+    def _fit(
+        self,
+        X: Any,
+        pool: Pool,
+        sample_weight: Any,
+        needs_reference: bool,
+        may_be_empty: bool = False,
+    ) -> Self:
+        frame = as_frame(X, may_be_empty and not self._is_tabular)
+        weight = training_weights(sample_weight, frame.n_rows)
+        return self._fit_frame(frame, Training(frame.n_rows, weight, needs_reference, pool))
+
+    def _fit_frame(self, frame: Frame, training: Training) -> Self:
+        draft = self._draft(len(frame), names_and_labels(frame))
+        draft._learn(frame, training)
+        return self._adopt(draft, draft._width_of_parts())
+
+    def _draft(self, n_inputs: int, description: dict[str, np.ndarray]) -> Self:
+        """A copy that knows its columns, so that a failed fit leaves this basis as it was."""
+        draft = copy(self)
+        draft.__dict__ = {k: v for k, v in vars(draft).items() if not k.endswith("_")} | description
+        draft.columns_ = positions_of(self.columns, n_inputs, description.get("feature_names_in_"))
+        draft.n_features_in_ = n_inputs
+        return draft
+
+    def _adopt(self, draft: Self, width: int) -> Self:
         _check_size(self, _ROWS_OF_WORK, width, _CHOOSE_FEWER)
-        draft.__dict__.pop("feature_names_in_", None)
-        if names is not None:
-            draft.feature_names_in_ = names
-        draft.columns_, draft.n_features_in_, draft.n_output_features_ = columns, n_inputs, width
-        self.__dict__ = draft.__dict__
+        self.__dict__ = draft.__dict__ | {"n_output_features_": width}
         return self
 
-    def _over(self, storage: Storage) -> ExpandedStorage:
-        if (n_inputs := storage.shape[1]) != self.n_features_in_:
+    def _width_of_parts(self) -> int:
+        return sum(part.width for part in self._parts(Frame.without_rows(self.n_features_in_)))
+
+    def _storage(self, X: Any, pool: Pool, may_be_empty: bool = False) -> Storage:
+        """The expanded rows."""
+        frame = as_frame(X, may_be_empty, known_labels(vars(self)))
+        self._check_inputs(len(frame))
+        storage = joined(self._parts(frame), frame.n_rows, pool)
+        self._check_width(storage.shape[1])
+        return storage
+
+    def _as_in_fit(self, X: Any, pool: Pool) -> Any:
+        """X, checked for the columns of the fit, unless `_storage` finds them by name."""
+        return X
+
+    def _check_inputs(self, n_inputs: int) -> None:
+        if n_inputs != self.n_features_in_:
             raise ValueError(
                 f"X has {n_inputs} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        names = getattr(self, "feature_names_in_", None)
-        width = self.n_output_features_
-        expansion = Expansion(n_inputs, self.columns_, names, self._checked, width)
-        return ExpandedStorage(storage, expansion)
-
-    def _checked(self, X: np.ndarray) -> np.ndarray:
-        expanded = self._expand(X)
-        self._check_width(expanded.shape[1])
-        return expanded
 
     def _check_width(self, width: int) -> None:
         """Kernels trust the fitted width, which `set_params` or a user's function can break."""
@@ -128,20 +164,50 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
             type(width) is int
             and self.columns_.dtype.kind == "i"
             and all(len(each) <= max(width, len(self.columns_)) for each in ranges)
-            and np.array_equal(self.columns_, _positions(self.columns, self.n_features_in_, names))
+            and np.array_equal(
+                self.columns_, positions_of(self.columns, self.n_features_in_, names)
+            )
             and self._restored_width() == width
         ):
             raise ValueError("its basis does not match its columns")
         _check_size(self, _ROWS_OF_WORK, width, _CHOOSE_FEWER)
 
     def _restored_width(self) -> int:
-        """Also checks the arguments, which `_expand` trusts."""
-        return self._width(np.zeros((1, len(self.columns_))), None)
+        """Also checks that what was learnt fits together."""
+        width = self._width_of_parts()
+        _check_size(self, _ROWS_OF_WORK, width, _CHOOSE_FEWER)
+        return width if len(self._names(list(map(str, self.columns_)))) == width else -1
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        inputs, is_tabular = tags.input_tags, self._is_tabular
+        inputs.sparse, inputs.allow_nan = not is_tabular, is_tabular
         return tags
+
+
+def training_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    weight = None if sample_weight is None else as_weights(sample_weight, n_rows)
+    if weight is not None and not weight.any():
+        raise ValueError("Every row's weight is zero, so there is nothing to fit.")
+    return weight
+
+
+def known_labels(attributes: dict[str, Any]) -> np.ndarray | None:
+    """Those of the frame that a model or a basis was fitted to."""
+    return attributes.get("feature_names_in_", attributes.get("column_labels_"))
+
+
+def _told_apart(names: list[str]) -> list[str]:
+    """The column "a=b" with the level "c" has the same name as "a" with "b=c", for one."""
+    if len(taken := set(names)) == len(names):
+        return names
+    counts = Counter[str]()
+    for place, name in enumerate(names):
+        counts[name] += 1
+        while counts[name] > 1 and names[place] in taken:
+            names[place], counts[name] = f"{name} ({counts[name]})", counts[name] + 1
+        taken.add(names[place])
+    return names
 
 
 def _check_size(basis: Basis, n_rows: int, width: int, advice: str) -> None:
@@ -153,7 +219,9 @@ def _check_size(basis: Basis, n_rows: int, width: int, advice: str) -> None:
         )
 
 
-def _positions(columns: Any, width: int, names: np.ndarray | None) -> np.ndarray:
+def positions_of(
+    columns: Any, width: int, names: np.ndarray | None, owner: str = "columns"
+) -> np.ndarray:
     """Costs no more than the columns chosen, since sparse X can have billions."""
     chosen: range | list[int]
     try:
@@ -163,10 +231,10 @@ def _positions(columns: Any, width: int, names: np.ndarray | None) -> np.ndarray
             chosen = _listed(np.array(columns, dtype=object, ndmin=1).tolist(), width, names)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"columns={columns!r} does not suit X's {width:,} columns: {error}."
+            f"{owner}={columns!r} does not suit X's {width:,} columns: {error}."
         ) from None
     if not chosen:
-        raise ValueError(f"columns must choose one column or more, got {columns!r}.")
+        raise ValueError(f"{owner} must choose one column or more, got {columns!r}.")
     if 8 * _ROWS_OF_WORK * len(chosen) > machine_memory():
         raise ValueError(
             f"A basis reads its columns densely, and {len(chosen):,} are too many for this "

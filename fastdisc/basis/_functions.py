@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import combinations, combinations_with_replacement
 from numbers import Integral
@@ -12,13 +12,11 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.base import clone
 
 from fastdisc._kernels.monomials import fill_monomials
 from fastdisc._rows.expanded import OutsideDomain
-from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.targets import read_only
-from fastdisc.basis._base import Basis
+from fastdisc.basis._numerical import Numerical
 
 _HIGHEST_DEGREE = 1000
 
@@ -49,7 +47,7 @@ def _finite(values: np.ndarray, cause: str) -> np.ndarray:
     return values
 
 
-class Polynomial(Basis):
+class Polynomial(Numerical):
     """Every monomial of degree 1 to `degree`, in scikit-learn's order and without a constant."""
 
     def __init__(
@@ -98,7 +96,7 @@ def _runs(width: int, degree: int, is_distinct: bool) -> np.ndarray:
     return read_only(np.concatenate(runs).astype(np.uintp))
 
 
-class Gaussian(Basis):
+class Gaussian(Numerical):
     """Bumps ``exp(-|x - centre|^2 / width)``.
 
     A table of `centers` has a row for each bump, over all the chosen columns. A flat list puts a
@@ -134,7 +132,7 @@ class Gaussian(Basis):
         return [f"gaussian({name}, {m})" for name in names for m in np.ravel(self.centers)]
 
 
-class Sine(Basis):
+class Sine(Numerical):
     """``sin(frequency * x)`` for each column, and each frequency if there are several."""
 
     def __init__(self, frequency: Any = 1.0, *, columns: Any = None) -> None:
@@ -153,7 +151,7 @@ class Sine(Basis):
         return [f"sin({factor}{name})" for name in names for factor in factors]
 
 
-class Log(Basis):
+class Log(Numerical):
     """``log(x + offset)`` for each column."""
 
     def __init__(self, offset: float = 0.0, *, columns: Any = None) -> None:
@@ -178,7 +176,7 @@ class Log(Basis):
         return [f"log({name} + {self.offset})" if self.offset else f"log({name})" for name in names]
 
 
-class Threshold(Basis):
+class Threshold(Numerical):
     """Steps: ``x > c`` for each column and each of `thresholds`, as 0 or 1.
 
     With a table of `directions`, step k is ``directions[k] @ x > thresholds[k]`` instead.
@@ -216,7 +214,7 @@ class Threshold(Basis):
         return [f"direction{k} > {c}" for k, c in enumerate(thresholds)]
 
 
-class Function(Basis):
+class Function(Numerical):
     """Your own `f`, from a read-only array of some rows to a row, or a number, for each.
 
     It is called many times, from several threads, and must treat every row on its own.
@@ -257,47 +255,3 @@ class Function(Basis):
     def _names(self, names: list[str]) -> list[str]:
         own = [f"f{k}" for k in range(self.n_output_features_)]
         return own if self.names is None else list(map(str, self.names))
-
-
-class Concat(Basis):
-    """Several bases side by side. `Polynomial(1)` among them keeps the columns as they are."""
-
-    bases_: list[Basis]
-
-    def __init__(self, bases: Sequence[Basis], *, columns: Any = None) -> None:
-        self.bases = bases
-        self.columns = columns
-
-    def _width(self, probe: np.ndarray, names: np.ndarray | None) -> int:
-        is_list = isinstance(self.bases, list | tuple) and self.bases
-        if not is_list or not all(isinstance(basis, Basis) for basis in self.bases):
-            raise ValueError(f"bases must be a list of fastdisc's bases, got {self.bases!r}.")
-        self.bases_ = [
-            clone(basis)._fit_storage(DenseStorage(probe), names) for basis in self.bases
-        ]
-        return sum(basis.n_output_features_ for basis in self.bases_)
-
-    def _restored_width(self) -> int:
-        is_list, n_inputs = isinstance(self.bases_, list) and self.bases_, len(self.columns_)
-        if not is_list or not all(
-            isinstance(basis, Basis) and basis.n_features_in_ == n_inputs for basis in self.bases_
-        ):
-            raise ValueError("its bases do not match its columns")
-        return sum(basis.n_output_features_ for basis in self.bases_)
-
-    def _expand(self, X: np.ndarray) -> np.ndarray:
-        parts = []
-        for basis in self.bases_:
-            try:
-                parts.append(basis._checked(read_only(X.take(basis.columns_, axis=1))))
-            except OutsideDomain as error:
-                error.column = None if error.column is None else basis.columns_[error.column]
-                raise
-        return np.hstack(parts)
-
-    def _names(self, names: list[str]) -> list[str]:
-        return [
-            name
-            for basis in self.bases_
-            for name in basis._names([names[j] for j in basis.columns_])
-        ]

@@ -53,11 +53,29 @@ from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net
 from fastdisc.reference._summary import logistic_summary
 from fastdisc.reference._svc import fit_svc, svc_gradient, svc_objective
 from fastdisc.reference._svmlight import parse_svmlight
+from fastdisc.reference._tables import (
+    Entry,
+    bin_of,
+    calendar_parts,
+    categorical_basis,
+    cross_basis,
+    frequent_levels,
+    number_entry,
+    numeric_basis,
+    spline_basis,
+    weighted_mean,
+    weighted_quantile,
+)
 
 __all__ = [
+    "Entry",
     "GaussianModel",
+    "bin_of",
+    "calendar_parts",
+    "categorical_basis",
     "cg",
     "classification_score",
+    "cross_basis",
     "descend_logistic",
     "each_ranking_pair",
     "elastic_net_objective",
@@ -71,6 +89,7 @@ __all__ = [
     "fit_ranking_rule",
     "fit_sgd",
     "fit_svc",
+    "frequent_levels",
     "gaussian_basis",
     "gaussian_posteriors",
     "gaussian_scores",
@@ -83,6 +102,8 @@ __all__ = [
     "logistic_probabilities",
     "logistic_summary",
     "minimize",
+    "number_entry",
+    "numeric_basis",
     "one_vs_one_decision",
     "one_vs_rest_decision",
     "pairwise_accuracy",
@@ -93,8 +114,11 @@ __all__ = [
     "ranking_pairs",
     "ranking_scores",
     "sine_basis",
+    "spline_basis",
     "svc_gradient",
     "svc_objective",
     "threshold_basis",
     "two_class_problems",
+    "weighted_mean",
+    "weighted_quantile",
 ]

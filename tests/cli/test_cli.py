@@ -226,9 +226,9 @@ def test_demo(run, monkeypatch):
     monkeypatch.setattr(_demo, "_TEST_ROWS", 300)
     result = run("demo")
     assert result.status == 0
-    assert result.out.count(": ok\n") == 3
-    accuracies = [float(line.split()[-1]) for line in result.out.splitlines()[1:4]]
-    assert (np.array(accuracies) > [0.9, 0.9, 0.6]).all()
+    assert result.out.count(": ok\n") == 4
+    accuracies = [float(line.split()[-1]) for line in result.out.splitlines()[1:5]]
+    assert (np.array(accuracies) > [0.9, 0.9, 0.6, 0.6]).all()
 
 
 GRADES, QID = Y.clip(0), np.arange(80) % 7

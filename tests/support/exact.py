@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
+import scipy.sparse.linalg
 from scipy.special import log_softmax
 
 
@@ -67,3 +68,17 @@ def excess(model, X, y, C=1.0, weight=1.0, lowest=None):
     if lowest is None:
         lowest = minimum(X, y, C, weight, model.fit_intercept)
     return abs(objective(X, y, model.coef_, model.intercept_, C, weight) - lowest) / lowest
+
+
+def newton_decrement(X, y, coef, intercept):
+    """For two classes at C = 1: the gap that Newton's method expects, by SciPy's CG on sparse X."""
+    Z = sp.hstack([X, np.ones((len(y), 1))], format="csr")
+    p = np.exp(log_probabilities(X @ coef.T + intercept))
+    gradient = Z.T @ (p[:, 1] - y) + np.append(coef, 0)
+    hessian = Z.T @ sp.diags_array(p.prod(axis=1)) @ Z + sp.diags_array(
+        np.append(np.ones(coef.size), 0)
+    )
+    unit = sp.diags_array(hessian.diagonal() ** -0.5)
+    step, failed = scipy.sparse.linalg.cg(unit @ hessian @ unit, unit @ gradient, rtol=1e-6)
+    assert not failed
+    return unit @ gradient @ step / 2

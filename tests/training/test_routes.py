@@ -5,6 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 
 import exact
+import frames
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -51,6 +52,11 @@ def words(n=300, d=12_000):
     X = sp.random_array((n, d), density=0.01, random_state=rng)
     common = rng.poisson(20 / np.arange(1, 40), (n, 39))
     return sp.hstack([X, common, rng.uniform(0, 1e4, (n, 1))], format="csr"), np.arange(n) % 2
+
+
+def levels():
+    X, y = frames.mixed(4000, levels=20_000)
+    return frames.one_hot(X.drop(columns="year")), y
 
 
 def correlated(n, d, classes):
@@ -120,6 +126,7 @@ CASES = [
     ("per-class", Logit(), lambda: correlated(3000, 40, 20)),
     ("sampled-hessian", Logit(), lambda: correlated(6000, 60, 6)),
     ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
+    ("sparse-hessian", Logit(), levels),
     ("outlier-hessian", Logit(), lambda: tables.flawed(["missing records"], 9000, 6, 3, 1)),
     ("row-space", Squares(alpha=1, tol=1e-14), lambda: counts(300, 30_000), {"UNNOTICED_COST": 0}),
 ]

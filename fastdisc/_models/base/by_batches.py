@@ -16,6 +16,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
+from fastdisc._inputs.design import check_aligned
 from fastdisc._inputs.labels import as_weights
 from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, joined
 from fastdisc._rows.chunked.opening import map_batches, sum_batches
@@ -84,6 +85,7 @@ class Classifier(ClassifierMixin):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of rows, by weight, that `predict` gets right."""
         if not is_batched(X):
+            check_aligned(X, y=y, sample_weight=sample_weight)
             return self._accuracy(*map(to_host, (self.predict(X), y, sample_weight)))
         check_is_fitted(self)
         work = for_batches_of(X, self)._right_and_total

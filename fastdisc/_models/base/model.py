@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,17 +10,19 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from fastdisc._inputs.design import design, fitted_design
+from fastdisc._inputs.design import check_aligned, design, finds_columns_by_name, fitted_design
 from fastdisc._inputs.errors import not_finite_error
-from fastdisc._rows.containers import column_names
+from fastdisc._rows.containers import column_names, names_and_labels
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import Block
 from fastdisc._rows.storage import Storage
 from fastdisc._rows.stream import NamedArray, is_dask
+from fastdisc.basis._base import known_labels
 
 Scorer = Callable[[BlockMatrix], np.ndarray]
+_LASTING = ("basis_", "column_labels_", "feature_names_in_", "metadata_", "n_features_in_")
 
 
 class _ScoresNotFinite(ArithmeticError):
@@ -32,7 +35,11 @@ class Model(BaseEstimator):
     basis: Any = None
     n_features_in_: int
     n_jobs: int | None
-    _runs_on_dask = True
+    _runs_on_dask = _takes_basis = True
+
+    def _needs_reference(self) -> bool:
+        """Whether it has an intercept and no penalty, which make a first level redundant."""
+        return False
 
     def _check_source(self, X: Any) -> None:
         if not self._runs_on_dask and is_dask(X):
@@ -57,19 +64,22 @@ class Model(BaseEstimator):
 
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             self._check_names(X)
-            storage = fitted_design(self, X, pool)
+            storage = fitted_design(vars(self), X, pool)
             rows, scorer = MemoryRows(storage, pool), scorer_for(storage)
             try:
                 return rows.map(on_block)
             except _ScoresNotFinite:
                 raise not_finite_error(rows, column_names(X)) from None
 
-    def _chunk(self, X: Any, pool: Pool, is_first: bool) -> tuple[Storage, dict[str, Any]]:
+    def _chunk(
+        self, X: Any, y: Any, sample_weight: Any, pool: Pool, is_first: bool
+    ) -> tuple[Storage, dict[str, Any]]:
         """Like `design`, for partial_fit: a later chunk must have the first one's columns."""
+        check_aligned(X, y=y, sample_weight=sample_weight)
         if is_first:
-            return design(self, X, pool, may_be_empty=True)
+            return design(self, X, pool, sample_weight, is_partial=True)
         self._check_names(X)
-        storage = fitted_design(self, X, pool, may_be_empty=True)
+        storage = fitted_design(vars(self), X, pool, may_be_empty=True)
         self._check_width(storage.shape[1], self._expanded_width())
         return storage, {}
 
@@ -85,10 +95,10 @@ class Model(BaseEstimator):
             )
 
     def _check_names(self, X: Any) -> None:
-        known, given = getattr(self, "feature_names_in_", None), column_names(X)
-        if known is None and given is None:
+        if finds_columns_by_name(vars(self), X):
             return
-        if known is not None and given is not None and sorted(known) == sorted(given):
+        known, given = known_labels(vars(self)), known_labels(names_and_labels(X))
+        if known is not None and given is not None and Counter(known) == Counter(given):
             if not (moved := known != given).any():
                 return
             raise ValueError(
@@ -96,6 +106,9 @@ class Model(BaseEstimator):
                 "Feature names must be in the same order as they were in fit.\n"
                 f"Found {given[moved][:10].tolist()} in place of {known[moved][:10].tolist()}."
             )
+        known, given = getattr(self, "feature_names_in_", None), column_names(X)
+        if known is None and given is None:
+            return
         if known is not None and given is not None and isinstance(X, NamedArray):
             raise ValueError(
                 f"The columns differ from those of the fit: {sorted({*known} - {*given})[:10]} are "
@@ -105,9 +118,7 @@ class Model(BaseEstimator):
 
     def _set_fitted(self, is_continued: bool = False, **attributes: Any) -> None:
         """Replaces every fitted attribute in one assignment, which Ctrl-C cannot split."""
-        lasting = (
-            ("basis_", "feature_names_in_", "metadata_", "n_features_in_") if is_continued else ()
-        )
+        lasting = _LASTING if is_continued else ()
         kept = {
             name: value
             for name, value in vars(self).items()

@@ -71,7 +71,7 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
             values, y, sample_weight = device_values(X, device), to_host(y), to_host(sample_weight)
             X = np.broadcast_to(0.0, tuple(X.shape))  # stands in where only its shape is checked
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            storage, attributes = self._chunk(X, pool, is_first=earlier is None)
+            storage, attributes = self._chunk(X, y, sample_weight, pool, is_first=earlier is None)
             targets = encode_known(y, sample_weight, None, storage.shape[0], classes).targets
             rows: RowSource = MemoryRows(storage, pool, targets)
             if values is not None:

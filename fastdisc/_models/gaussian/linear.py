@@ -47,8 +47,9 @@ class LinearDiscriminantAnalysis(
         None is each class's share of the weight. Priors do not change the covariance.
     n_components : int or None, default=None
         The columns that `transform` gives; at most, and by default, ``min(n_classes - 1, width)``.
-    basis : a basis from `fastdisc.basis`, or None, default=None
-        Expands the rows, a block at a time. The attributes are then for the expanded columns.
+    basis : a basis from `fastdisc.basis`, a formula, or None, default=None
+        Expands the rows. The attributes are then for the expanded columns.
+        With None, a frame that holds text, dates or missing cells gets `Table()`.
     device : str or None, default=None
         "cuda" or "cuda:N" sends rows from the host to that GPU, through PyTorch or CuPy, which you
         import. None computes where X lies.
@@ -113,6 +114,9 @@ class LinearDiscriminantAnalysis(
                 f"n_components cannot be larger than min(n_features, n_classes - 1) = {most}, "
                 f"got {wanted}."
             )
+
+    def _needs_reference(self) -> bool:
+        return not self.shrinkage
 
     def _discriminants(
         self, moments: ClassMoments, gaussians: Gaussians, priors: np.ndarray

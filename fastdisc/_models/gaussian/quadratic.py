@@ -103,6 +103,8 @@ class QuadraticDiscriminantAnalysis(GaussianClassifier):
 
         return self._by_blocks(X, scorer_for, finish)
 
+    _takes_basis = False
+
     def _regularisation(self) -> tuple[float | str, float]:
         reg_param = arguments.check_number("reg_param", self.reg_param, 0, 1, "from 0 to 1")
         return super()._regularisation()[0], reg_param

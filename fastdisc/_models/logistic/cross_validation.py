@@ -240,6 +240,9 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
                 "Leave those rows out, or give them a sample_weight of 0."
             )
 
+    def _needs_reference(self) -> bool:
+        return bool(self.fit_intercept and np.isinf(self._Cs()).all())
+
     def _Cs(self) -> np.ndarray:
         if isinstance(self.Cs, Integral):
             count = arguments.check_number("Cs", self.Cs, 1, _MOST_CS, f"from 1 to {_MOST_CS:,}")

@@ -84,8 +84,9 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
         Multiplies each row's weight. "balanced" gives every class the same total weight.
-    basis : a basis from `fastdisc.basis`, or None, default=None
-        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    basis : a basis from `fastdisc.basis`, a formula, or None, default=None
+        Expands the rows. `coef_` is then for the expanded columns.
+        With None, a frame that holds text, dates or missing cells gets `Table()`.
     device : str or None, default=None
         "cuda" or "cuda:N" sends rows from the host to that GPU, through PyTorch or CuPy, which you
         import. None computes where X lies.
@@ -151,6 +152,9 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         if self.penalty is None and C not in (1, math.inf):
             raise ValueError(f"penalty=None contradicts C={C}. For no penalty, use C=np.inf.")
         return Penalty() if self.penalty is None else Penalty.of(C, ratio)
+
+    def _needs_reference(self) -> bool:
+        return bool(self.fit_intercept) and self._penalty() == Penalty()
 
     def _settings(self, penalty: Penalty) -> Settings:
         solver = checked_solver(self, SOLVERS + GRADIENT_SOLVERS)

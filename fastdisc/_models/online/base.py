@@ -14,13 +14,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.design import finds_columns_by_name, fitted_design
 from fastdisc._inputs.errors import bad_cell_error
 from fastdisc._inputs.labelled import labelled
 from fastdisc._inputs.labels import chunk_classes, encode_known
 from fastdisc._kernels.online.layout import MASS, N_STATISTICS, N_TOTALS, ROWS
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._rows.chunked.source import WINDOW_BYTES
-from fastdisc._rows.containers import as_storage, column_names
+from fastdisc._rows.containers import column_names
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -97,12 +98,11 @@ class OnlineClassifier(LinearClassifier, ABC):
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(self, X, y, sample_weight, pool, by_position=True)
             rows, classes = _suited(data.rows, rule), data.classes
-            basis = data.attributes.get("basis_")
             if schedule.shuffle and rows.is_hard_to_shuffle:
                 warnings.warn(_SORTED_STREAM, stacklevel=2)
             learner = self._start(classes, data.width, rule, coef_init, intercept_init)
             learner.seed = seed
-            validation = _own_validation(X, X_val, y_val, classes, rows, basis)
+            validation = _own_validation(X, X_val, y_val, classes, rows, data.attributes)
             if validation is None and self.early_stopping:
                 rows, validation = _split(rows, self.validation_fraction, seed, len(classes))
             with (
@@ -131,7 +131,7 @@ class OnlineClassifier(LinearClassifier, ABC):
             raise ValueError("partial_fit cannot stop early. Set early_stopping=False, or use fit.")
         classes = chunk_classes(classes, None if is_first else self.classes_)
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            storage, of_columns = self._chunk(X, pool, is_first)
+            storage, of_columns = self._chunk(X, y, sample_weight, pool, is_first)
             n_rows, n_columns = storage.shape
             targets = encode_known(y, sample_weight, self.class_weight, n_rows, classes).targets
             rows = _suited(MemoryRows(storage, pool, targets), rule)
@@ -301,19 +301,19 @@ def _split(
 
 
 def _own_validation(
-    X: Any, X_val: Any, y_val: Any, classes: np.ndarray, rows: RowSource, basis: Any
+    X: Any, X_val: Any, y_val: Any, classes: np.ndarray, rows: RowSource, attributes: dict[str, Any]
 ) -> RowSource | None:
     if X_val is None and y_val is None:
         return None
     if X_val is None or y_val is None:
         raise ValueError("Pass both X_val and y_val, or neither.")
     try:
-        storage = as_storage(X_val, rows.pool)
-        storage = storage if basis is None else basis._over(storage)
+        storage = fitted_design(attributes, X_val, rows.pool)
         targets = encode_known(y_val, None, None, storage.shape[0], classes).targets
     except ValueError as error:
         raise ValueError(f"In X_val and y_val: {error}") from None
     names = [names.tolist() for names in map(column_names, (X, X_val)) if names is not None]
-    if storage.shape[1] != rows.n_columns or names[:1] != names[-1:]:
+    is_moved = names[:1] != names[-1:] and not finds_columns_by_name(attributes, X_val)
+    if storage.shape[1] != rows.n_columns or is_moved:
         raise ValueError(f"X_val must have the same {rows.n_columns} columns as X, in order.")
     return MemoryRows(storage, rows.pool, targets)

@@ -50,8 +50,9 @@ class Perceptron(OnlineClassifier):
     validation_fraction : float, default=0.1
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
-    basis : a basis from `fastdisc.basis`, or None, default=None
-        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    basis : a basis from `fastdisc.basis`, a formula, or None, default=None
+        Expands the rows. `coef_` is then for the expanded columns.
+        With None, a frame that holds text, dates or missing cells gets `Table()`.
     warm_start : bool, default=False
         Go on from the last fit, if it had the same classes and width.
     n_jobs : int or None, default=None
@@ -92,6 +93,9 @@ class Perceptron(OnlineClassifier):
     random_state: Any = 0
     penalty: None = None
     alpha: float = 0.0
+
+    def _needs_reference(self) -> bool:
+        return bool(self.fit_intercept)
 
     def _rule(self) -> Rule:
         if self.penalty is not None or self.alpha != 0:

@@ -80,8 +80,9 @@ class SGDClassifier(OnlineClassifier):
     validation_fraction : float, default=0.1
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
-    basis : a basis from `fastdisc.basis`, or None, default=None
-        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    basis : a basis from `fastdisc.basis`, a formula, or None, default=None
+        Expands the rows. `coef_` is then for the expanded columns.
+        With None, a frame that holds text, dates or missing cells gets `Table()`.
     warm_start : bool, default=False
         Go on from the last fit, step included, if it had the same classes and width.
     n_jobs : int or None, default=None
@@ -136,6 +137,9 @@ class SGDClassifier(OnlineClassifier):
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
         return self._from_scores(X, log_probabilities)
+
+    def _needs_reference(self) -> bool:
+        return bool(self.fit_intercept) and self._alpha() == 0
 
     def _rule(self) -> Rule:
         if self.loss == "perceptron":

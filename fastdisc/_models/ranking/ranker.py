@@ -74,8 +74,9 @@ class PairwiseRanker(LinearModel):
         Bounds the estimated distance of the objective from its minimum, relative to the objective.
     max_iter : int, default=1000
         The most steps, or epochs.
-    basis : a basis from `fastdisc.basis`, or None, default=None
-        Expands the rows, a block at a time. `coef_` is then for the expanded columns.
+    basis : a basis from `fastdisc.basis`, a formula, or None, default=None
+        Expands the rows. `coef_` is then for the expanded columns.
+        With None, a frame that holds text, dates or missing cells gets `Table()`.
     warm_start : bool, default=False
         Start from the last fit, if it had the same width.
     n_jobs : int or None, default=None

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastdisc._kernels.solver.hessian import standardise
+from fastdisc._objectives import costs
 from fastdisc._objectives.hessian.active_set import UNBOUNDED, LeavingRows
 from fastdisc._objectives.hessian.outliers import square_root
+from fastdisc._objectives.hessian.sparse import HeavyBlock, curvatures_of
 from fastdisc._objectives.objective import CONSTANT_SPREAD, NO_DRIFT, Drift, Grams, check_squares
 from fastdisc._rows.source import Block
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from fastdisc._objectives.linear import LinearObjective
 
 _PRODUCT_VALUES, _LEAST_PRODUCT_ROWS = 1 << 17, 1024
+_LEAST_SHARE_LEFT = 1e-7
 
 _Sums = tuple[np.ndarray, list[tuple[int, np.ndarray]]]
 
@@ -124,9 +127,36 @@ def sum_grams(
         return np.zeros((len(pairs), width, width)), []
 
     source = objective.rows
+    is_sparse = limits is None and costs.sparse_outer_square(source) < costs.outer_square(width)
+    if is_sparse and (matrices := _sum_sparse_grams(objective, x, centre)) is not None:
+        return matrices * scale * scale[:, None], []
     if limits is None and source.matrix_type.has_gram_kernel(source.n_stored, source.n_columns):
         return objective.rows.for_products(x.shape[1], by_row=True).reduce(zeros, add_in_place)
     return objective.rows.reduce(zeros, add)
+
+
+def _sum_sparse_grams(
+    objective: LinearObjective, x: np.ndarray, centre: np.ndarray
+) -> np.ndarray | None:
+    """Sparse columns are centred after the sum. None if that would lose a column's digits."""
+    rows, width, n_pairs = objective.rows, len(x), objective.loss.n_pairs
+    numbers, shift = rows.dense_columns, np.append(centre, 0.0)
+    shift[numbers] = 0
+    others = np.delete(np.arange(width - 1), numbers)
+    heavy = HeavyBlock.of(numbers, others, centre - shift[:-1], width)
+
+    def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
+        heavy.add(block.X.entries(), curvatures_of(objective, block, x), *sums)
+
+    by_rank = heavy.matrices(*objective.product_rows.reduce(lambda: heavy.zeros(n_pairs), add))
+    ranks = heavy.columns.argsort()
+    matrices = by_rank.take(ranks, axis=1).take(ranks, axis=2)
+    before = matrices.diagonal(axis1=1, axis2=2).sum(axis=0)
+    for gram in matrices if shift.any() else ():
+        outer = np.outer(gram[-1] - gram[-1, -1] / 2 * shift, shift)
+        gram -= outer + outer.T
+    after = matrices.diagonal(axis1=1, axis2=2).sum(axis=0)
+    return None if (after < _LEAST_SHARE_LEFT * before).any() else matrices
 
 
 def exact_drift(

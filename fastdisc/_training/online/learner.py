@@ -123,10 +123,10 @@ class Learner:
 
         def step(total: float, block: Block) -> float:
             nonlocal table
-            positions, y, weight = block.turns(), block.y, block.weight
+            (X, positions), y, weight = block.X.pick(block.turns()), block.y, block.weight
             while len(y):
                 done, part = kernel(
-                    *(block.X.arrays, positions, y, weight, table, self.bias, self.totals, scores),
+                    *(X.arrays, positions, y, weight, table, self.bias, self.totals, scores),
                     *(rule.fit_intercept, rule.average, *rule.settings),
                 )
                 is_huge = part > rule.most_loss and part > rule.most_loss * weight[:done].sum()

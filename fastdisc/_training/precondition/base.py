@@ -13,6 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastdisc._objectives.hessian.sparse import Pattern
 from fastdisc._objectives.objective import Drift, Grams, Moments, Objective, reciprocal_or_zero
 
 
@@ -30,6 +31,9 @@ class Context:
     limits: np.ndarray | None = None
     #: The step rule's `data_share`.
     data_share: float = 1.0
+    #: The sparse Hessian's, once it is known, and whether that may fit in memory.
+    pattern: Pattern | None = None
+    may_be_sparse: bool = True
 
     def exact_grams(self, objective: Objective, x: np.ndarray) -> Grams:
         return objective.exact_grams(x, self.centre, self.limits)
@@ -43,6 +47,8 @@ class Preconditioner(ABC):
     #: Whether no later build could do better.
     is_final: ClassVar[bool] = False
     is_nearly_singular = False
+    #: Of a `solve`, where that counts beside a pass.
+    solve_cost = 0.0
     drift: Callable[[np.ndarray, np.ndarray], Drift]
 
     def __init__(self, objective: Objective, sums: Moments | Grams, centre: np.ndarray) -> None:
@@ -68,6 +74,10 @@ class Preconditioner(ABC):
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """inv(P) @ gradient"""
         return self._uncentred(gradient, self._solve_centred)
+
+    def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
+        """g' inv(P) g, or where `solve` is inexact a bound, which need not go below `enough`."""
+        return float(np.vdot(gradient, solved))
 
     def _uncentred(
         self, gradient: np.ndarray, solve_centred: Callable[[np.ndarray], np.ndarray]

@@ -53,6 +53,15 @@ class Factored(Preconditioner):
         return not self._scale[:-1].all()
 
 
+def edge_drift(
+    hessian: Preconditioner, drift: Drift, solve: Callable[[np.ndarray], np.ndarray]
+) -> Drift:
+    """For the squared hinge: how much of the Hessian comes from the rows that are leaving."""
+    if hessian.total.min() < 1e-280:
+        return Drift(UNBOUNDED, 0.0)  # it saw no row of some output, whose intercept it skips
+    return drift if drift.leaving is None else Drift(drift.leaving.overstatement(solve), 0.0)
+
+
 class Hessian(Factored):
     """The whole Hessian, exact or sampled.
 
@@ -83,12 +92,7 @@ class Hessian(Factored):
         self.is_nearly_singular = any(factor.is_nearly_singular for factor, _ in self._systems)
 
     def _edge_drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
-        if self.total.min() < 1e-280:
-            return Drift(UNBOUNDED, 0.0)  # it saw no row of some output, whose intercept it skips
-        drift = self._grams.drift(x, step)
-        return (
-            drift if drift.leaving is None else Drift(drift.leaving.overstatement(self.solve), 0.0)
-        )
+        return edge_drift(self, self._grams.drift(x, step), self.solve)
 
     @property
     def _free_outputs(self) -> list[int]:

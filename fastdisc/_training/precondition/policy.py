@@ -17,6 +17,7 @@ from fastdisc._training.precondition.base import Context, Diagonal, Precondition
 from fastdisc._training.precondition.factored import ExactHessian, PerClass, SampledHessian
 from fastdisc._training.precondition.kronecker import Kronecker
 from fastdisc._training.precondition.row_space import RowSpaceHessian
+from fastdisc._training.precondition.sparse import SparseHessian
 from fastdisc._training.progress import Progress
 from fastdisc._training.stopping import Evidence
 from fastdisc.optimize._line_search import Point
@@ -28,6 +29,7 @@ PRECONDITIONERS: tuple[type[Preconditioner], ...] = (
     PerClass,
     SampledHessian,
     ExactHessian,
+    SparseHessian,
     RowSpaceHessian,
 )
 
@@ -62,6 +64,7 @@ class Policy:
     def count_step(self, step: Step, reached: Point) -> None:
         self._gains.append(step.point.value - reached.value)
         self._estimate, self._n_steps = step.estimate, self._n_steps + 1
+        self._spent += self.current.solve_cost
 
     def renew_if_slow(self, step: Step, evidence: Evidence) -> bool:
         """Before a step. Tells whether `current` has changed."""
@@ -122,7 +125,10 @@ class Policy:
         used, pass_cost = self._spent - self._spent_at_build, self.context.objective.pass_cost
         if self.current.is_final or used < routes.LEAST_USE * self._last_cost:
             return False
-        budget = min(self._budget, routes.SHARE_OF_SAVED * steps_left * pass_cost)
+        budget = min(
+            self._budget,
+            routes.SHARE_OF_SAVED * steps_left * (pass_cost + 4 * self.current.solve_cost),
+        )
         kind = self._best_within(budget)
         rise = _strength(kind) - _strength(type(self.current))
         life = routes.LEAST_LIFE * (
@@ -144,7 +150,10 @@ class Policy:
 
     @property
     def _budget(self) -> float:
-        first = routes.FIRST_BUDGET_IN_PASSES * self.context.objective.pass_cost
+        objective = self.context.objective
+        is_collinear = objective.rows.matrix_type.has_collinear_columns
+        first = routes.FIRST_BUDGET_IF_COLLINEAR if is_collinear else routes.FIRST_BUDGET_IN_PASSES
+        first *= objective.pass_cost
         return max(first + routes.SHARE_OF_SPENT * self._spent, routes.LEAST_BUDGET)
 
     @property

@@ -1,0 +1,163 @@
+"""The exact Hessian of sparse rows or a table, at the cost of the pairs of values that they store.
+
+`HeavyBlock` is the dense Gram matrix of some columns, or of all. `Pattern` adds the rest: a light
+column meets only those that occur in a row with it, so its row of the Hessian is stored sparse.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastdisc._kernels.products import Picked
+from fastdisc._kernels.solver import sparse_hessian as kernels
+from fastdisc._kernels.solver.hessian import add_gram
+from fastdisc._kernels.solver.sparse_hessian import ByColumn, Entries, Strip
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.source import Block
+from fastdisc._rows.targets import read_only
+
+if TYPE_CHECKING:
+    from fastdisc._objectives.linear import LinearObjective
+
+# Strips are the tasks of each product. The limits are on the entries that one could have at worst.
+_USUAL_STRIPS, _LEAST_IN_A_STRIP, _MOST_IN_A_STRIP = 8, 1 << 20, 1 << 25
+_ROWS_FOR_A_CENTRE = 255
+
+
+class HeavyBlock(NamedTuple):
+    """Ranks are: the numbers that every row has, the intercept, and then sparse columns."""
+
+    #: The column of each rank. The intercept's is the number of columns.
+    columns: np.ndarray
+    #: The rank of each column, and last one beyond all ranks, for a code that sets none.
+    ranks: np.ndarray
+    #: By rank. It is 0 for any column that some row does not store.
+    centre: np.ndarray
+    size: int
+    n_numbers: int
+
+    @classmethod
+    def of(
+        cls, numbers: np.ndarray, others: np.ndarray, centre: np.ndarray, size: int
+    ) -> HeavyBlock:
+        """The first `size` ranks, given the sparse columns in order and a centre by column."""
+        columns = np.concatenate([numbers, [len(centre)], others])
+        ranks = np.full(len(centre) + 1, len(columns), np.int32)
+        ranks[columns] = np.arange(len(columns))
+        ranks[-1] = len(columns)
+        return cls(columns, ranks, np.append(centre, 0.0)[columns], size, len(numbers))
+
+    def zeros(self, n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
+        return tuple(np.zeros((n_pairs, n, n)) for n in (self.size, self.n_numbers + 1))  # type: ignore[return-value]
+
+    def add(
+        self, X: Entries, curvatures: np.ndarray, halves: np.ndarray, corners: np.ndarray
+    ) -> None:
+        """Adds to the `zeros`. `curvatures` has a row for each pair of outputs."""
+        centre, scale = self.centre[: self.n_numbers], np.ones(self.n_numbers + 1)
+        for curvature, half, corner in zip(curvatures, halves, corners, strict=True):
+            kernels.add_heavy(X, curvature, self.ranks, self.centre, half)
+            if self.n_numbers:
+                add_gram(Picked(X.numbers, X.rows), centre, scale, curvature, corner)
+            else:
+                corner += curvature.sum()
+
+    @staticmethod
+    def matrices(halves: np.ndarray, corners: np.ndarray) -> np.ndarray:
+        """By rank, from the sums."""
+        whole, corner = halves + halves.transpose(0, 2, 1), slice(corners.shape[1])
+        whole[:, corner, corner] = corners
+        return whole
+
+
+def curvatures_of(objective: LinearObjective, block: Block, x: np.ndarray) -> np.ndarray:
+    """Each row's weight in the Gram matrix of each pair of outputs."""
+    factors = objective.steering_factors(block, x if x[:-1].any() else x[-1:]).T
+    first, second = objective.loss.pairs.T
+    return np.ascontiguousarray(factors[first] * factors[second] * block.weight)
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Pattern:
+    """Which entries of the Hessian can be other than 0. It serves every point and penalty."""
+
+    def __init__(
+        self, rows: MemoryRows, n_heavy: int, is_centred: bool, most_entries: float
+    ) -> None:
+        self.rows = rows = rows.without_repeats()
+        self._X = X = rows.whole().entries()
+        kernels.count_entries(X, counts := np.zeros(rows.n_columns + 1, np.int64))
+        counts[X.columns] = -1
+        others = np.argsort(-counts[:-1], kind="stable")[: rows.n_columns - len(X.columns)]
+        n_heavy = min(max(n_heavy - len(X.columns), 0), len(others))
+        centre = np.zeros(rows.n_columns)
+        if is_centred:
+            heavy = others[:n_heavy]
+            full = np.concatenate([X.columns, heavy[counts[heavy] == rows.n_rows]])
+            some = rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_CENTRE + 1))
+            centre[full] = np.median(some.columns(full), axis=0)
+        self.heavy = HeavyBlock.of(X.columns, others, centre, len(X.columns) + 1 + n_heavy)
+        starts = np.append(0, counts[others[n_heavy:]].cumsum())
+        places = np.zeros(starts[-1], np.uint32)
+        self._by_column = ByColumn(starts, places, np.zeros(len(places) * bool(len(X.data))))
+        if not kernels.fill_by_column(X, self.heavy.ranks, self.heavy.size, self._by_column):
+            raise ValueError("X changed during the fit.")
+        self.strips = self._find_strips(most_entries)
+        self.n_entries = sum(len(strip.ranks) for strip in self.strips)
+        rows.tally.rows += 2 * rows.n_rows
+
+    def _find_strips(self, most_entries: float) -> list[Strip]:
+        X, heavy, starts = self._X, self.heavy, self._by_column.starts
+        lengths = np.diff(X.indptr.view(np.int64))[X.rows] if len(X.indptr) else None
+        if lengths is None:
+            met = starts * X.stride
+        else:
+            met = np.append(0, lengths[self._by_column.places].cumsum())[starts]
+        before = met + (heavy.n_numbers + 1) * np.arange(len(starts))
+        usual = min(1 << int(math.log2(max(before[-1] / _LEAST_IN_A_STRIP, 1))), _USUAL_STRIPS)
+        count, found = max(usual, math.ceil(before[-1] / _MOST_IN_A_STRIP)), list[int]()
+        edges = np.unique(before.searchsorted(np.linspace(0, before[-1], count + 1))).tolist()
+
+        def find(span: tuple[int, int]) -> Strip:
+            (first, end), ends = span, np.empty((2, span[1] - span[0] + 1), np.int64)
+            room = np.empty(before[end] - before[first] + 1, np.uint32)
+            strip = Strip(first, ends[0], ends[1, 1:], room)
+            kernels.find_entries(X, self._by_column, heavy.columns, heavy.ranks, heavy.size, strip)
+            found.append(strip.indptr[-1])
+            if sum(found) > most_entries:
+                raise TooLarge
+            return strip._replace(ranks=read_only(room[: strip.indptr[-1]].copy()))
+
+        return self.rows.pool.map(find, list(pairwise(edges)))
+
+    def sums(
+        self, objective: LinearObjective, x: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The heavy block and each strip's values, with a first axis for the pairs of outputs."""
+        heavy, rows = self.heavy, self.rows
+        curvatures = np.empty((objective.loss.n_pairs, rows.n_rows))
+
+        def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
+            own = curvatures_of(objective, block, x)
+            curvatures[:, block.start : block.start + len(block.y)] = own
+            heavy.add(block.X.entries(), own, *sums)
+
+        def light(strip: Strip) -> np.ndarray:
+            values = np.empty((len(curvatures), len(strip.ranks)))
+            for curvature, own in zip(curvatures, values, strict=True):
+                rows.pool.check_abandoned()
+                kernels.sum_entries(
+                    self._X, self._by_column, curvature, heavy.columns, heavy.centre, strip, own
+                )
+            return values
+
+        sums = rows.for_products(x.shape[1]).reduce(lambda: heavy.zeros(len(curvatures)), add)
+        rows.tally.rows += rows.n_rows
+        return heavy.matrices(*sums), rows.pool.map(light, self.strips)

@@ -1,0 +1,125 @@
+"""The layout of a table with categories: its numbers, and one small integer for each category."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastdisc._kernels.coded import Coded, fill_csr
+from fastdisc._kernels.products import Csr, Layout, Picked
+from fastdisc._kernels.solver.sparse_hessian import Entries
+from fastdisc._rows.matrices import BlockMatrix, SparseMatrix, counting
+from fastdisc._rows.storage import Rows, Storage, inside
+from fastdisc._rows.targets import read_only
+
+_TILE_VALUES = 4096
+_NO_POINTERS = read_only(np.empty(0, np.uint64))
+
+
+def _rows_of(table: Coded, rows: Rows) -> Coded:
+    numbers, codes, factors = (read_only(own[rows]) for own in (table[0], *table[2:]))
+    return Coded(numbers, table.columns, codes, factors)
+
+
+class CodedMatrix(BlockMatrix):
+    """A `Coded`, or `Picked` rows of one.
+
+    Passes, scores and Hessians read the codes. Rarer work takes these rows as a sparse matrix.
+    """
+
+    is_sparse, weight_order, costs, passes_for_moments = True, "C", (0.5, 0.5, 1), 3
+    has_collinear_columns = True
+
+    @cached_property
+    def _picked(self) -> Picked:
+        X = self.arrays
+        return X if isinstance(X, Picked) else Picked(X, counting(len(X.codes)))
+
+    @cached_property
+    def _sparse(self) -> SparseMatrix:
+        X = self._picked
+        room = len(X.rows) * (X.whole.numbers.shape[1] + X.whole.codes.shape[1])
+        data, indices = np.empty(room), np.empty(room, np.uint32)
+        fill_csr(X, self.n_columns, data, indices, indptr := np.empty(len(X.rows) + 1, np.uint64))
+        parts = data[: indptr[-1]], indices[: indptr[-1]], indptr
+        return SparseMatrix(Csr(*map(read_only, parts)), self.n_columns)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self._picked.rows)
+
+    def _for_kernels(self, n_outputs: int) -> tuple[Layout, int]:
+        table = self._picked.whole
+        width = table.numbers.shape[1] + table.codes.shape[1] + n_outputs
+        return self._picked, min(max(_TILE_VALUES // width // 8 * 8, 16), 512)
+
+    def _in_kernel_order(self, weights: np.ndarray) -> np.ndarray:
+        return weights[..., 0] if weights.shape[-1] == 1 else weights
+
+    def entries(self) -> Entries:
+        (numbers, columns, codes, factors), rows = self._picked
+        sparse = codes.reshape(-1), factors.reshape(-1), _NO_POINTERS, codes.shape[1]
+        return Entries(*sparse, numbers, columns, rows)
+
+    def rows(self, rows: slice) -> Self:
+        return type(self)(self._picked._replace(rows=self._picked.rows[rows]), self.n_columns)
+
+    def columns(self, columns: slice | np.ndarray) -> np.ndarray:
+        return self._sparse.columns(columns)
+
+    def dense(self) -> np.ndarray:
+        return self._sparse.dense()
+
+    def to_scipy(self) -> sp.csr_array:
+        return self._sparse.to_scipy()
+
+    @property
+    def stored(self) -> tuple[np.ndarray, Any]:
+        return self._sparse.stored
+
+    def with_values(self, values: np.ndarray) -> BlockMatrix:
+        return self._sparse.with_values(values)
+
+    def cell_of(self, entry: int) -> tuple[int, int]:
+        return self._sparse.cell_of(entry)
+
+    def to_csr(self) -> Csr:
+        return self._sparse.arrays
+
+    def add_moments(self, values: np.ndarray, sums: np.ndarray) -> None:
+        self._sparse.add_moments(values, sums)
+
+    def pick(self, rows: np.ndarray) -> tuple[BlockMatrix, np.ndarray]:
+        table, own = self._picked
+        chosen = type(self)(Picked(table, read_only(own[rows.ravel()])), self.n_columns)
+        return chosen._sparse, counting(rows.size).view(np.uintp).reshape(rows.shape)
+
+    def compact(self) -> tuple[BlockMatrix, slice | np.ndarray]:
+        return self._sparse.compact()
+
+
+class CodedStorage(Storage):
+    """No code of `table` may be above `n_columns`, and no two cells of a row in one column."""
+
+    matrix_type, dtype = CodedMatrix, np.dtype(np.float64)
+
+    def __init__(self, table: Coded, n_columns: int) -> None:
+        self._table = Coded(*map(read_only, table))
+        self.shape = len(table.codes), n_columns
+        self.dense_columns = self._table.columns
+        self.nbytes = sum(array.nbytes for array in table)
+
+    @property
+    def row_length(self) -> int:
+        return self._table.numbers.shape[1] + self._table.codes.shape[1]
+
+    def read(self, rows: Rows) -> Any:
+        if isinstance(rows, slice):
+            return _rows_of(self._table, rows)
+        return Picked(self._table, inside(rows, self.shape[0]))
+
+    def in_place(self) -> Any:
+        return self._table

@@ -1,0 +1,296 @@
+"""One column of a table, as numbers, as distinct values or as instants, whatever holds it.
+
+None, NaN, NaT and pandas' NA all mean a missing cell.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+REAL_KINDS = "biuf"
+_PLAIN_TYPES = (str, int, bool)
+
+
+class _UnsupportedCell(TypeError, ValueError):
+    """scikit-learn expects the first, and other bad cells are the second."""
+
+
+class Kind(Enum):
+    NUMBER = "numbers"
+    TEXT = "text"
+    DATE = "dates"
+    DURATION = "durations"
+    #: Every cell is missing, so the type says nothing.
+    EMPTY = "only missing cells"
+    OTHER = "values of an unsupported type"
+
+
+class Distinct(NamedTuple):
+    """Row i holds `values[codes[i]]`. None is a missing cell, and a value may be listed twice."""
+
+    codes: np.ndarray
+    values: list[Any]
+
+    def first_row(self, place: int) -> int:
+        return int((self.codes == place).argmax())
+
+
+def kind_of(value: Any) -> Kind:
+    if isinstance(value, str | bytes | time):
+        return Kind.TEXT
+    if isinstance(value, int | float | Real | Decimal):
+        return Kind.NUMBER
+    if isinstance(value, date):
+        return Kind.DATE
+    return Kind.DURATION if isinstance(value, timedelta) else Kind.OTHER
+
+
+class Column(ABC):
+    """Nothing is read until it is asked for, so a column that no basis uses may hold anything."""
+
+    #: Whether its type declares it categorical, and whether `distinct` is then in a declared order.
+    is_categorical = is_ordered = False
+
+    def __init__(self, label: Any) -> None:
+        self.label = label
+
+    def error(self, problem: str, row: int | None = None, advice: str = "") -> ValueError:
+        where = "" if row is None else f" at row {row}, counting from 0"
+        return ValueError(f"Column {self.label!r} {problem}{where}. {advice}".strip())
+
+    def unsupported(self, what: str, row: int | None) -> ValueError:
+        advice = "Each cell of the argument must be a string, a number, a date or missing."
+        return _UnsupportedCell(*self.error(f"holds {what}", row, advice).args)
+
+    @property
+    @abstractmethod
+    def kind(self) -> Kind: ...
+
+    @cached_property
+    @abstractmethod
+    def distinct(self) -> Distinct: ...
+
+    @property
+    @abstractmethod
+    def arrow(self) -> Any: ...
+
+    @property
+    def sparse(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The rows that are stored and their values, if all the others are 0."""
+        return None
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Of any real type, with NaN for a missing cell. Text is parsed; a duration is seconds."""
+        codes, values = self.distinct
+        numbers = np.empty(len(values))
+        for place, value in enumerate(values):
+            try:
+                is_duration = isinstance(value, timedelta)
+                number = value.total_seconds() if is_duration else value
+                numbers[place] = math.nan if number is None else float(number)
+            except (TypeError, ValueError, OverflowError):
+                problem = f"is not real numbers: it holds {value!r:.60}"
+                raise self.error(problem, self.distinct.first_row(place)) from None
+        return numbers[codes]
+
+    @cached_property
+    def instants(self) -> tuple[np.ndarray, str | None]:
+        """As datetime64[us], and the time zone; with one they are UTC. Text must be ISO 8601."""
+        import pyarrow as pa
+
+        if self.kind is Kind.EMPTY:
+            return np.full(len(self.distinct.codes), "NaT", "M8[us]"), None
+        if self.kind not in (Kind.DATE, Kind.TEXT):
+            raise self.error(f"holds {self.kind.value}, where dates are needed")
+        if self.kind is Kind.TEXT:
+            return self._parsed_instants()
+        cells = self.arrow
+        cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        zone = getattr(cells.type, "tz", None)
+        return cells.cast(pa.timestamp("us", zone), safe=False).to_numpy(False), zone
+
+    def _parsed_instants(self) -> tuple[np.ndarray, str | None]:
+        (codes, values), parsed = self.distinct, list[Any]()
+        for place, value in enumerate(values):
+            try:
+                parsed.append(None if value is None else datetime.fromisoformat(value))
+            except (TypeError, ValueError):
+                problem = f"holds {value!r:.60}, which is not a date such as '2024-01-31 17:00',"
+                raise self.error(problem, self.distinct.first_row(place)) from None
+        instants, zone = ValuesColumn(self.label, parsed).instants
+        return instants[codes], zone
+
+
+class ValuesColumn(Column):
+    """Python objects. Where their kinds differ, as 7 beside "7a", all are read as text."""
+
+    def __init__(self, label: Any, cells: list[Any]) -> None:
+        self.label, self._cells = label, [_plain(cell) for cell in cells]
+        kinds = {kind_of(cell) for cell in self._cells if cell is not None}
+        if len(kinds) > 1 and Kind.OTHER not in kinds:
+            self._cells = [None if cell is None else str(whole(cell)) for cell in self._cells]
+            kinds = {Kind.TEXT}
+        self._kind = Kind.OTHER if len(kinds) > 1 else kinds.pop() if kinds else Kind.EMPTY
+
+    @property
+    def kind(self) -> Kind:
+        return self._kind
+
+    @cached_property
+    def distinct(self) -> Distinct:
+        if self._kind is Kind.OTHER:
+            is_other = (cell is not None and kind_of(cell) is Kind.OTHER for cell in self._cells)
+            row = list(is_other).index(True)
+            raise self.unsupported(f"a {type(self._cells[row]).__name__}", row)
+        places: dict[Any, int] = {}
+        codes = [places.setdefault(cell, len(places)) for cell in self._cells]
+        return Distinct(np.array(codes, np.intp), list(places))
+
+    @property
+    def arrow(self) -> Any:
+        """Of dates."""
+        import pyarrow as pa
+
+        times = [
+            cell if cell is None or isinstance(cell, datetime) else datetime.combine(cell, time())
+            for cell in self._cells
+        ]
+        if len({each.tzinfo is None for each in times if each is not None}) > 1:
+            raise self.error("mixes times that have a time zone with times that have none")
+        return pa.array(times)
+
+
+def _plain(cell: Any) -> Any:
+    if cell is None or type(cell) in _PLAIN_TYPES:
+        return cell
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return cell.astype(f"{cell.dtype.char}8[us]").item()
+    if isinstance(cell, np.ndarray):
+        return cell
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    # The missing values are those that do not equal themselves.
+    return cell if (cell == cell) is True else None
+
+
+def whole(value: Any) -> Any:
+    """An integer code that a missing cell has turned into a float is that integer again."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+class TypedColumn(Column):
+    """A series of pandas or Polars, or an array of Arrow or NumPy."""
+
+    def __init__(self, label: Any, native: Any) -> None:
+        self.label, self._native = label, native
+        dtype = getattr(native, "dtype", None)
+        self._is_real = isinstance(dtype, np.dtype) and dtype.kind in REAL_KINDS
+
+    @cached_property
+    def arrow(self) -> Any:
+        import narwhals as nw
+        import pyarrow as pa
+
+        if self._is_real or self.sparse or hasattr(self._native, "sparse"):
+            cells = np.asarray(self._native)
+            cells = pa.array(
+                cells.astype(cells.dtype.newbyteorder("="), copy=False), from_pandas=True
+            )
+        elif isinstance(self._native, np.ndarray):
+            cells = pa.array(self._native, from_pandas=True)
+        else:
+            cells = nw.from_native(self._native, series_only=True).to_arrow()
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+    @property
+    def is_categorical(self) -> bool:  # type: ignore[override]
+        return not self._is_real and not self.sparse and hasattr(self.arrow, "dictionary")
+
+    @property
+    def is_ordered(self) -> bool:  # type: ignore[override]
+        return self.is_categorical and self.arrow.type.ordered
+
+    @cached_property
+    def sparse(self) -> tuple[np.ndarray, np.ndarray] | None:
+        dtype = getattr(self._native, "dtype", None)
+        if self._is_real or getattr(dtype, "fill_value", None) not in {0}:
+            return None
+        cells = self._native.array
+        is_real = cells.sp_values.dtype.kind in REAL_KINDS
+        return (cells.sp_index.indices, cells.sp_values) if is_real else None
+
+    @cached_property
+    def kind(self) -> Kind:
+        if self.sparse:
+            return Kind.NUMBER
+        if self._is_real or self._has_numbers:
+            numbers = self.numbers
+            is_empty = np.isnan(numbers[:1]).all() and np.isnan(numbers).all()
+            return Kind.EMPTY if is_empty else Kind.NUMBER
+        if self.is_categorical:
+            found = [value for value in self.distinct.values if value is not None]
+        else:
+            found = self.arrow.drop_null()[:1].to_pylist()
+        return kind_of(found[0]) if found else Kind.EMPTY
+
+    @property
+    def _has_numbers(self) -> bool:
+        from pyarrow import types
+
+        kind = self.arrow.type
+        return types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        if self._is_real or self.sparse:
+            return np.asarray(self._native)
+        if not self._has_numbers:
+            return super().numbers
+        cells = self.arrow
+        return (cells.cast("float64", safe=False) if cells.null_count else cells).to_numpy(False)
+
+    @cached_property
+    def distinct(self) -> Distinct:
+        import pyarrow as pa
+
+        try:
+            coded = self.arrow if self.is_categorical else self.arrow.dictionary_encode()
+        except pa.ArrowNotImplementedError:
+            raise self.unsupported(str(self.arrow.type), None) from None
+        codes, values = coded.indices, coded.dictionary
+        if has_gaps := bool(codes.null_count):
+            codes = codes.cast("int64").fill_null(len(values))
+        codes = codes.to_numpy()
+        if self.is_categorical:  # a few rows of a large table keep all its categories
+            is_used = np.zeros(len(values) + 1, bool)
+            is_used[codes] = True
+            if not is_used[:-1].all():
+                codes = (is_used.cumsum(dtype=np.int32) - 1)[codes]
+                values = values.take(np.flatnonzero(is_used[:-1]))
+        if pa.types.is_integer(values.type) and not values.null_count:
+            return Distinct(codes, values.to_numpy().tolist() + [None] * has_gaps)
+        if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+            return Distinct(codes, values.to_numpy(False).tolist() + [None] * has_gaps)
+        return Distinct(codes, list(map(_plain, values.to_pylist())) + [None] * has_gaps)
+
+
+def column_of(label: Any, native: Any) -> Column:
+    column, dtype = TypedColumn(label, native), getattr(native, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind == "c":
+        raise column.error("is not real numbers", advice="Complex data not supported.")
+    if column._is_real or column.sparse:
+        return column
+    try:
+        is_typed = column.kind is not Kind.DATE or dtype != np.dtype(object)
+    except (TypeError, ValueError, OverflowError, NotImplementedError):  # Arrow needs one type
+        is_typed = False
+    return column if is_typed else ValuesColumn(label, list(native))

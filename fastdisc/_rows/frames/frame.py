@@ -1,0 +1,154 @@
+"""A table's columns, found by position or by name and read only when they are used."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastdisc._rows.frames.columns import Column, Kind, ValuesColumn, column_of
+from fastdisc._rows.storage import ColumnStorage, CsrStorage, Storage
+
+ENCODE_ADVICE = "Give the estimator basis=fd.basis.Table() and a frame in memory, or encode it."
+
+
+def column_labels(X: Any) -> list[Any]:
+    """Empty unless X is a frame."""
+    if isinstance(X, Frame):
+        return list(X.labels) if X.is_labelled else []
+    return list(X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", ()))
+
+
+def are_dicts(X: Any) -> bool:
+    return isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping)
+
+
+class Frame:
+    def __init__(
+        self, labels: Sequence[Any], n_rows: int, read: Callable[[int], Column], is_labelled: bool
+    ) -> None:
+        self.labels, self.n_rows, self._read, self.is_labelled = labels, n_rows, read, is_labelled
+        self._columns: dict[int, Column] = {}
+
+    @classmethod
+    def of(cls, X: Any) -> Frame | None:
+        """None unless X is a frame in memory, or a list of dicts."""
+        if isinstance(X, Frame):
+            return X
+        if are_dicts(X):
+            return cls.of_dicts(X, list(X[0]))
+        if hasattr(X, "iloc"):  # narwhals refuses the repeated labels that pandas allows
+            if X.ndim != 2 or hasattr(X, "dask"):
+                return None
+            pairs = list(X.items())
+        elif hasattr(X, "columns") and not isinstance(X, np.ndarray):
+            import narwhals as nw
+
+            if not isinstance(X := nw.from_native(X, pass_through=True), nw.DataFrame):
+                return None
+            pairs = [(series.name, series.to_native()) for series in X.iter_columns()]
+        else:
+            return None
+        return cls([label for label, _ in pairs], len(X), lambda j: column_of(*pairs[j]), True)
+
+    @classmethod
+    def of_array(cls, X: np.ndarray, labels: Sequence[Any]) -> Frame:
+        own = labels or range(X.shape[1])
+        return cls(own, len(X), lambda j: column_of(own[j], X[:, j]), bool(labels))
+
+    @classmethod
+    def of_dicts(cls, rows: Sequence[Mapping[Any, Any]], labels: Sequence[Any]) -> Frame:
+        def read(place: int) -> Column:
+            label = labels[place]
+            try:
+                return ValuesColumn(label, [row[label] for row in rows])
+            except (KeyError, TypeError, IndexError):
+                has_it = [isinstance(row, Mapping) and label in row for row in rows]
+                raise ValueError(
+                    f"Row {has_it.index(False)}, counting from 0, has no column {label!r}. Every "
+                    "row must be a dict with each column, and None for a missing cell."
+                ) from None
+
+        return cls(labels, len(rows), read, True)
+
+    @classmethod
+    def without_rows(cls, n_columns: int) -> Frame:
+        return cls(range(n_columns), 0, lambda j: ValuesColumn(j, []), False)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, place: int) -> Column:
+        if (column := self._columns.get(place)) is None:
+            column = self._columns[place] = self._read(place)
+        return column
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self[place] for place in range(len(self.labels))]
+
+    @cached_property
+    def names(self) -> np.ndarray | None:
+        """The labels, if they are all text."""
+        is_named = self.is_labelled and all(isinstance(label, str) for label in self.labels)
+        return np.array(self.labels, dtype=object) if is_named and self.labels else None
+
+    def select(self, places: np.ndarray) -> Frame:
+        own = places.tolist()
+        labels = [self.labels[place] for place in own]
+        return Frame(labels, self.n_rows, lambda j: self[own[j]], self.is_labelled)
+
+    def unlabelled(self) -> Frame:
+        """Errors still name its columns."""
+        return Frame(self.labels, self.n_rows, self.__getitem__, False)
+
+    def matching(self, labels: Sequence[Any]) -> Frame:
+        """The columns whose labels, as text, are these. One that is absent fails only if used."""
+        if labels == list(self.labels):
+            return self
+        own = list(map(str, self.labels))
+        places, counts = {label: place for place, label in enumerate(own)}, Counter(own)
+
+        def read(place: int) -> Column:
+            if (count := counts[label := str(labels[place])]) != 1:
+                problem = f"has {count} columns named" if count else "lacks the column"
+                raise ValueError(f"X {problem} {label!r}, which the fit used.")
+            return self[places[label]]
+
+        return Frame(labels, self.n_rows, read, True)
+
+    def as_numbers(self, used: Collection[int] | None = None) -> Storage:
+        """With zeros for any column that is not `used`."""
+        zeros = np.broadcast_to(np.float32(0), self.n_rows)
+        columns = [self[j] if used is None or j in used else None for j in range(len(self))]
+        if any(column and column.sparse for column in columns):
+            cells = [(column and column.sparse) or _stored(column, zeros) for column in columns]
+            return CsrStorage(from_columns(cells, self.n_rows))
+        return ColumnStorage([_numbers(column, zeros) for column in columns])
+
+
+def _numbers(column: Column | None, zeros: np.ndarray) -> np.ndarray:
+    try:
+        if column is not None and column.kind in (Kind.DATE, Kind.DURATION):
+            raise column.error(f"is not real numbers: it holds {column.kind.value}")
+        return zeros if column is None else column.numbers
+    except ValueError as error:
+        raise ValueError(f"{error} {ENCODE_ADVICE}") from None
+
+
+def _stored(column: Column | None, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    numbers = _numbers(column, zeros)
+    return (rows := np.flatnonzero(numbers)), numbers[rows]
+
+
+def from_columns(cells: Sequence[tuple[np.ndarray, np.ndarray]], n_rows: int) -> sp.csr_array:
+    """From each column's rows and values."""
+    rows, values = (np.concatenate(parts) for parts in zip(*cells, strict=True))
+    starts = np.cumsum([0, *(len(own) for own, _ in cells)])
+    if len(rows) and not 0 <= rows.min() <= rows.max() < n_rows:
+        raise ValueError("X is a malformed frame: a sparse column's rows lie outside it.")
+    return sp.csc_array((values.astype(float), rows, starts), (n_rows, len(cells))).tocsr()

@@ -1,0 +1,223 @@
+"""For tables with many levels and other short sparse rows: the whole Hessian, stored sparse.
+
+A category's levels add up to the intercept, and nest in those of others, so only the penalty curves
+many directions. A diagonal cannot see that. But the trouble lies among the frequent, heavy columns:
+
+    H = | A  B' |     A, of the heavy columns, is factored. Conjugate gradient solves for the light
+        | B  L  |     ones, on the Schur complement S = L - B inv(A) B' with the diagonal of L.
+
+Its products read no rows. As S is at least the penalty's l2, a residual r leaves at most |r|^2 / l2
+of g' inv(H) g unaccounted for, so the stopping test never relies on CG having converged.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+
+from fastdisc._kernels.solver.sparse_hessian import add_heavy_transposed, strip_times
+from fastdisc._objectives import costs
+from fastdisc._objectives.hessian.grams import exact_drift
+from fastdisc._objectives.hessian.sparse import Pattern, TooLarge
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.objective import Drift, Grams, Moments, check_squares
+from fastdisc._rows.containers import machine_memory
+from fastdisc._training import routes
+from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
+from fastdisc._training.precondition.factored import ExactHessian, edge_drift
+from fastdisc.optimize._recurrence import Recurrence
+
+_MOST_CG_STEPS = 300
+#: A step's solve ends when the residual's part is this share of g' inv(H) g, by the diagonal.
+_SHARE_LEFT = 3e-3
+#: Given g' inv(H) g so far and the state of CG, whether to stop.
+_IsDone = Callable[[float, Recurrence], bool]
+
+
+class SparseHessian(Preconditioner):
+    """Vectors have a row for each output and a column for each of the pattern's ranks."""
+
+    name, is_whole = "sparse-hessian", True
+
+    def __init__(self, objective: LinearObjective, pattern: Pattern, x: np.ndarray) -> None:
+        loss, heavy = objective.loss, pattern.heavy
+        matrices, self._values = pattern.sums(objective, x)
+        self._pattern, self._n_heavy, corner = pattern, heavy.size, heavy.n_numbers
+        #: A pair's Gram matrix acts on the difference of its two outputs.
+        first, second = np.eye(loss.n_outputs + 1)[loss.pairs.T, :-1]
+        self._pairs = np.eye(loss.n_outputs) if loss.is_quadratic else first - second
+        sums, squares = self._light_sums()
+        sums = np.hstack([matrices[:, corner], sums]).sum(axis=0)
+        squares = np.hstack([matrices.diagonal(axis1=1, axis2=2), squares])
+        check_squares(self._by_column(squares.sum(axis=0, keepdims=True)))
+        squares = np.abs(self._pairs.T) @ np.broadcast_to(squares, (len(self._pairs), len(x)))
+        mean = heavy.centre + sums * (objective.fit_intercept / max(sums[corner], 1e-300))
+        mean, centre = (self._by_column(own[None])[:-1] for own in (mean, heavy.centre))
+        super().__init__(objective, Moments(squares[:, corner] + 1e-300, mean, squares), centre)
+        self._penalty = objective.penalty.diagonal(len(mean))[heavy.columns[heavy.size :], 0]
+        self._inverse_diagonal = 1 / (squares[:, heavy.size :] + self._penalty)
+        self._factor_heavy(matrices)
+        self._drift = partial(exact_drift, objective, x)
+
+    def _light_sums(self) -> np.ndarray:
+        """For each pair and light column, its entries with the intercept and with itself."""
+        found = np.zeros(
+            (2, len(self._values[0]), len(self._pattern.heavy.columns) - self._n_heavy)
+        )
+        for strip, values in zip(self._pattern.strips, self._values, strict=True):
+            own = found[:, :, strip.first : strip.first + len(strip.middles)]
+            own[0] = values[:, strip.indptr[:-1] + self._pattern.heavy.n_numbers]
+            is_met = strip.middles < strip.indptr[1:]
+            own[1][:, is_met] = values[:, strip.middles[is_met]]
+        return found
+
+    def _factor_heavy(self, matrices: np.ndarray) -> None:
+        """`ExactHessian` takes the intercept last."""
+        size, corner = self._n_heavy, self._pattern.heavy.n_numbers
+        self._swapped = swapped = np.arange(size)
+        swapped[[corner, -1]] = size - 1, corner
+        matrices[:, [corner, -1]] = matrices[:, [-1, corner]]
+        matrices[:, :, [corner, -1]] = matrices[:, :, [-1, corner]]
+        zeros, ones = np.zeros(size - 1), np.ones(size)
+        facts = zeros, ones, np.float64, zeros[:, None], self.total, self._objective.drift
+        self._heavy = ExactHessian(self._objective, Grams(dict(enumerate(matrices)), {}, *facts))
+
+    def _by_column(self, vectors: np.ndarray) -> np.ndarray:
+        point = np.empty(vectors.shape[::-1])
+        point[self._pattern.heavy.columns] = vectors.T
+        return point
+
+    @classmethod
+    def least_cost(cls, context: Context) -> float:
+        objective, rows = context.objective, context.objective.rows
+        is_held = rows.is_sparse and rows.random_access is not None and rows.n_rows < 2**32
+        if not (is_held and isinstance(objective, LinearObjective) and context.may_be_sparse):
+            return math.inf
+        loss, n_heavy = objective.loss, _n_heavy(objective)
+        if not objective.penalty.least_curvature or not n_heavy < rows.n_columns < 2**31 - 2:
+            return math.inf
+        per_row = costs.sparse_outer_square(rows) * routes.SPARSE_SUMS_IN_SOLVES
+        cost = 2 * objective.pass_cost + rows.n_rows * loss.n_pairs * per_row
+        cost += costs.factoring(loss.n_matrices, loss.n_free, n_heavy + 1)
+        return cost if cost < objective.hessian_cost else math.inf
+
+    @classmethod
+    def build(cls, context: Context, x: np.ndarray, budget: float) -> tuple[Preconditioner, float]:
+        objective, rows = context.objective, context.objective.rows.random_access
+        assert isinstance(objective, LinearObjective)
+        assert rows is not None
+        if context.pattern is None:
+            # The last Hessian is still held while the next is summed.
+            most = (
+                routes.SPARSE_SHARE_OF_MEMORY * machine_memory() / (4 + 16 * objective.loss.n_pairs)
+            )
+            try:
+                context.pattern = Pattern(rows, _n_heavy(objective), objective.fit_intercept, most)
+            except TooLarge:
+                context.may_be_sparse = False
+                return Diagonal.build(context, x, budget)
+        built, cost = cls(objective, context.pattern, x), cls.least_cost(context)
+        built.solve_cost = cost * (1 - 1 / routes.SPARSE_SUMS_IN_SOLVES) / 2
+        return built, cost / routes.SPARSE_SUMS_IN_SOLVES
+
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:  # type: ignore[override]
+        if not self._objective.loss.has_edge:
+            return self._drift(x, step)
+        tight = partial(self._solve_until, partial(self._is_bounded, 0.0, 0.01))
+        return edge_drift(
+            self, self._drift(x, step), lambda g: self._uncentred(g, lambda c: tight(c)[0])
+        )
+
+    def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
+        centred = gradient - self._centre * gradient[-1]
+        return self._solve_until(partial(self._is_bounded, enough, 0.25), centred)[1]
+
+    def _is_bounded(self, enough: float, share: float, found: float, steps: Recurrence) -> bool:
+        return self._most_left(steps) <= max(enough - found, share * found)
+
+    def _most_left(self, steps: Recurrence) -> float:
+        return float(steps.residual @ steps.residual) / self._objective.penalty.least_curvature
+
+    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
+        return self._solve_until(lambda found, cg: cg.size <= _SHARE_LEFT * found, gradient)[0]
+
+    def _solve_until(self, is_done: _IsDone, gradient: np.ndarray) -> tuple[np.ndarray, float]:
+        """inv(H) g, roughly, and the most that g' inv(H) g can be."""
+        g, heavy = gradient[self._pattern.heavy.columns].T, slice(self._n_heavy)
+        v, light = np.zeros(g.shape), slice(self._n_heavy, None)
+        v[:, heavy] = of_heavy = self._solve_heavy(g[:, heavy])
+        found, shape = float(np.vdot(g[:, heavy], of_heavy)), v[:, light].shape
+
+        def schur_times(flat: np.ndarray) -> np.ndarray:
+            v[:, light] = direction = flat.reshape(shape)
+            v[:, heavy] = -self._solve_heavy(self._heavy_times(direction))
+            return (self._light_times(v, True) + self._penalty * direction).ravel()
+
+        def precondition(flat: np.ndarray) -> np.ndarray:
+            return self._summing_to_zero(flat.reshape(shape) * self._inverse_diagonal).ravel()
+
+        residual = self._summing_to_zero(g[:, light] - self._light_times(v, False))
+        steps, of_light = (
+            Recurrence(schur_times, precondition, residual.ravel()),
+            np.zeros(residual.size),
+        )
+        for _ in range(_MOST_CG_STEPS):
+            if is_done(found, steps):
+                break
+            steps.aim()
+            if not steps.curvature > 0:
+                break
+            found += steps.length * steps.size
+            of_heavy += steps.length * v[:, heavy]
+            of_light = steps.advance(of_light)
+        solution = self._by_column(np.hstack([of_heavy, of_light.reshape(shape)]))
+        return solution, found + self._most_left(steps)
+
+    def _summing_to_zero(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors - vectors.mean(axis=0) if self._objective.loss.shift_invariant else vectors
+
+    def _solve_heavy(self, vectors: np.ndarray) -> np.ndarray:
+        return self._heavy.solve(vectors.T[self._swapped])[self._swapped].T
+
+    def _by_pair(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors if len(vectors) == 1 else self._pairs @ vectors
+
+    def _by_output(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors if len(vectors) == 1 else self._pairs.T @ vectors
+
+    def _heavy_times(self, light: np.ndarray) -> np.ndarray:
+        """B' light"""
+        strips, by_pair = self._pattern.strips, self._by_pair(light)
+        sums = np.zeros((len(strips), len(by_pair), self._n_heavy))
+
+        def add(place: int) -> None:
+            for values, v, own in zip(cycle(self._values[place]), by_pair, sums[place]):
+                add_heavy_transposed(strips[place], values, v, own)
+
+        self._pattern.rows.pool.map(add, range(len(strips)))
+        return self._by_output(sums.sum(axis=0))
+
+    def _light_times(self, vectors: np.ndarray, is_whole: bool) -> np.ndarray:
+        """[B L] vectors without the penalty, or B times their heavy part alone."""
+        strips, by_pair = self._pattern.strips, self._by_pair(vectors)
+        products = np.empty((len(by_pair), len(self._penalty)))
+
+        def multiply(place: int) -> None:
+            ends = strips[place].indptr[1:] if is_whole else strips[place].middles
+            for values, v, own in zip(cycle(self._values[place]), by_pair, products):
+                strip_times(strips[place], ends, values, v, own)
+
+        self._pattern.rows.pool.check_abandoned()
+        self._pattern.rows.pool.map(multiply, range(len(strips)))
+        return self._by_output(products)
+
+
+def _n_heavy(objective: LinearObjective) -> int:
+    """A solve with their factor then takes about as long as a product with the rest."""
+    (least, most), rows = routes.HEAVY_PARAMETERS, objective.rows
+    parameters = min(max(routes.HEAVY_PER_ROOT_VALUE * math.sqrt(rows.n_stored), least), most)
+    return int(parameters / math.sqrt(objective.loss.n_free)) + len(rows.dense_columns)

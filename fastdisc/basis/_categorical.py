@@ -1,0 +1,135 @@
+"""The basis for categories: a 0/1 column for each level."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastdisc._rows.frames.columns import Column
+from fastdisc._rows.frames.frame import Frame
+from fastdisc.basis import _levels, _suspicions
+from fastdisc.basis._base import Basis, Training
+from fastdisc.basis._parts import Part
+from fastdisc.basis._tabular import check_count, chosen
+
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def check_pooling(min_count: Any, max_levels: Any) -> None:
+    if not (isinstance(min_count, Real) and 1 <= float(min_count) < math.inf):
+        raise ValueError(f"min_count must be a number, 1 or more, got {min_count!r}.")
+    if max_levels is not None:
+        check_count("max_levels", max_levels, 1, 2**31 - 1)
+
+
+class Categorical(Basis):
+    """A 0/1 column for each level seen in training, matched by value. Missing is a level.
+
+    Parameters
+    ----------
+    columns : names, positions, a slice or a mask
+    min_count : number, default=1
+        Above 1, the levels with less weight than this share one column.
+    max_levels : int or None, default=None
+        Only so many levels, those with most weight, keep their own column. An unseen level takes
+        the shared column if there is one, and otherwise adds nothing to the score.
+    reference : "auto", "first", None, a level or {column: level}, default="auto"
+        The level that gets no column. "auto" is the first if the model has an intercept and no
+        penalty, and otherwise none.
+
+    Attributes
+    ----------
+    levels_ : list of arrays
+        For each column, the levels with their own column, in order. None is the missing cell.
+    references_ : list of lists
+        For each column, the level that was left out, if any.
+    has_other_ : list of bool
+        For each column, whether a last column is shared by the other levels.
+    """
+
+    def __init__(
+        self,
+        columns: Any,
+        min_count: float = 1,
+        max_levels: int | None = None,
+        reference: Any = "auto",
+    ) -> None:
+        self.columns = columns
+        self.min_count = min_count
+        self.max_levels = max_levels
+        self.reference = reference
+
+    def _learn(self, frame: Frame, training: Training) -> None:
+        check_pooling(self.min_count, self.max_levels)
+        named = self.reference if isinstance(self.reference, Mapping) else ()
+        if unknown := [label for label in named if label not in frame.select(self.columns_).labels]:
+            raise ValueError(f"reference names {unknown}, which are not among the basis's columns.")
+        vars(self).pop("_places", None)
+        self.levels_: list[np.ndarray] = []
+        self.references_: list[list[Any]] = []
+        self.has_other_: list[bool] = []
+        for column in chosen(self, frame):
+            totals = _levels.totals_of(column.distinct, training)
+            seen = _levels.in_order(totals, column.is_ordered)
+            kept = self._frequent(seen, totals)
+            _suspicions.check_levels(column, kept, training.n_rows)
+            own, left_out = _levels.without_reference(kept, self.reference, column.label, training)
+            self.levels_.append(_levels.as_levels(own))
+            self.references_.append(left_out)
+            self.has_other_.append(len(kept) < len(seen))
+
+    def _frequent(self, seen: list[Any], totals: dict[Any, float]) -> list[Any]:
+        if self.min_count > 1:
+            seen = [level for level in seen if totals[level] >= self.min_count]
+        if self.max_levels is None:
+            return seen
+        most = set(sorted(seen, key=lambda level: -totals[level])[: self.max_levels])
+        return [level for level in seen if level in most]
+
+    @cached_property
+    def _places(self) -> list[dict[Any, int]]:
+        return [
+            dict(zip(own.tolist(), range(len(own)), strict=True)) | dict.fromkeys(left_out, -1)
+            for own, left_out in zip(self.levels_, self.references_, strict=True)
+        ]
+
+    def _parts(self, frame: Frame) -> list[Part]:
+        parts: list[Part] = []
+        each = zip(chosen(self, frame), self._places, self.levels_, self.has_other_, strict=True)
+        for column, places, own, has_other in each:
+            width, other = len(own) + bool(has_other), len(own) if has_other else -1
+            parts.append(part := _levels.levels_part(column.distinct, places, width, other))
+            if other in part.places.tolist():
+                _check_comparable(column, places)
+        return parts
+
+    def _names(self, names: list[str]) -> list[str]:
+        return [
+            each
+            for name, own, has_other in zip(names, self.levels_, self.has_other_, strict=True)
+            for each in [_levels.level_name(name, level) for level in own]
+            + [f"{name} is other"] * bool(has_other)
+        ]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "_places"}
+
+
+def _check_comparable(column: Column, places: Mapping[Any, int]) -> None:
+    """Codes of another type would all pass for unseen levels."""
+    known = next((level for level in places if level is not None), None)
+    for place, value in enumerate(column.distinct.values if known is not None else ()):
+        if value is None or value in places:
+            continue
+        sorts = _levels.sort_of(value), _levels.sort_of(known)
+        if type(value) is float and type(known) is int and abs(value) >= _LARGEST_EXACT_FLOAT:
+            sorts = "floats that have lost digits", "integers"
+        if sorts[0] != sorts[1]:
+            problem = f"holds {sorts[0]}, such as {value!r}"
+            advice = f"In training it held {sorts[1]}, such as {known!r}; convert it to those."
+            raise column.error(problem, column.distinct.first_row(place), advice)

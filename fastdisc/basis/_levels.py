@@ -1,0 +1,77 @@
+"""A categorical variable's levels: which have a column of their own, and which share one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from fastdisc._rows.frames.columns import Distinct, whole
+from fastdisc.basis._base import Training
+from fastdisc.basis._parts import Levels
+
+
+def totals_of(cells: Distinct, training: Training) -> dict[Any, float]:
+    """The weight of each value that has any."""
+    weights = np.bincount(cells.codes, training.weight, len(cells.values)).tolist()
+    totals = dict(zip(cells.values, weights, strict=True))
+    if len(totals) == len(weights) and 0 not in weights:
+        return totals
+    totals = {}
+    for value, weight in zip(cells.values, weights, strict=True):
+        if weight:
+            totals[value] = totals.get(value, 0) + weight
+    return totals
+
+
+def in_order(values: Any, is_ordered: bool = False) -> list[Any]:
+    """With missing last."""
+    present = [value for value in values if value is not None]
+    if not is_ordered:
+        present.sort()
+    if present and type(present[0]) is float:
+        present = list(map(whole, present))
+    return present + [None] * (None in values)
+
+
+def as_levels(values: list[Any]) -> np.ndarray:
+    return np.fromiter(values, object, len(values))
+
+
+def without_reference(levels: list[Any], reference: Any, label: Any, training: Training) -> Any:
+    """The levels that keep a column, and those that do not."""
+    if isinstance(reference, Mapping):
+        if label not in reference:
+            return without_reference(levels, "auto", label, training)
+        reference = reference[label]
+    elif reference is None or (reference == "auto" and not training.needs_reference):
+        return levels, []
+    elif reference in ("auto", "first"):
+        return levels[1:], levels[:1]
+    if reference not in levels:
+        raise ValueError(
+            f"reference must be 'auto', 'first', None or a level of the column {label!r}, such as "
+            f"{levels[:5]}; got {reference!r}."
+        )
+    return [level for level in levels if level != reference], [reference]
+
+
+def levels_part(cells: Distinct, places: Mapping[Any, int], width: int, other: int = -1) -> Levels:
+    """Any value without a place takes the column `other`."""
+    find = places.get
+    return Levels(cells.codes, np.array([find(v, other) for v in cells.values], np.intp), width)
+
+
+def level_name(name: str, level: Any) -> str:
+    return f"{name} is missing" if level is None else f"{name}={level}"
+
+
+def sort_of(level: Any) -> str:
+    """Levels of different sorts never equal each other."""
+    if isinstance(level, str | bytes):
+        return "text" if isinstance(level, str) else "bytes"
+    if isinstance(level, datetime):
+        return f"times {'with' if level.tzinfo else 'without'} a time zone"
+    return "numbers" if hasattr(level, "__float__") else f"{type(level).__name__}s"

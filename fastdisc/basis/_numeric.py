@@ -1,0 +1,210 @@
+"""The bases for a table's numbers: as they are, as a smooth curve, or as steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastdisc._rows.frames.columns import Column, Distinct
+from fastdisc._rows.frames.frame import Frame
+from fastdisc.basis import _levels
+from fastdisc.basis._base import Basis, Training
+from fastdisc.basis._parts import Levels, Numbers, Part, check_parts_fit
+from fastdisc.basis._tabular import check_count, chosen
+
+_DEGREE, _MOST_DF, _MOST_BINS = 3, 1000, 100_000
+
+
+def missing_cells(column: Column, values: np.ndarray) -> np.ndarray | None:
+    """Which values are NaN; None if none is. Infinity is refused."""
+    if values.dtype.kind != "f" or math.isfinite(np.einsum("i->", values)):
+        return None
+    if (is_infinite := np.isinf(values)).any():
+        place = int(is_infinite.argmax())
+        row = (
+            int(column.sparse[0][place]) if column.sparse and values is column.sparse[1] else place
+        )
+        raise column.error("holds infinity", row, "Make it a missing cell, or drop the row.")
+    return is_missing if (is_missing := np.isnan(values)).any() else None
+
+
+def known_cells(column: Column, values: np.ndarray, training: Training) -> tuple[Any, Any, bool]:
+    """The values that are there and have weight, their weights, and whether any was missing."""
+    is_missing, weight = missing_cells(column, values), training.weight
+    if is_missing is None and weight is None:
+        return values, None, False
+    counts = np.ones(len(values), bool) if weight is None else weight > 0
+    is_known = counts if is_missing is None else counts & ~is_missing
+    had_missing = bool(np.count_nonzero(is_known) < np.count_nonzero(counts))
+    return values[is_known], None if weight is None else weight[is_known], had_missing
+
+
+def mean_of(values: np.ndarray, weight: np.ndarray | None) -> float:
+    if not len(values):
+        return 0.0
+    return float(values.mean(dtype=float) if weight is None else weight / weight.sum() @ values)
+
+
+def filled(column: Column, values: np.ndarray, mean: float, has_flag: bool) -> list[Numbers]:
+    """The values with the mean for missing cells, and perhaps a 0/1 column that marks those."""
+    if (is_missing := missing_cells(column, values)) is not None:
+        values = np.where(is_missing, np.float64(mean), values)
+    if not has_flag:
+        return [Numbers(values)]
+    flags = np.zeros(len(values), bool) if is_missing is None else is_missing
+    return [Numbers(values), Numbers(flags)]
+
+
+def quantiles(values: np.ndarray, weight: np.ndarray | None, n_parts: int) -> np.ndarray:
+    """The least value, then for k = 1 .. n_parts the least with k / n_parts of the weight at or
+    below it. Whole weights give exactly what copies of the rows would."""
+    if not len(values):
+        return np.zeros(1)
+    order, ranks = values.argsort(), np.arange(1.0, len(values) + 1)
+    below = ranks if weight is None else weight[order].cumsum()
+    places = (below * n_parts).searchsorted(below[-1] * np.arange(n_parts + 1))
+    places[-1] = len(values) - 1
+    return values[order[places]].astype(float)
+
+
+class Numeric(Basis):
+    """Numbers in their own units. A missing cell takes the weighted training mean.
+
+    Attributes
+    ----------
+    means_ : array
+    had_missing_ : array of bool
+        The columns that had a missing cell in training. Each gains a 0/1 column that marks them.
+    """
+
+    def __init__(self, columns: Any) -> None:
+        self.columns = columns
+
+    def _learn(self, frame: Frame, training: Training) -> None:
+        self.means_, self.had_missing_ = (
+            np.zeros(len(self.columns_)),
+            np.zeros(len(self.columns_), bool),
+        )
+        for j, column in enumerate(chosen(self, frame)):
+            values, weight, self.had_missing_[j] = known_cells(column, column.numbers, training)
+            self.means_[j] = mean_of(values, weight)
+            if column.sparse:
+                del column.numbers  # a dense copy
+
+    def _each(self, frame: Frame) -> Iterator[tuple[Column, float, bool]]:
+        return zip(
+            chosen(self, frame), self.means_.tolist(), self.had_missing_.tolist(), strict=True
+        )
+
+    def _parts(self, frame: Frame) -> list[Part]:
+        parts: list[Part] = []
+        for column, mean, has_flag in self._each(frame):
+            if (sparse := column.sparse) is None:
+                parts += filled(column, column.numbers, mean, has_flag)
+            else:
+                own = filled(column, sparse[1], mean, has_flag)
+                parts += [part._replace(rows=sparse[0]) for part in own]
+        return parts
+
+    def _names(self, names: list[str]) -> list[str]:
+        pairs = zip(names, self.had_missing_.tolist(), strict=True)
+        return [own for name, flag in pairs for own in (name, f"{name} is missing")[: 1 + flag]]
+
+
+class Spline(Numeric):
+    """A smooth curve of each column: `df` cubic B-splines, without the one that an intercept spans.
+
+    The knots are at training quantiles, and the curve is flat beyond the training range. Tied
+    quantiles give fewer columns. A `df` below 3 is the degree. Missing cells are as in `Numeric`.
+
+    Attributes
+    ----------
+    knots_ : list of arrays
+        For each column, its distinct knots, from its least value to its greatest.
+    """
+
+    def __init__(self, columns: Any, df: int = 5) -> None:
+        self.columns = columns
+        self.df = df
+
+    def _learn(self, frame: Frame, training: Training) -> None:
+        df = check_count("df", self.df, 1, _MOST_DF)
+        check_parts_fit("Spline", df * len(self.columns_), frame.n_rows)
+        super()._learn(frame, training)
+        self.degree_ = min(df, _DEGREE)
+        cells = (known_cells(column, column.numbers, training) for column in chosen(self, frame))
+        self.knots_ = [np.unique(quantiles(*own[:2], df - self.degree_ + 1)) for own in cells]
+
+    def _count(self, knots: np.ndarray) -> int:
+        return len(knots) + check_count("degree", self.degree_, 1, 3) - 2 if len(knots) > 1 else 0
+
+    def _parts(self, frame: Frame) -> list[Part]:
+        from scipy.interpolate import BSpline
+
+        parts: list[Part] = []
+        for (column, mean, has_flag), knots in zip(self._each(frame), self.knots_, strict=True):
+            numbers, *flag = filled(column, column.numbers, mean, has_flag)
+            if count := self._count(knots):
+                padded, x = np.pad(knots, self.degree_, "edge"), numbers.values.astype(float)
+                curves = BSpline(padded, np.eye(count + 1)[:, 1:], self.degree_)
+                parts += map(Numbers, np.ascontiguousarray(curves(x.clip(knots[0], knots[-1])).T))
+            parts += flag
+        return parts
+
+    def _names(self, names: list[str]) -> list[str]:
+        return [
+            own
+            for name, knots, flag in zip(names, self.knots_, self.had_missing_, strict=True)
+            for own in [f"spline({name})[{k + 1}]" for k in range(self._count(knots))]
+            + [f"{name} is missing"] * bool(flag)
+        ]
+
+
+class Bins(Basis):
+    """Each column cut at training quantiles into `n` categories, or fewer where those tie.
+
+    A bin includes its upper edge, and the outer two have no end. Missing is a level. The first bin
+    has no column if the model has an intercept and no penalty.
+
+    Attributes
+    ----------
+    edges_ : list of arrays
+        For each column, the values between its bins.
+    levels_ : list of arrays
+        For each column, the numbers of the bins that have a column. None is the missing cell.
+    """
+
+    def __init__(self, columns: Any, n: int = 10) -> None:
+        self.columns = columns
+        self.n = n
+
+    def _learn(self, frame: Frame, training: Training) -> None:
+        n = check_count("n", self.n, 2, _MOST_BINS)
+        self.edges_: list[np.ndarray] = []
+        self.levels_: list[np.ndarray] = []
+        for column in chosen(self, frame):
+            values, weight, had_missing = known_cells(column, column.numbers, training)
+            self.edges_.append(edges := np.unique(quantiles(values, weight, n)[1:])[:-1])
+            seen = [*range(len(edges) + 1), *[None] * had_missing]
+            self.levels_.append(_levels.as_levels(seen[training.needs_reference :]))
+
+    def _parts(self, frame: Frame) -> list[Part]:
+        parts: list[Levels] = []
+        for column, edges, own in zip(chosen(self, frame), self.edges_, self.levels_, strict=True):
+            codes = edges.searchsorted(column.numbers)
+            if (is_missing := missing_cells(column, column.numbers)) is not None:
+                codes[is_missing] = len(edges) + 1
+            cells = Distinct(codes, [*range(len(edges) + 1), None])
+            parts.append(_levels.levels_part(cells, {v: k for k, v in enumerate(own)}, len(own)))
+        return list(parts)
+
+    def _names(self, names: list[str]) -> list[str]:
+        found = []
+        for name, edges, own in zip(names, self.edges_, self.levels_, strict=True):
+            ends = ["-inf", *(f"{edge:.10g}" for edge in edges), "inf"]
+            spans = [k if k is None else f"({ends[k]}, {ends[k + 1]}]" for k in own]
+            found += [_levels.level_name(name, span) for span in spans]
+        return found

@@ -1,0 +1,128 @@
+"""What a table's columns expand to, and how those parts are laid side by side for a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastdisc._kernels.coded import Coded
+from fastdisc._rows.coded import CodedStorage
+from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.frames.frame import from_columns
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.storage import ColumnStorage, CsrStorage, Storage
+
+_MOST_COLUMNS, _TILE_VALUES, _LEAST_TILE_ROWS = 2**31 - 1, 1 << 18, 4096
+
+
+class Numbers(NamedTuple):
+    """One column. With `rows`, only those have `values`, and the others are 0."""
+
+    values: np.ndarray
+    rows: np.ndarray | None = None
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def dense(self, n_rows: int) -> np.ndarray:
+        if self.rows is None:
+            return self.values
+        values = np.zeros(n_rows)
+        values[self.rows] = self.values
+        return values
+
+
+class Levels(NamedTuple):
+    """`width` columns, of which row i sets the column `places[codes[i]]`, or none if that is -1.
+
+    It sets it to 1, or to `factors[i]`.
+    """
+
+    codes: np.ndarray
+    places: np.ndarray
+    width: int
+    factors: np.ndarray | None = None
+
+
+Part = Numbers | Levels
+
+
+def check_parts_fit(owner: str, n_parts: int, n_rows: int) -> None:
+    """A part takes up to 12 bytes a row, and as much again while the parts are joined."""
+    if (size := 24 * n_parts * n_rows) > machine_memory():
+        raise ValueError(
+            f"{owner} gives each of {n_rows:,} rows {n_parts:,} values, which would take "
+            f"{size / 1e9:,.0f} GB, but this machine has {machine_memory() / 1e9:,.0f} GB of "
+            "memory. Cross fewer columns."
+        )
+
+
+def joined(parts: Sequence[Part], n_rows: int, pool: Pool) -> Storage:
+    """The parts' columns, in order."""
+    numbers: list[tuple[int, np.ndarray]] = []
+    sparse: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    levels: list[tuple[int, Levels]] = []
+    width = 0
+    for part in parts:
+        if isinstance(part, Levels):
+            levels.append((width, part))
+        elif part.rows is None:
+            numbers.append((width, part.values))
+        else:
+            sparse[width] = part.rows, part.values
+        width += part.width
+    if not 0 < width <= _MOST_COLUMNS:
+        raise ValueError(f"The basis gives {width:,} columns, but needs 1 to {_MOST_COLUMNS:,}.")
+    if not levels and not sparse:
+        return ColumnStorage([values for _, values in numbers])
+    table = _coded(numbers, levels, (n_rows, width), pool)
+    if not sparse:
+        return CodedStorage(table, width)
+    nothing = np.empty(0, np.intp), np.empty(0)
+    others = from_columns([sparse.get(column, nothing) for column in range(width)], n_rows)
+    return CsrStorage(others + as_scipy(CodedStorage(table, width)))
+
+
+def _coded(
+    numbers: list[tuple[int, np.ndarray]],
+    levels: list[tuple[int, Levels]],
+    shape: tuple[int, int],
+    pool: Pool,
+) -> Coded:
+    (n_rows, width), has_factors = shape, any(part.factors is not None for _, part in levels)
+    table = Coded(
+        np.empty((n_rows, len(numbers))),
+        np.array([column for column, _ in numbers], np.intp),
+        np.empty((n_rows, len(levels)), np.uint32),
+        np.ones((n_rows, len(levels) * has_factors)),
+    )
+    # Seen as unsigned, -1 is huge, so one comparison keeps every code inside the columns.
+    columns = [
+        np.where(part.places.view(np.uintp) < part.width, part.places + first, width)
+        for first, part in levels
+    ]
+    height = max(_TILE_VALUES // (len(numbers) + len(levels) + 1), _LEAST_TILE_ROWS)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + height)
+        if numbers:
+            table.numbers[rows] = np.array([values[rows] for _, values in numbers], float).T
+        for slot, (_, part) in enumerate(levels):
+            table.codes[rows, slot] = columns[slot].take(part.codes[rows])
+            if part.factors is not None:
+                table.factors[rows, slot] = part.factors[rows]
+
+    pool.map(fill, range(0, n_rows, height))
+    return table
+
+
+def as_scipy(storage: Storage) -> sp.csr_array:
+    """A copy that the user may change."""
+    kind = storage.matrix_type
+    matrix = kind(storage.read(slice(0, storage.shape[0])), storage.shape[1]).to_scipy().copy()
+    matrix.sort_indices()
+    return matrix

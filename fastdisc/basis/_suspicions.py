@@ -1,0 +1,87 @@
+"""Warnings about columns that can be fitted as they are, but probably should not be."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from fastdisc._rows.frames.columns import Column
+
+# With separators, a currency or a per cent sign, as spreadsheets write them.
+_NUMBER = re.compile(r"\s*[-+($€£]*\s*[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[%)$€£]?\s*")
+_DATE = re.compile(r"\s*(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\d\d)([T ]\d.*)?\s*")
+_ROWS_LOOKED_AT, _USUAL_SHARE = 200, 0.75
+# A small table's rows often differ by chance.
+_LEAST_ROWS_FOR_IDS, _SHARE_OF_IDS = 50, 0.9
+
+
+def warn(column: Column, message: str) -> None:
+    warnings.warn(f"Column {column.label!r} {message}", DataConversionWarning, stacklevel=2)
+
+
+def check_levels(column: Column, levels: list[Any], n_rows: int) -> None:
+    if n_rows >= _LEAST_ROWS_FOR_IDS and len(levels) >= _SHARE_OF_IDS * n_rows:
+        warn(
+            column,
+            f"has {len(levels):,} levels in {n_rows:,} rows, as a column of ids would. A level "
+            "seen once says nothing of new rows: leave the column out, or set min_count.",
+        )
+    texts = [level for level in levels if level] if levels and type(levels[0]) is str else []
+    folded = list(map(str.casefold, map(str.strip, texts)))
+    if len(set(folded)) < len(texts):
+        firsts = dict(zip(folded[::-1], texts[::-1], strict=True))
+        pairs = ((firsts[key], text) for key, text in zip(folded, texts, strict=True))
+        first, second = next(pair for pair in pairs if pair[0] != pair[1])
+        warn(
+            column,
+            f"has levels that differ only in case or spaces, such as {first!r} and {second!r}. "
+            "They are kept apart; clean the column if they mean the same.",
+        )
+
+
+def check_text(column: Column) -> None:
+    """For text that is about to be read as categories, though nobody declared it so."""
+    codes, values = column.distinct
+    some = [values[code] for code in codes[:: len(codes) // _ROWS_LOOKED_AT + 1].tolist()]
+    # Distinct values count too, as one stray word such as "n/a" may fill most rows.
+    samples = [[v for v in each if isinstance(v, str)] for each in (some, values[:_ROWS_LOOKED_AT])]
+
+    def is_mostly(pattern: re.Pattern[str]) -> bool:
+        counts = ((sum(map(bool, map(pattern.fullmatch, own))), len(own)) for own in samples)
+        return any(count > _USUAL_SHARE * size for count, size in counts)
+
+    keep = "or name it in Table(categorical=...) if categories are meant."
+    if is_mostly(_DATE):
+        read = f"holds dates as text, which are read as {len(values):,} categories."
+        warn(column, f"{read} Parse them, {keep}")
+    elif is_mostly(_NUMBER):
+        strays = [value for value in values if value is not None and not _is_number(value)]
+        beside = f" beside {strays[0]!r}" if strays else ""
+        read = f"holds numbers as text{beside}, and is read as {len(values):,} categories."
+        warn(column, f"{read} Convert it to numbers, {keep}")
+
+
+def _is_number(text: Any) -> bool:
+    try:
+        return bool(np.isfinite(float(text)))
+    except ValueError:
+        return False
+
+
+def check_counter(column: Column) -> None:
+    """For integers that are about to be read as a quantity."""
+    numbers = np.empty(0) if column.sparse else column.numbers
+    if numbers.dtype.kind not in "iu" or len(numbers) < _LEAST_ROWS_FOR_IDS:
+        return
+    some = numbers[: 10 * _ROWS_LOOKED_AT]
+    is_varied = len(np.unique(some)) == len(some)
+    if is_varied and int(numbers.max()) - int(numbers.min()) < 2 * len(numbers):
+        warn(
+            column,
+            "numbers the rows, as a column of ids would, and is read as a quantity. Leave it out, "
+            "or name it in Table(numeric=...).",
+        )

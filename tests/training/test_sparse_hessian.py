@@ -1,0 +1,165 @@
+"""The Hessian of tables and short sparse rows, beside dense algebra on their one-hot matrix."""
+
+from dataclasses import replace
+
+import exact
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from frames import mixed
+
+import fastdisc as fd
+from fastdisc._objectives.hessian import grams
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Logistic, Softmax, SquaredError, SquaredHinge
+from fastdisc._objectives.penalty import Penalty
+from fastdisc._rows.containers import as_storage
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.pool import Pool
+from fastdisc._rows.targets import Targets
+from fastdisc._training.precondition.base import Context
+from fastdisc._training.precondition.sparse import SparseHessian
+
+pytestmark = pytest.mark.filterwarnings("ignore:Column .* as a column of ids")
+LOSSES = [Logistic(), Softmax(3), SquaredError(3), SquaredHinge(3)]
+
+
+@pytest.fixture
+def few_heavy_columns(monkeypatch):
+    """Small tables then go the way of large ones."""
+    monkeypatch.setattr("fastdisc._training.routes.HEAVY_PARAMETERS", (8, 8))
+    monkeypatch.setattr("fastdisc._training.routes.TINY_MOST_WORK", 0)
+    monkeypatch.setattr("fastdisc._objectives.costs.MOST_PARAMETERS", 40)
+    monkeypatch.setattr("fastdisc._objectives.hessian.sparse._LEAST_IN_A_STRIP", 300)
+    monkeypatch.setattr("fastdisc._rows.memory._SPARSE_BLOCK_SIZES", (4000, 4000))
+
+
+def repeated(X):
+    """The same matrix, with each value stored as two halves."""
+    return sp.csr_array((X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr), X.shape)
+
+
+LAYOUTS = {
+    "codes": None,
+    "CSR": lambda X: X,
+    "repeated entries": repeated,
+    "float32, long indices": lambda X: sp.csr_array(
+        (X.data.astype("f4"), X.indices.astype("i8"), X.indptr.astype("i8")), X.shape
+    ),
+    "integers": lambda X: X.astype(int),
+}
+
+
+def problem(layout, loss, pool, fit_intercept=True):
+    """An objective on a selection of weighted rows, some of them twice, a point, and the rows."""
+    rng, (frame, y) = np.random.default_rng(0), mixed(500, loss.n_classes, levels=60)
+    basis = fd.basis.Formula(". + is_new:day + C(year, reference='first') + year").fit(frame[:400])
+    X = basis.transform(frame)
+    X = X if layout == "codes" else LAYOUTS[layout](X)
+    storage = basis._storage(frame, pool) if layout == "codes" else as_storage(X, pool)
+    chosen, targets = (
+        rng.integers(500, size=450),
+        Targets(y.astype(np.int32), rng.integers(3, size=500) / 2),
+    )
+    rows, X = MemoryRows(storage, pool, targets).select(chosen), X.toarray()[chosen].astype(float)
+    objective = LinearObjective(rows, loss, Penalty(0.5), fit_intercept)
+    x = rng.normal(size=objective.shape) / np.append(5 * abs(X).max(axis=0) + 1, 1)[:, None]
+    return objective, objective.project(x), X
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: type(loss).__name__)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_products_and_grams_are_those_of_the_dense_matrix(layout, loss, few_heavy_columns):
+    with Pool(2) as pool:
+        objective, x, X = problem(layout, loss, pool)
+        rows = MemoryRows(as_storage(X, pool), pool, objective.rows.targets)
+        dense = LinearObjective(rows, loss, objective.penalty, True)
+
+        def results(of):
+            summed = replace(of, rows=of.rows.without_repeats())
+            return *of.value_and_gradient(x), of.hessian_at(x)(x), *summed.moments(x)
+
+        for found, expected in zip(results(objective), results(dense), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
+        found = grams._sum_sparse_grams(objective, x, centre := X.mean(axis=0))
+        expected = grams.sum_grams(dense, x, centre, np.ones(len(x)), None)[0]
+    unit = (expected.diagonal(axis1=1, axis2=2).sum(axis=0) + 1) ** -0.5
+    np.testing.assert_allclose((found - expected) * unit * unit[:, None], 0, atol=1e-9)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: type(loss).__name__)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_decrement_is_never_understated(
+    layout, loss, fit_intercept, few_heavy_columns, monkeypatch
+):
+    with Pool(2) as pool:
+        objective, x, _ = problem(layout, loss, pool, fit_intercept)
+        hessian, _ = SparseHessian.build(Context(objective, None), x, np.inf)
+        step = objective.project(
+            np.random.default_rng(1).normal(size=x.shape) * abs(x).max(axis=1, keepdims=True)
+        )
+        gradient = objective.hessian_at(x)(step)
+        true = np.vdot(gradient, step)
+        assert 0.9 * true < np.vdot(gradient, hessian.solve(gradient)) < true * (1 + 1e-7)
+        assert true * (1 - 1e-7) < hessian.decrement(gradient, None, 0) < 1.26 * true
+        for n_steps in range(3):
+            monkeypatch.setattr("fastdisc._training.precondition.sparse._MOST_CG_STEPS", n_steps)
+            assert hessian.decrement(gradient, None, 0) > true * (1 - 1e-7)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_tables_reach_newtons_minimum(seed, few_heavy_columns):
+    rng = np.random.default_rng(seed)
+    X, y = mixed(rng.integers(300, 900), rng.choice([2, 2, 3, 4]), seed, rng.integers(40, 90))
+    weight = [None, rng.lognormal(size=len(y)), rng.integers(3, size=len(y)) + (X.index < 4)][
+        seed % 3
+    ]
+    basis = rng.choice([".", ". + shop:day", ". + is_new:shop + spline(price, 4)"]).item()
+    model = fd.LogisticRegression(
+        C=10 ** rng.uniform(-2, 3), fit_intercept=seed % 5 > 0, basis=basis
+    )
+    matrix = model.fit(X, y, weight).basis_.transform(X)
+    assert "sparse-hessian" in model.route_
+    assert model.converged_
+    assert exact.excess(model, matrix, y, model.C, 1.0 if weight is None else weight) < 1e-7
+
+
+def test_the_result_does_not_depend_on_the_threads(few_heavy_columns):
+    one, three = (fd.LogisticRegression(n_jobs=n).fit(*mixed(900, 3, levels=80)) for n in (1, 3))
+    assert "sparse-hessian" in one.route_
+    assert (one.coef_ == three.coef_).all()
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        fd.LinearSVC(),
+        fd.LeastSquaresClassifier(alpha=1),
+        fd.LogisticRegressionCV(Cs=[0.1, 10], cv=2),
+    ],
+    ids=repr,
+)
+def test_other_fits_take_it_too(estimator, request):
+    X, y = mixed(900, 3, levels=80)
+    expected = estimator.fit(X, y).objective_
+    request.getfixturevalue("few_heavy_columns")
+    assert "sparse-hessian" in estimator.fit(X, y).route_
+    assert estimator.objective_ == pytest.approx(expected, 1e-7)
+
+
+def test_a_column_far_from_zero_keeps_its_digits(few_heavy_columns):
+    X, y = mixed(900, levels=80)
+    X = X.assign(price=np.log(X.price.fillna(1)))
+    expected, far = fd.LogisticRegression().fit(X, y).objective_, X.assign(price=X.price + 1e8)
+    for rows in (far, fd.basis.Table().fit_transform(far)):
+        assert fd.LogisticRegression().fit(rows, y).objective_ == pytest.approx(expected, 1e-7)
+
+
+def test_a_hessian_too_large_for_memory_is_done_without(few_heavy_columns, monkeypatch):
+    X, y = mixed(900, levels=80)
+    expected = fd.LogisticRegression().fit(X, y).objective_
+    monkeypatch.setattr("fastdisc._training.precondition.sparse.machine_memory", lambda: 1000)
+    model = fd.LogisticRegression().fit(X, y)
+    assert "sparse-hessian" not in model.route_
+    assert model.objective_ == pytest.approx(expected, 1e-7)
