@@ -11,8 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._kernels import products
-from fastdisc._kernels.jit import kernel, row_helper
-from fastdisc._kernels.products import Picked, add_transposed, multiply
+from fastdisc._kernels.jit import helper, kernel, prefetch, row_helper
+from fastdisc._kernels.products import Picked
+from fastdisc._kernels.simd.lanes import WIDTH, load, load_group, store, total, zero_for
+
+_ROWS_AHEAD, _MOST_PROBES = 16, 8
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Coded(NamedTuple):
@@ -33,67 +37,76 @@ def _factor(factors: np.ndarray, row: Any, slot: int) -> float:
 
 
 @row_helper
-def _gather(X: Picked, start: int, stop: int, weights: Any, values: Any) -> None:
-    """values += the codes' part of X[start:stop] @ weights, for one output."""
-    codes, factors, width = X.whole.codes, X.whole.factors, np.uintp(len(weights))
+def _fetch_ahead(X: Picked, i: int) -> None:
+    numbers, codes = X.whole.numbers, X.whole.codes
+    row = X.rows[np.uintp(min(i + _ROWS_AHEAD, len(X.rows) - 1))]
+    prefetch(codes, row * codes.shape[1])
+    for j in range(0, numbers.shape[1], WIDTH):
+        prefetch(numbers, row * numbers.shape[1] + j)
+
+
+@helper
+def _lanes_for(X: Picked) -> np.ndarray:
+    """Zeros for one value of each of the numbers' columns."""
+    return np.zeros((1, (len(X.whole.columns) + WIDTH - 1) // WIDTH, WIDTH))
+
+
+@helper
+def _times(X: Picked, start: int, stop: int, weights: Any, values: Any) -> None:
+    """For one output."""
+    (numbers, columns, codes, factors), width = X.whole, np.uintp(len(weights))
+    own = _lanes_for(X)
+    for j in range(len(columns)):
+        own[0, j // WIDTH, j % WIDTH] = weights[columns[j]]
     for i in range(stop - start):
+        row, lanes = X.rows[np.uintp(start + i)], zero_for(own)
+        _fetch_ahead(X, start + i)
+        for group in range(own.shape[1]):
+            lanes = lanes + load_group(numbers, row, group) * load(own, 0, group)
         # Two sums in turn keep the loop scalar; the processors' gather instructions are slower.
-        row, a, b = np.uintp(X.rows[np.uintp(start + i)]), values[i], 0.0
+        a, b = 0.0, 0.0
         for slot in range(codes.shape[1]):
-            code = np.uintp(codes[row, slot])
+            code = np.uintp(codes[np.uintp(row), slot])
             if code < width:
-                a, b = b, a + weights[code] * _factor(factors, row, slot)
-        values[i] = a + b
+                a, b = b, a + weights[code] * _factor(factors, np.uintp(row), slot)
+        values[i] = total(lanes) + (a + b)
 
 
-@row_helper
-def _scatter(X: Picked, start: int, stop: int, sums: Any, values: Any) -> None:
-    codes, factors, width = X.whole.codes, X.whole.factors, np.uintp(len(sums))
+@helper
+def _add_times(X: Picked, start: int, stop: int, sums: Any, values: Any) -> None:
+    (numbers, columns, codes, factors), width = X.whole, np.uintp(len(sums))
+    own = _lanes_for(X)
+    for group in range(own.shape[1]):
+        lanes = zero_for(own)
+        for i in range(stop - start):
+            lanes = lanes + load_group(numbers, X.rows[np.uintp(start + i)], group) * values[i]
+        store(own, 0, group, lanes)
     for i in range(stop - start):
-        row, value = np.uintp(X.rows[np.uintp(start + i)]), values[i]
+        row, value = X.rows[np.uintp(start + i)], values[i]
         for slot in range(codes.shape[1]):
-            code = np.uintp(codes[row, slot])
+            code = np.uintp(codes[np.uintp(row), slot])
             if code < width:
-                sums[code] += value * _factor(factors, row, slot)
+                sums[code] += value * _factor(factors, np.uintp(row), slot)
+    for j in range(len(columns)):
+        sums[columns[j]] += own[0, j // WIDTH, j % WIDTH]
 
 
 def _times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
-    columns = X.whole.columns
-    own = np.empty(len(columns))
-    for j in range(len(columns)):
-        own[j] = weights[columns[j]]
-    multiply(Picked(X.whole.numbers, X.rows), start, stop, own, values)
-    _gather(X, start, stop, weights, values)
+    _times(X, start, stop, weights, values)
 
 
 def _add_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
-    columns = X.whole.columns
-    own = np.zeros(len(columns))
-    add_transposed(Picked(X.whole.numbers, X.rows), start, stop, own, values)
-    for j in range(len(columns)):
-        sums[columns[j]] += own[j]
-    _scatter(X, start, stop, sums, values)
+    _add_times(X, start, stop, sums, values)
 
 
 def _times_matrix(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
-    columns, n_outputs = X.whole.columns, weights.shape[1]
-    own = np.empty((n_outputs, len(columns)))
-    for k in range(n_outputs):
-        for j in range(len(columns)):
-            own[k, j] = weights[columns[j], k]
-    multiply(Picked(X.whole.numbers, X.rows), start, stop, own, values)
-    for k in range(n_outputs):
-        _gather(X, start, stop, weights[:, k], values[k * (stop - start) :])
+    for k in range(weights.shape[1]):
+        _times(X, start, stop, weights[:, k], values[k * (stop - start) :])
 
 
 def _add_times_matrix(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
-    columns, n_outputs = X.whole.columns, sums.shape[1]
-    own = np.zeros((n_outputs, len(columns)))
-    add_transposed(Picked(X.whole.numbers, X.rows), start, stop, own, values)
-    for k in range(n_outputs):
-        for j in range(len(columns)):
-            sums[columns[j], k] += own[k, j]
-        _scatter(X, start, stop, sums[:, k], values[k * (stop - start) :])
+    for k in range(sums.shape[1]):
+        _add_times(X, start, stop, sums[:, k], values[k * (stop - start) :])
 
 
 products.LOOPS_OF_PICKED[Coded] = {
@@ -116,3 +129,49 @@ def fill_csr(X: Picked, width: int, data: np.ndarray, indices: np.ndarray, indpt
             indices[count] = codes[row, slot]
             count += codes[row, slot] < width
         indptr[i + 1] = count
+
+
+@row_helper
+def _mixed(key: Any, words: np.ndarray, row: int) -> Any:
+    """A hash that sums over the row, so its loop vectorises."""
+    for j in range(words.shape[1]):
+        word = np.uint64(words[row, j]) + np.uint64(j + 1)
+        key += (word ^ (word >> np.uint64(31))) * (np.uint64(2 * j + 1) * _GOLDEN)
+    key = (key ^ (key >> np.uint64(29))) * _GOLDEN
+    return key ^ (key >> np.uint64(32))
+
+
+@row_helper
+def _differs(words: np.ndarray, row: int, other: int) -> bool:
+    count = 0
+    for j in range(words.shape[1]):
+        count += words[row, j] != words[other, j]
+    return count > 0
+
+
+@kernel
+def find_first_copies(X: Picked, y: np.ndarray, slots: np.ndarray, firsts: np.ndarray) -> None:
+    """For each row, the place of an equal row with its label, usually the first.
+
+    `slots` is a hash table of -1s, whose length is a power of 2. A row that meets too many others
+    there stands for itself, so no table can make this slow.
+    """
+    numbers, codes = X.whole.numbers.view(np.uint64), X.whole.codes
+    factors, mask = X.whole.factors.view(np.uint64), np.uint64(len(slots) - 1)
+    for i, row in enumerate(X.rows):
+        key, firsts[i] = (
+            _mixed(_mixed(_mixed(np.uint64(y[i]), numbers, row), codes, row), factors, row),
+            i,
+        )
+        for probe in range(_MOST_PROBES):
+            slot = (key + np.uint64(probe)) & mask
+            known = slots[slot]
+            if known < 0:
+                slots[slot] = i
+                break
+            other = X.rows[known]
+            if y[known] != y[i] or _differs(codes, row, other):
+                continue
+            if not (_differs(numbers, row, other) or _differs(factors, row, other)):
+                firsts[i] = known
+                break

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.coded import Coded, fill_csr
+from fastdisc._kernels.coded import Coded, fill_csr, find_first_copies
 from fastdisc._kernels.products import Csr, Layout, Picked
 from fastdisc._kernels.solver.sparse_hessian import Entries
 from fastdisc._rows.matrices import BlockMatrix, SparseMatrix, counting
@@ -123,3 +123,13 @@ class CodedStorage(Storage):
 
     def in_place(self) -> Any:
         return self._table
+
+    def first_copies(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+        slots, firsts = np.full(2 << len(rows).bit_length(), -1), np.empty(len(rows), np.intp)
+        find_first_copies(
+            Picked(self._table, inside(rows, self.shape[0])),
+            read_only(np.ascontiguousarray(y)),
+            slots,
+            firsts,
+        )
+        return firsts

@@ -31,6 +31,7 @@ _MOST_TASKS = 64
 _MOST_BYTES_OF_SUMS = 1 << 28
 # A sample is read many times, so it is copied if it is no more than this share of the input.
 _COPIED_SHARE = 0.07
+_LEAST_ROWS_MERGED, _ROWS_FOR_EACH_PROBED = 10_000, 17
 
 
 def _unsigned(positions: np.ndarray) -> np.ndarray:
@@ -278,6 +279,25 @@ class MemoryRows(RowSource):
     def narrowed(self, n_outputs: int) -> tuple[MemoryRows, np.ndarray | None]:
         storage, columns = self._storage.narrowed(n_outputs)
         return self._over(storage), columns
+
+    def merged(self, most_distinct: float) -> MemoryRows:
+        y, weight = self.targets
+        for step in (_ROWS_FOR_EACH_PROBED, 1) if self.n_rows >= _LEAST_ROWS_MERGED else ():
+            rows = (
+                np.arange(0, self.n_rows, step)
+                if self._selection is None
+                else self._selection[::step]
+            )
+            if (firsts := self._storage.first_copies(rows, y[::step])) is None:
+                break
+            self.tally.rows += len(rows)
+            kept = np.flatnonzero(firsts == np.arange(len(rows)))
+            if len(kept) > most_distinct * len(rows):
+                break
+            if step == 1:
+                targets = Targets(y[kept], np.bincount(firsts, weight)[kept].astype(float))
+                return MemoryRows(self._storage, self.pool, targets, rows[kept], self.tally)
+        return self
 
     def without_repeats(self) -> MemoryRows:
         return self._over(self._storage.without_repeats())

@@ -180,6 +180,10 @@ class RowSource(ABC):
         """Without empty columns, and the others' positions; (self, None) if that saves little."""
         return self, None
 
+    def merged(self, most_distinct: float) -> RowSource:
+        """With each set of equal rows as one of their total weight, if few enough are distinct."""
+        return self
+
     def without_repeats(self) -> RowSource:
         """The same rows, with at most one value stored for each cell."""
         return self

@@ -137,6 +137,10 @@ class Storage(ABC):
         """The column of each stored value, if these are fewer than the columns."""
         return None
 
+    def first_copies(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+        """The place among `rows` of each one's first copy; None if copies are not looked for."""
+        return None
+
     def without_repeats(self) -> Storage:
         """The same values, with at most one stored for each cell."""
         return self

@@ -4,6 +4,11 @@ A name in brackets is the case in benchmarks/test_routes.py that times a fit wit
 route. A route must gain 1.5 times there, unless an argument selects it or accuracy needs it.
 """
 
+# --- Rows
+
+#: [merged-rows] A table's repeated rows are merged if a sample shows at most this share distinct.
+MERGE_MOST_DISTINCT = 0.6
+
 # --- Starts
 
 #: [normal-equations] They are for accuracy: they give the shortest solution on collinear columns.
@@ -60,6 +65,9 @@ L1_CROWD = 500
 #: A step is slow, and asks for a better preconditioner, unless it cuts the estimated gap by this
 #: factor. A sample is solved only loosely, so less will do there.
 PACE, SAMPLE_PACE = 20, 4
+#: Where a solve is itself iterative, a step is dear and rough, so less pace will do. Such a P is
+#: renewed unasked once the objective has fallen by this share, as soon as a step gains less.
+ITERATIVE_PACE, LEAP = 2, 0.01
 #: The first build may cost this many passes, or this much on small data.
 FIRST_BUDGET_IN_PASSES, LEAST_BUDGET = 7, 2e6
 #: A diagonal would take hundreds of passes on a table's levels, so more is worth spending there.
@@ -81,7 +89,7 @@ MOST_TERMS = 1 << 22
 
 #: [sparse-hessian] The parameters of its factored block, for the root of each stored value; and
 #: the fewest and the most.
-HEAVY_PER_ROOT_VALUE, HEAVY_PARAMETERS = 0.5, (300, 2000)
+HEAVY_PER_ROOT_VALUE, HEAVY_PARAMETERS = 0.3, (300, 2000)
 #: With the solves that follow, it costs about this many times its sums.
 SPARSE_SUMS_IN_SOLVES = 4
 SPARSE_SHARE_OF_MEMORY = 1 / 3

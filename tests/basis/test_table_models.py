@@ -60,7 +60,7 @@ def test_a_table_gives_the_model_of_its_matrix(estimator, classes, tmp_path):
 
 def test_the_pair_rule_takes_a_table():
     X, y = mixed(60)
-    ranker = fd.PairwiseRanker(solver="perceptron", max_iter=2)
+    ranker = fd.PairwiseRanker(solver="sgd", step=0.5, max_iter=2)
     with pytest.warns(UserWarning, match="max_iter"):
         found, expected = (clone(ranker).fit(rows, y).coef_ for rows in (X, one_hot(X)))
     np.testing.assert_allclose(found, expected)

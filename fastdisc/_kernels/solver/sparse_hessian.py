@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._kernels.jit import kernel, prefetch, row_helper
+from fastdisc._kernels.simd.lanes import load, load_group, store
 
-_ROWS_AHEAD = 12
+TILE_ROWS, _ROWS_AHEAD, _TILE = 120, 16, 32
 
 
 class Entries(NamedTuple):
@@ -35,9 +36,10 @@ class Entries(NamedTuple):
 
 
 class ByColumn(NamedTuple):
-    """For each light column, the places in `Entries.rows` that hold it, and their `data` if any."""
+    """For each light column, its rows, their places in `Entries.rows`, and any `data`."""
 
     starts: np.ndarray
+    rows: np.ndarray
     places: np.ndarray
     data: np.ndarray
 
@@ -75,43 +77,89 @@ def count_entries(X: Entries, counts: np.ndarray) -> None:
             counts[X.indices[entry]] += 1
 
 
+@row_helper
+def _centred(X: Entries, row: Any, origin: np.ndarray, group: int) -> Any:
+    """A group of lanes of the row's numbers."""
+    return load_group(X.numbers, row, group) - load(origin, 0, group)
+
+
 @kernel
 def add_heavy(
     X: Entries,
     curvature: np.ndarray,
     ranks: np.ndarray,
     centre: np.ndarray,
-    half: np.ndarray,
+    origin: np.ndarray,
+    lower: np.ndarray,
+    dense: np.ndarray,
 ) -> None:
-    """Adds to a matrix whose sum with its transpose is the heavy block, but for the numbers' own.
+    """Adds the products of the sparse entries whose ranks are below `len(dense) - 1`.
 
-    Its columns are the numbers, the intercept and then the ranks below its size. `centre` is
-    subtracted from the stored values of each.
+    Those with each other go to `lower`, a triangle packed by rows that is still to be added to its
+    transpose, and those with the numbers and the intercept to `dense`.
+    `centre` is subtracted from the entries, and `origin` from the numbers. The last row of `dense`
+    and the last `TILE_ROWS` of `lower` are spare. It is quickest on rows in order of length.
     """
-    n_numbers, size, longest = len(X.columns), np.uintp(len(half)), 1
-    for row in X.rows:
-        first, end = _span(X, row)
+    size, longest = np.uint32(len(dense) - 1), X.stride
+    for i in range(len(X.rows) if len(X.indptr) else 0):
+        first, end = _span(X, X.rows[i])
         longest = max(longest, np.intp(end - first))
-    own, values, z = np.empty(longest, np.uintp), np.empty(longest), np.ones(n_numbers + 1)
-    for i, row in enumerate(X.rows):
-        if curvature[i] == 0.0:
-            continue
-        (first, end), count = _span(X, row), np.uintp(0)
-        for entry in range(first, end):
-            own[count] = rank = np.uintp(ranks[X.indices[entry]])
-            values[count] = _value(X.data, entry)
-            count += np.uintp(rank < size)
-        for j in range(n_numbers):
-            z[j] = X.numbers[np.uintp(row), j] - centre[j]
-        for a in range(count):
-            rank = own[a]
-            values[a] = value = values[a] - centre[rank]
-            factor = curvature[i] * value
-            for j in range(n_numbers + 1):
-                half[rank, j] += factor * z[j]
-            for b in range(a):
-                half[rank, own[b]] += factor * values[b]
-            half[rank, rank] += 0.5 * factor * value
+    # Row by row, loops of changing length would cost more than their work. So a loop takes the a-th
+    # and b-th entries of all of a tile's rows, and those that are not heavy go to spare places.
+    shape, spare = (longest, TILE_ROWS), np.uint32(len(lower) - TILE_ROWS)
+    own, starts, values = np.empty(shape, np.uint32), np.empty(shape, np.uint32), np.empty(shape)
+    places, factors = np.empty(TILE_ROWS, np.uint32), np.empty(TILE_ROWS)
+    is_centred = centre[len(X.columns) : size].any()
+    for top in range(0, len(X.rows), TILE_ROWS):
+        height, most = min(TILE_ROWS, len(X.rows) - top), 0
+        for i in range(height):
+            first, end = _span(X, X.rows[np.uintp(top + i)])
+            length = np.intp(end - first)
+            for a in range(most, length):
+                own[a, :i], values[a, :i] = size, 0.0
+            most = max(most, length)
+            for a in range(length):
+                entry = first + np.uintp(a)
+                own[a, i] = min(np.uint32(ranks[X.indices[entry]]), size)
+                values[a, i] = _value(X.data, entry)
+            for a in range(length, most):
+                own[a, i], values[a, i] = size, 0.0
+        for a in range(most if is_centred else 0):
+            for i in range(height):
+                values[a, i] -= centre[own[a, i]]
+        for group in range(dense.shape[1]):
+            for i in range(height):
+                lanes = (
+                    _centred(X, X.rows[np.uintp(top + i)], origin, group)
+                    * curvature[np.uintp(top + i)]
+                )
+                for a in range(most):
+                    rank = np.intp(own[a, i])
+                    store(dense, rank, group, load(dense, rank, group) + lanes * values[a, i])
+        for a in range(most):
+            for i in range(height):
+                starts[a, i] = np.uint32(own[a, i] * np.uint32(own[a, i] + 1)) >> 1
+                factors[i] = curvature[np.uintp(top + i)] * values[a, i]
+            for b in range(a + 1):
+                share = 0.5 if a == b else 1.0
+                for i in range(height):
+                    place = np.uint32(max(starts[a, i], starts[b, i]) + min(own[a, i], own[b, i]))
+                    places[i] = min(place, spare) + (
+                        np.uint32(i) if place >= spare else np.uint32(0)
+                    )
+                for i in range(height):
+                    lower[places[i]] += share * factors[i] * values[b, i]
+
+
+@kernel
+def unpack(lower: np.ndarray, places: np.ndarray, matrix: np.ndarray) -> None:
+    """The triangle plus its transpose, with row and column k at `places[k]`."""
+    for first in range(0, len(places), _TILE):  # a tile of the transpose stays in the cache
+        for a in range(first, len(places)):
+            start, row = a * (a + 1) // 2, np.uintp(places[a])
+            for b in range(first, min(first + _TILE, a + 1)):
+                column, value = np.uintp(places[b]), lower[np.uintp(start + b)]
+                matrix[row, column] = matrix[column, row] = 2 * value if a == b else value
 
 
 @kernel
@@ -126,18 +174,16 @@ def fill_by_column(X: Entries, ranks: np.ndarray, n_heavy: int, into: ByColumn) 
                 at = ends[light]
                 if at == into.starts[light + np.uintp(1)]:
                     return False
-                into.places[at], ends[light] = i, at + 1
+                into.rows[at], into.places[at], ends[light] = row, i, at + 1
                 if len(X.data):
                     into.data[at] = X.data[entry]
     return True
 
 
 @row_helper
-def _fetch_ahead(X: Entries, places: np.ndarray, at: int) -> Any:
+def _fetch_ahead(X: Entries, rows: np.ndarray, at: int) -> Any:
     """A column's rows lie anywhere, so each would be a wait for memory. Returns the one fetched."""
-    last = len(places) - 1
-    prefetch(X.rows, np.intp(places[np.uintp(min(at + 2 * _ROWS_AHEAD, last))]))
-    row = X.rows[places[np.uintp(min(at + _ROWS_AHEAD, last))]]
+    row = np.intp(rows[np.uintp(min(at + _ROWS_AHEAD, len(rows) - 1))])
     first, end = _span(X, row)
     prefetch(X.indices, np.intp(first))
     prefetch(X.indices, np.intp(end) - 1)
@@ -164,8 +210,8 @@ def find_entries(
             found[0], count = columns[n_heavy + column], np.uintp(1)
             last_seen_in[found[0]] = own
         for at in range(by_column.starts[column], by_column.starts[column + 1]):
-            _fetch_ahead(X, by_column.places, at)
-            first, end = _span(X, X.rows[by_column.places[np.uintp(at)]])
+            _fetch_ahead(X, by_column.rows, at)
+            first, end = _span(X, np.intp(by_column.rows[np.uintp(at)]))
             for entry in range(first, end):
                 found[count] = other = X.indices[entry]
                 count += np.uintp(last_seen_in[other] != own)
@@ -188,38 +234,45 @@ def sum_entries(
     X: Entries,
     by_column: ByColumn,
     curvature: np.ndarray,
-    columns: np.ndarray,
+    ranks: np.ndarray,
     centre: np.ndarray,
+    origin: np.ndarray,
     strip: Strip,
     values: np.ndarray,
 ) -> None:
-    """The strip's values. `columns` has each rank's column, and `centre` is as in `add_heavy`."""
-    n_numbers, sums, places = len(X.columns), np.zeros(len(columns) + 1), by_column.places
-    dense = np.empty(n_numbers)
+    """The strip's values. `centre` and `origin` are as in `add_heavy`."""
+    n_numbers, sums, places = len(X.columns), np.zeros(len(ranks) + 1), by_column.places
+    dense = np.zeros(origin.shape)
+    flat = dense.reshape(-1)
     for own in range(len(strip.middles)):
-        column, total = strip.first + own, 0.0
-        dense[:] = 0.0
+        column = strip.first + own
         for at in range(by_column.starts[column], by_column.starts[column + 1]):
-            ahead = _fetch_ahead(X, places, at)
+            ahead = _fetch_ahead(X, by_column.rows, at)
             prefetch(X.numbers, ahead * n_numbers)
             prefetch(X.numbers, ahead * n_numbers + n_numbers - 1)
             prefetch(curvature, np.intp(places[np.uintp(min(at + _ROWS_AHEAD, len(places) - 1))]))
             place = places[np.uintp(at)]
-            row, factor = X.rows[place], curvature[place] * _value(by_column.data, np.uintp(at))
+            row = np.intp(by_column.rows[np.uintp(at)])
+            factor = curvature[place] * _value(by_column.data, np.uintp(at))
             first, end = _span(X, row)
-            total += factor
-            for j in range(n_numbers):
-                dense[j] += factor * (X.numbers[np.uintp(row), j] - centre[j])
+            for group in range(dense.shape[1]):
+                store(
+                    dense,
+                    0,
+                    group,
+                    load(dense, 0, group) + _centred(X, row, origin, group) * factor,
+                )
             for entry in range(first, end):
-                sums[X.indices[entry]] += factor * _value(X.data, entry)
-        start = strip.indptr[own]
-        for j in range(n_numbers):
-            values[start + j] = dense[j]
-        values[start + n_numbers] = total
-        for at in range(np.uintp(start + n_numbers + 1), np.uintp(strip.indptr[own + 1])):
+                sums[np.uintp(ranks[X.indices[entry]])] += factor * _value(X.data, entry)
+        start, middle, total = strip.indptr[own], strip.middles[own], flat[n_numbers]
+        for j in range(n_numbers + 1):
+            values[start + j], flat[j] = flat[j], 0.0
+        for at in range(np.uintp(start + n_numbers + 1), np.uintp(middle)):
             rank = strip.ranks[at]
-            values[at] = sums[columns[rank]] - total * centre[rank]
-            sums[columns[rank]] = 0.0
+            values[at], sums[rank] = sums[rank] - total * centre[rank], 0.0
+        for at in range(np.uintp(middle), np.uintp(strip.indptr[own + 1])):
+            rank = strip.ranks[at]
+            values[at], sums[rank] = sums[rank], 0.0
 
 
 @kernel

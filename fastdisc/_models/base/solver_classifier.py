@@ -17,6 +17,7 @@ from fastdisc._objectives.losses import Loss
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.pool import Pool
+from fastdisc._training import routes
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings, Solution
 from fastdisc._training.solve import minimise
@@ -44,9 +45,8 @@ class SolverClassifier(LinearClassifier):
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(self, X, y, sample_weight, pool, may_narrow=True, device=device)
-            objective = objective_for(
-                data.rows, loss_for(len(data.classes)), penalty, fit_intercept
-            )
+            rows = data.rows.merged(routes.MERGE_MOST_DISTINCT)
+            objective = objective_for(rows, loss_for(len(data.classes)), penalty, fit_intercept)
             given = self._warm_start(objective, data)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
                 solution = self._minimise(objective, given, settings, progress)

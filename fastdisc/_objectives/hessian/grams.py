@@ -8,7 +8,7 @@ h_i = p_ia p_ib. Centring keeps the digits of columns that lie far from 0.
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -145,12 +145,11 @@ def _sum_sparse_grams(
     others = np.delete(np.arange(width - 1), numbers)
     heavy = HeavyBlock.of(numbers, others, centre - shift[:-1], width)
 
-    def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
-        heavy.add(block.X.entries(), curvatures_of(objective, block, x), *sums)
+    def add(sums: Any, block: Block) -> None:
+        heavy.add(block.X.entries(), curvatures_of(objective, block, x), sums)
 
-    by_rank = heavy.matrices(*objective.product_rows.reduce(lambda: heavy.zeros(n_pairs), add))
-    ranks = heavy.columns.argsort()
-    matrices = by_rank.take(ranks, axis=1).take(ranks, axis=2)
+    sums = objective.product_rows.reduce(lambda: heavy.zeros(n_pairs), add)
+    matrices = heavy.matrices(sums, heavy.columns)
     before = matrices.diagonal(axis1=1, axis2=2).sum(axis=0)
     for gram in matrices if shift.any() else ():
         outer = np.outer(gram[-1] - gram[-1, -1] / 2 * shift, shift)

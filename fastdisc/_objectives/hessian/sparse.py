@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastdisc._kernels.online.rowwise import aligned_zeros
 from fastdisc._kernels.products import Picked
+from fastdisc._kernels.simd.lanes import WIDTH
 from fastdisc._kernels.solver import sparse_hessian as kernels
 from fastdisc._kernels.solver.hessian import add_gram
 from fastdisc._kernels.solver.sparse_hessian import ByColumn, Entries, Strip
@@ -24,8 +26,10 @@ if TYPE_CHECKING:
     from fastdisc._objectives.linear import LinearObjective
 
 # Strips are the tasks of each product. The limits are on the entries that one could have at worst.
-_USUAL_STRIPS, _LEAST_IN_A_STRIP, _MOST_IN_A_STRIP = 8, 1 << 20, 1 << 25
+_USUAL_STRIPS, _LEAST_IN_A_STRIP, _MOST_IN_A_STRIP = 8, 1 << 19, 1 << 25
 _ROWS_FOR_A_CENTRE = 255
+
+_Sums = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class HeavyBlock(NamedTuple):
@@ -35,7 +39,7 @@ class HeavyBlock(NamedTuple):
     columns: np.ndarray
     #: The rank of each column, and last one beyond all ranks, for a code that sets none.
     ranks: np.ndarray
-    #: By rank. It is 0 for any column that some row does not store.
+    #: By rank, with one to spare. It is 0 for any column that some row does not store.
     centre: np.ndarray
     size: int
     n_numbers: int
@@ -49,29 +53,52 @@ class HeavyBlock(NamedTuple):
         ranks = np.full(len(centre) + 1, len(columns), np.int32)
         ranks[columns] = np.arange(len(columns))
         ranks[-1] = len(columns)
-        return cls(columns, ranks, np.append(centre, 0.0)[columns], size, len(numbers))
+        return cls(
+            columns, ranks, np.append(np.append(centre, 0.0)[columns], 0.0), size, len(numbers)
+        )
 
-    def zeros(self, n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
-        return tuple(np.zeros((n_pairs, n, n)) for n in (self.size, self.n_numbers + 1))  # type: ignore[return-value]
+    @property
+    def origin(self) -> np.ndarray:
+        """The numbers' centre in lanes. Past them a row reads 0, so -1 gives the intercept's 1."""
+        origin = np.zeros((1, self.n_numbers // WIDTH + 1, WIDTH))
+        origin.flat[: self.n_numbers + 1] = [*self.centre[: self.n_numbers], -1]
+        return origin
 
-    def add(
-        self, X: Entries, curvatures: np.ndarray, halves: np.ndarray, corners: np.ndarray
-    ) -> None:
-        """Adds to the `zeros`. `curvatures` has a row for each pair of outputs."""
+    def zeros(self, n_pairs: int) -> _Sums:
+        lower = np.zeros((n_pairs, self.size * (self.size + 1) // 2 + kernels.TILE_ROWS))
+        dense = aligned_zeros(n_pairs, self.size + 1, *self.origin.shape[1:])
+        return lower, dense, np.zeros((n_pairs, self.n_numbers + 1, self.n_numbers + 1))
+
+    def add(self, X: Entries, curvatures: np.ndarray, sums: _Sums) -> None:
+        """`curvatures` has a row for each pair of outputs."""
         centre, scale = self.centre[: self.n_numbers], np.ones(self.n_numbers + 1)
-        for curvature, half, corner in zip(curvatures, halves, corners, strict=True):
-            kernels.add_heavy(X, curvature, self.ranks, self.centre, half)
+        if len(X.indptr):
+            order = (
+                (X.indptr[X.rows + 1] - X.indptr[X.rows]).astype(np.uint16).argsort(kind="stable")
+            )
+            X, curvatures = (
+                X._replace(rows=read_only(X.rows[order])),
+                curvatures.take(order, axis=1),
+            )
+        for curvature, lower, dense, corner in zip(curvatures, *sums, strict=True):
+            kernels.add_heavy(X, curvature, self.ranks, self.centre, self.origin, lower, dense)
             if self.n_numbers:
                 add_gram(Picked(X.numbers, X.rows), centre, scale, curvature, corner)
             else:
                 corner += curvature.sum()
 
-    @staticmethod
-    def matrices(halves: np.ndarray, corners: np.ndarray) -> np.ndarray:
-        """By rank, from the sums."""
-        whole, corner = halves + halves.transpose(0, 2, 1), slice(corners.shape[1])
-        whole[:, corner, corner] = corners
-        return whole
+    def matrices(self, sums: _Sums, places: np.ndarray) -> np.ndarray:
+        """Each pair's, with the rank k in the row and column `places[k]`."""
+        matrices, first = (
+            np.empty((len(sums[0]), self.size, self.size)),
+            places[: self.n_numbers + 1],
+        )
+        for matrix, lower, dense, corner in zip(matrices, *sums, strict=True):
+            kernels.unpack(lower, places, matrix)
+            beside = dense[:-1].reshape(self.size, -1)[:, : len(first)].copy()
+            beside[: len(first)] = corner
+            matrix[np.ix_(places, first)], matrix[np.ix_(first, places)] = beside, beside.T
+        return matrices
 
 
 def curvatures_of(objective: LinearObjective, block: Block, x: np.ndarray) -> np.ndarray:
@@ -93,6 +120,8 @@ class Pattern:
     ) -> None:
         self.rows = rows = rows.without_repeats()
         self._X = X = rows.whole().entries()
+        if len(X.numbers) >= 2**32:
+            raise TooLarge
         kernels.count_entries(X, counts := np.zeros(rows.n_columns + 1, np.int64))
         counts[X.columns] = -1
         others = np.argsort(-counts[:-1], kind="stable")[: rows.n_columns - len(X.columns)]
@@ -104,9 +133,12 @@ class Pattern:
             some = rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_CENTRE + 1))
             centre[full] = np.median(some.columns(full), axis=0)
         self.heavy = HeavyBlock.of(X.columns, others, centre, len(X.columns) + 1 + n_heavy)
+        #: Each heavy rank's row in the block's matrix, which has the intercept last, and back.
+        self.places = np.arange(self.heavy.size)
+        self.places[[len(X.columns), -1]] = self.heavy.size - 1, len(X.columns)
         starts = np.append(0, counts[others[n_heavy:]].cumsum())
-        places = np.zeros(starts[-1], np.uint32)
-        self._by_column = ByColumn(starts, places, np.zeros(len(places) * bool(len(X.data))))
+        own, places = np.zeros((2, starts[-1]), np.uint32)
+        self._by_column = ByColumn(starts, own, places, np.zeros(len(own) * bool(len(X.data))))
         if not kernels.fill_by_column(X, self.heavy.ranks, self.heavy.size, self._by_column):
             raise ValueError("X changed during the fit.")
         self.strips = self._find_strips(most_entries)
@@ -144,20 +176,27 @@ class Pattern:
         heavy, rows = self.heavy, self.rows
         curvatures = np.empty((objective.loss.n_pairs, rows.n_rows))
 
-        def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
+        def add(sums: _Sums, block: Block) -> None:
             own = curvatures_of(objective, block, x)
             curvatures[:, block.start : block.start + len(block.y)] = own
-            heavy.add(block.X.entries(), own, *sums)
+            heavy.add(block.X.entries(), own, sums)
 
         def light(strip: Strip) -> np.ndarray:
             values = np.empty((len(curvatures), len(strip.ranks)))
             for curvature, own in zip(curvatures, values, strict=True):
                 rows.pool.check_abandoned()
                 kernels.sum_entries(
-                    self._X, self._by_column, curvature, heavy.columns, heavy.centre, strip, own
+                    self._X,
+                    self._by_column,
+                    curvature,
+                    heavy.ranks,
+                    heavy.centre,
+                    heavy.origin,
+                    strip,
+                    own,
                 )
             return values
 
         sums = rows.for_products(x.shape[1]).reduce(lambda: heavy.zeros(len(curvatures)), add)
         rows.tally.rows += rows.n_rows
-        return heavy.matrices(*sums), rows.pool.map(light, self.strips)
+        return heavy.matrices(sums, self.places), rows.pool.map(light, self.strips)

@@ -65,10 +65,13 @@ class Policy:
         self._gains.append(step.point.value - reached.value)
         self._estimate, self._n_steps = step.estimate, self._n_steps + 1
         self._spent += self.current.solve_cost
+        self._fall += self._gains[-1]
+        self._has_leapt = self._gains[-1] < routes.LEAP * reached.value < self._fall
 
     def renew_if_slow(self, step: Step, evidence: Evidence) -> bool:
         """Before a step. Tells whether `current` has changed."""
-        is_slow = self._renewal is Renewal.WHEN_SLOW and step.estimate * self._pace > self._estimate
+        pace = min(self._pace, routes.ITERATIVE_PACE) if self.current.solve_cost else self._pace
+        is_slow = self._renewal is Renewal.WHEN_SLOW and step.estimate * pace > self._estimate
         if self._renewal is Renewal.AT_GROWING_INTERVALS:
             is_slow = self._n_steps >= routes.CRAWL_STEPS and self._n_steps.bit_count() == 1
         elif self._renewal is not Renewal.WHEN_SLOW:
@@ -79,8 +82,14 @@ class Policy:
     def renew_after_step(self, x: np.ndarray) -> None:
         if self._renewal is Renewal.EXACT_AT_EACH_STEP:
             self._adopt(x, self.exact(x))
-        elif self._renewal is Renewal.WHEN_AFFORDABLE:
+        elif self._renewal is Renewal.WHEN_AFFORDABLE or self._is_outdated:
             self._renew_if_it_pays(x, math.inf)
+
+    @property
+    def _is_outdated(self) -> bool:
+        """Whether a dear solve would only show that the last steps have changed the curvature."""
+        is_dear = self._renewal is Renewal.WHEN_SLOW and self.current.solve_cost > 0
+        return is_dear and self._has_leapt
 
     def renew_after_failure(self, x: np.ndarray) -> bool:
         """When a line search has failed: the exact Hessian if at all possible."""
@@ -117,7 +126,7 @@ class Policy:
         return self._build(ExactHessian, x, math.inf)
 
     def _adopt(self, x: np.ndarray, built: Preconditioner) -> None:
-        self.current = self.vetted(x, built)
+        self.current, self._fall = self.vetted(x, built), 0.0
         self.context.centre = self.current.mean[:, 0]
         self._progress.ran(self.current.name)
 
@@ -127,7 +136,7 @@ class Policy:
             return False
         budget = min(
             self._budget,
-            routes.SHARE_OF_SAVED * steps_left * (pass_cost + 4 * self.current.solve_cost),
+            routes.SHARE_OF_SAVED * steps_left * (pass_cost + self.current.solve_cost),
         )
         kind = self._best_within(budget)
         rise = _strength(kind) - _strength(type(self.current))

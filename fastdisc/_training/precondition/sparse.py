@@ -13,9 +13,11 @@ of g' inv(H) g unaccounted for, so the stopping test never relies on CG having c
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle
+from typing import Self
 
 import numpy as np
 
@@ -33,9 +35,7 @@ from fastdisc.optimize._recurrence import Recurrence
 
 _MOST_CG_STEPS = 300
 #: A step's solve ends when the residual's part is this share of g' inv(H) g, by the diagonal.
-_SHARE_LEFT = 3e-3
-#: Given g' inv(H) g so far and the state of CG, whether to stop.
-_IsDone = Callable[[float, Recurrence], bool]
+_SHARE_LEFT = 5e-3
 
 
 class SparseHessian(Preconditioner):
@@ -51,16 +51,17 @@ class SparseHessian(Preconditioner):
         first, second = np.eye(loss.n_outputs + 1)[loss.pairs.T, :-1]
         self._pairs = np.eye(loss.n_outputs) if loss.is_quadratic else first - second
         sums, squares = self._light_sums()
-        sums = np.hstack([matrices[:, corner], sums]).sum(axis=0)
-        squares = np.hstack([matrices.diagonal(axis1=1, axis2=2), squares])
+        sums = np.hstack([matrices[:, -1, pattern.places], sums]).sum(axis=0)
+        squares = np.hstack([matrices.diagonal(axis1=1, axis2=2)[:, pattern.places], squares])
         check_squares(self._by_column(squares.sum(axis=0, keepdims=True)))
         squares = np.abs(self._pairs.T) @ np.broadcast_to(squares, (len(self._pairs), len(x)))
-        mean = heavy.centre + sums * (objective.fit_intercept / max(sums[corner], 1e-300))
-        mean, centre = (self._by_column(own[None])[:-1] for own in (mean, heavy.centre))
+        mean = heavy.centre[:-1] + sums * (objective.fit_intercept / max(sums[corner], 1e-300))
+        mean, centre = (self._by_column(own[None])[:-1] for own in (mean, heavy.centre[:-1]))
         super().__init__(objective, Moments(squares[:, corner] + 1e-300, mean, squares), centre)
         self._penalty = objective.penalty.diagonal(len(mean))[heavy.columns[heavy.size :], 0]
         self._inverse_diagonal = 1 / (squares[:, heavy.size :] + self._penalty)
         self._factor_heavy(matrices)
+        self._last: _Solve | None = None
         self._drift = partial(exact_drift, objective, x)
 
     def _light_sums(self) -> np.ndarray:
@@ -76,12 +77,7 @@ class SparseHessian(Preconditioner):
         return found
 
     def _factor_heavy(self, matrices: np.ndarray) -> None:
-        """`ExactHessian` takes the intercept last."""
-        size, corner = self._n_heavy, self._pattern.heavy.n_numbers
-        self._swapped = swapped = np.arange(size)
-        swapped[[corner, -1]] = size - 1, corner
-        matrices[:, [corner, -1]] = matrices[:, [-1, corner]]
-        matrices[:, :, [corner, -1]] = matrices[:, :, [-1, corner]]
+        size = self._n_heavy
         zeros, ones = np.zeros(size - 1), np.ones(size)
         facts = zeros, ones, np.float64, zeros[:, None], self.total, self._objective.drift
         self._heavy = ExactHessian(self._objective, Grams(dict(enumerate(matrices)), {}, *facts))
@@ -121,67 +117,38 @@ class SparseHessian(Preconditioner):
                 context.may_be_sparse = False
                 return Diagonal.build(context, x, budget)
         built, cost = cls(objective, context.pattern, x), cls.least_cost(context)
-        built.solve_cost = cost * (1 - 1 / routes.SPARSE_SUMS_IN_SOLVES) / 2
-        return built, cost / routes.SPARSE_SUMS_IN_SOLVES
+        return built, cost / 2
 
     def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:  # type: ignore[override]
+        drift = self._drift(x, step)
         if not self._objective.loss.has_edge:
-            return self._drift(x, step)
-        tight = partial(self._solve_until, partial(self._is_bounded, 0.0, 0.01))
-        return edge_drift(
-            self, self._drift(x, step), lambda g: self._uncentred(g, lambda c: tight(c)[0])
+            return drift
+        tight = partial(
+            self._uncentred, solve_centred=lambda g: _Solve(self, g).tightened(0.0, 0.01).solution()
         )
+        return edge_drift(self, drift, tight)
 
     def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
-        centred = gradient - self._centre * gradient[-1]
-        return self._solve_until(partial(self._is_bounded, enough, 0.25), centred)[1]
-
-    def _is_bounded(self, enough: float, share: float, found: float, steps: Recurrence) -> bool:
-        return self._most_left(steps) <= max(enough - found, share * found)
-
-    def _most_left(self, steps: Recurrence) -> float:
-        return float(steps.residual @ steps.residual) / self._objective.penalty.least_curvature
+        centred, last = gradient - self._centre * gradient[-1], self._last
+        if last is None or not np.array_equal(centred, last.gradient):
+            last = _Solve(self, centred)
+        last.tightened(enough, 0.25)
+        return last.found + last.most_left
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        return self._solve_until(lambda found, cg: cg.size <= _SHARE_LEFT * found, gradient)[0]
-
-    def _solve_until(self, is_done: _IsDone, gradient: np.ndarray) -> tuple[np.ndarray, float]:
-        """inv(H) g, roughly, and the most that g' inv(H) g can be."""
-        g, heavy = gradient[self._pattern.heavy.columns].T, slice(self._n_heavy)
-        v, light = np.zeros(g.shape), slice(self._n_heavy, None)
-        v[:, heavy] = of_heavy = self._solve_heavy(g[:, heavy])
-        found, shape = float(np.vdot(g[:, heavy], of_heavy)), v[:, light].shape
-
-        def schur_times(flat: np.ndarray) -> np.ndarray:
-            v[:, light] = direction = flat.reshape(shape)
-            v[:, heavy] = -self._solve_heavy(self._heavy_times(direction))
-            return (self._light_times(v, True) + self._penalty * direction).ravel()
-
-        def precondition(flat: np.ndarray) -> np.ndarray:
-            return self._summing_to_zero(flat.reshape(shape) * self._inverse_diagonal).ravel()
-
-        residual = self._summing_to_zero(g[:, light] - self._light_times(v, False))
-        steps, of_light = (
-            Recurrence(schur_times, precondition, residual.ravel()),
-            np.zeros(residual.size),
+        self._last = solve = _Solve(self, gradient)
+        solve.until(lambda: solve.steps.size <= _SHARE_LEFT * solve.found)
+        per_step = 2.5 * self._pattern.n_entries * len(self._pairs) + self._n_heavy**2 * len(
+            gradient.T
         )
-        for _ in range(_MOST_CG_STEPS):
-            if is_done(found, steps):
-                break
-            steps.aim()
-            if not steps.curvature > 0:
-                break
-            found += steps.length * steps.size
-            of_heavy += steps.length * v[:, heavy]
-            of_light = steps.advance(of_light)
-        solution = self._by_column(np.hstack([of_heavy, of_light.reshape(shape)]))
-        return solution, found + self._most_left(steps)
+        self.solve_cost = (solve.n_steps + 1) * per_step
+        return solve.solution()
 
     def _summing_to_zero(self, vectors: np.ndarray) -> np.ndarray:
         return vectors - vectors.mean(axis=0) if self._objective.loss.shift_invariant else vectors
 
     def _solve_heavy(self, vectors: np.ndarray) -> np.ndarray:
-        return self._heavy.solve(vectors.T[self._swapped])[self._swapped].T
+        return self._heavy.solve(vectors.T[self._pattern.places])[self._pattern.places].T
 
     def _by_pair(self, vectors: np.ndarray) -> np.ndarray:
         return vectors if len(vectors) == 1 else self._pairs @ vectors
@@ -214,6 +181,57 @@ class SparseHessian(Preconditioner):
         self._pattern.rows.pool.check_abandoned()
         self._pattern.rows.pool.map(multiply, range(len(strips)))
         return self._by_output(products)
+
+
+class _Solve:
+    """inv(H) g by conjugate gradient, which can be taken further."""
+
+    def __init__(self, hessian: SparseHessian, gradient: np.ndarray) -> None:
+        # The Hessian keeps its last solve, and a cycle of references would keep both in memory.
+        hessian = self._hessian = weakref.proxy(hessian)
+        g, size = gradient[hessian._pattern.heavy.columns].T, hessian._n_heavy
+        self.gradient, self.n_steps, v = gradient, 0, np.zeros(g.shape)
+        heavy, light = self._move, _ = v[:, :size], v[:, size:]
+        heavy[:] = self._of_heavy = hessian._solve_heavy(g[:, :size])
+        #: g' inv(H) g, but for the residual's part.
+        self.found = float(np.vdot(g[:, :size], heavy))
+
+        def schur_times(direction: np.ndarray) -> np.ndarray:
+            light[:] = direction = direction.reshape(light.shape)
+            heavy[:] = -hessian._solve_heavy(hessian._heavy_times(direction))
+            return (hessian._light_times(v, True) + hessian._penalty * direction).ravel()
+
+        def precondition(residual: np.ndarray) -> np.ndarray:
+            scaled = residual.reshape(light.shape) * hessian._inverse_diagonal
+            return hessian._summing_to_zero(scaled).ravel()
+
+        residual = hessian._summing_to_zero(g[:, size:] - hessian._light_times(v, False))
+        self.steps = Recurrence(schur_times, precondition, residual.ravel())
+        self._of_light = np.zeros(residual.size)
+
+    @property
+    def most_left(self) -> float:
+        residual = self.steps.residual
+        return float(residual @ residual) / self._hessian._objective.penalty.least_curvature
+
+    def tightened(self, enough: float, share: float) -> Self:
+        """Until `found + most_left` is within `enough`, or `most_left` is this share of it."""
+        return self.until(lambda: self.most_left <= max(enough - self.found, share * self.found))
+
+    def until(self, is_done: Callable[[], bool]) -> Self:
+        steps = self.steps
+        while self.n_steps < _MOST_CG_STEPS and not is_done():
+            steps.aim()
+            if not steps.curvature > 0:
+                break
+            self.found += steps.length * steps.size
+            self._of_heavy += steps.length * self._move
+            self._of_light, self.n_steps = steps.advance(self._of_light), self.n_steps + 1
+        return self
+
+    def solution(self) -> np.ndarray:
+        of_light = self._of_light.reshape(len(self._of_heavy), -1)
+        return self._hessian._by_column(np.hstack([self._of_heavy, of_light]))
 
 
 def _n_heavy(objective: LinearObjective) -> int:

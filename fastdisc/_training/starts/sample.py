@@ -41,7 +41,9 @@ class Sample(Start):
 
     @staticmethod
     def applies(request: Request) -> bool:
-        return request.x is None and _share(request) > 0
+        # A sample's rare levels are fitted to noise, so it is a poor start for a table.
+        is_table = request.objective.rows.matrix_type.has_collinear_columns
+        return request.x is None and not is_table and _share(request) > 0
 
     def guess(self, request: Request) -> Guess | None:
         if (sample := draw_sample(request)) is None:
