@@ -29,6 +29,11 @@ def _counts(n, d, has_number=False):
     return sp.hstack([X, rng.uniform(0, 1e5, (n, int(has_number)))], format="csr"), y
 
 
+def _repeated(n):
+    X, y = workloads.clicks(n)
+    return X[["department", "device", "slot"]], y
+
+
 #: For each route: an estimator, its data, and the thresholds that turn the route off.
 CASES = {
     "normal-equations": (
@@ -36,6 +41,7 @@ CASES = {
         partial(workloads.dense, 200_000, 100, 10),
         {"NORMAL_EQUATIONS_MOST_PASSES": 0, "UNNOTICED_COST": 0},
     ),
+    "merged-rows": (Logit(), partial(_repeated, 300_000), {"MERGE_MOST_DISTINCT": 0}),
     "support-vectors": (
         fd.LinearSVC(),
         partial(_counts, 800, 60_000),

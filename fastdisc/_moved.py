@@ -18,6 +18,7 @@ _MOVED = {
     "_models.sgd": "_models.online.sgd",
     "_models.summary_table": "_models.logistic.summary_table",
     "_training.learner": "_training.online.learner",
+    "basis._functions": "basis",
     "io._parquet_columns": "io._parquet.columns",
     "io._parquet_files": "io._parquet.files",
     "io._parquet_stream": "io._parquet.stream",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -112,7 +113,7 @@ def through_basis(
 
 
 def fitted_design(
-    attributes: dict[str, Any], X: Any, pool: Pool, may_be_empty: bool = False
+    attributes: Mapping[str, Any], X: Any, pool: Pool, may_be_empty: bool = False
 ) -> Storage:
     """More rows for a model with these fitted attributes."""
     if are_dicts(X):
@@ -124,7 +125,7 @@ def fitted_design(
     return basis._storage(X, pool, may_be_empty)
 
 
-def finds_columns_by_name(attributes: dict[str, Any], X: Any) -> bool:
+def finds_columns_by_name(attributes: Mapping[str, Any], X: Any) -> bool:
     return are_dicts(X) or ("basis_" in attributes and attributes["basis_"]._is_tabular)
 
 

@@ -41,54 +41,67 @@ def _fetch_ahead(X: Picked, i: int) -> None:
     numbers, codes = X.whole.numbers, X.whole.codes
     row = X.rows[np.uintp(min(i + _ROWS_AHEAD, len(X.rows) - 1))]
     prefetch(codes, row * codes.shape[1])
-    for j in range(0, numbers.shape[1], WIDTH):
+    j = 0
+    while j < numbers.shape[1]:
         prefetch(numbers, row * numbers.shape[1] + j)
+        j += WIDTH
 
 
 @helper
 def _lanes_for(X: Picked) -> np.ndarray:
-    """Zeros for one value of each of the numbers' columns."""
-    return np.zeros((1, (len(X.whole.columns) + WIDTH - 1) // WIDTH, WIDTH))
+    """Zeros for the numbers that fill whole lanes. The last few are quicker one by one."""
+    return np.zeros((1, len(X.whole.columns) // WIDTH, WIDTH))
 
 
 @helper
 def _times(X: Picked, start: int, stop: int, weights: Any, values: Any) -> None:
     """For one output."""
     (numbers, columns, codes, factors), width = X.whole, np.uintp(len(weights))
-    own = _lanes_for(X)
-    for j in range(len(columns)):
+    own, rows = _lanes_for(X), X.rows[start:stop]
+    for j in range(own.size):
         own[0, j // WIDTH, j % WIDTH] = weights[columns[j]]
-    for i in range(stop - start):
-        row, lanes = X.rows[np.uintp(start + i)], zero_for(own)
+    for i in range(len(rows)):
         _fetch_ahead(X, start + i)
-        for group in range(own.shape[1]):
-            lanes = lanes + load_group(numbers, row, group) * load(own, 0, group)
         # Two sums in turn keep the loop scalar; the processors' gather instructions are slower.
-        a, b = 0.0, 0.0
+        row, a, b = np.uintp(rows[i]), 0.0, 0.0
         for slot in range(codes.shape[1]):
-            code = np.uintp(codes[np.uintp(row), slot])
+            code = np.uintp(codes[row, slot])
             if code < width:
-                a, b = b, a + weights[code] * _factor(factors, np.uintp(row), slot)
-        values[i] = total(lanes) + (a + b)
+                a, b = b, a + weights[code] * _factor(factors, row, slot)
+        values[i] = a + b
+    for i in range(len(rows) if own.size else 0):
+        lanes = zero_for(own)
+        for group in range(own.shape[1]):
+            lanes = lanes + load_group(numbers, rows[i], group) * load(own, 0, group)
+        values[i] += total(lanes)
+    for j in range(own.size, len(columns)):
+        weight = weights[columns[j]]
+        for i in range(len(rows)):
+            values[i] += weight * numbers[np.uintp(rows[i]), np.uintp(j)]
 
 
 @helper
 def _add_times(X: Picked, start: int, stop: int, sums: Any, values: Any) -> None:
     (numbers, columns, codes, factors), width = X.whole, np.uintp(len(sums))
-    own = _lanes_for(X)
+    own, rows = _lanes_for(X), X.rows[start:stop]
     for group in range(own.shape[1]):
         lanes = zero_for(own)
-        for i in range(stop - start):
-            lanes = lanes + load_group(numbers, X.rows[np.uintp(start + i)], group) * values[i]
+        for i in range(len(rows)):
+            lanes = lanes + load_group(numbers, rows[i], group) * values[i]
         store(own, 0, group, lanes)
-    for i in range(stop - start):
-        row, value = X.rows[np.uintp(start + i)], values[i]
-        for slot in range(codes.shape[1]):
-            code = np.uintp(codes[np.uintp(row), slot])
-            if code < width:
-                sums[code] += value * _factor(factors, np.uintp(row), slot)
-    for j in range(len(columns)):
+    for j in range(own.size):
         sums[columns[j]] += own[0, j // WIDTH, j % WIDTH]
+    for j in range(own.size, len(columns)):
+        a, b = 0.0, 0.0
+        for i in range(len(rows)):
+            a, b = b, a + values[i] * numbers[np.uintp(rows[i]), np.uintp(j)]
+        sums[columns[j]] += a + b
+    for i in range(len(rows)):
+        row, value = np.uintp(rows[i]), values[i]
+        for slot in range(codes.shape[1]):
+            code = np.uintp(codes[row, slot])
+            if code < width:
+                sums[code] += value * _factor(factors, row, slot)
 
 
 def _times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
@@ -163,6 +176,7 @@ def find_first_copies(X: Picked, y: np.ndarray, slots: np.ndarray, firsts: np.nd
             _mixed(_mixed(_mixed(np.uint64(y[i]), numbers, row), codes, row), factors, row),
             i,
         )
+        _fetch_ahead(X, i)
         for probe in range(_MOST_PROBES):
             slot = (key + np.uint64(probe)) & mask
             known = slots[slot]

@@ -35,7 +35,7 @@ def sparse_outer_square(rows: RowSource) -> float:
         return math.inf
     n_dense = len(rows.dense_columns)
     n_sparse = rows.n_stored / max(rows.n_rows, 1) - n_dense
-    return 10 + outer_square(n_dense) + n_sparse * (3 + 0.2 * n_dense + 0.5 * n_sparse)
+    return 10 + outer_square(n_dense) + n_sparse * (3 + 0.2 * n_dense + 0.8 * n_sparse)
 
 
 def factoring(n_factors: int, n_blocks: int, width: int, itemsize: int = 8) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 from fastdisc._kernels.coded import Coded, fill_csr, find_first_copies
 from fastdisc._kernels.products import Csr, Layout, Picked
 from fastdisc._kernels.solver.sparse_hessian import Entries
+from fastdisc._rows.caching import cached
 from fastdisc._rows.matrices import BlockMatrix, SparseMatrix, counting
 from fastdisc._rows.storage import Rows, Storage, inside
 from fastdisc._rows.targets import read_only
@@ -33,12 +33,12 @@ class CodedMatrix(BlockMatrix):
     is_sparse, weight_order, costs, passes_for_moments = True, "C", (0.5, 0.5, 1), 3
     has_collinear_columns = True
 
-    @cached_property
+    @cached
     def _picked(self) -> Picked:
         X = self.arrays
         return X if isinstance(X, Picked) else Picked(X, counting(len(X.codes)))
 
-    @cached_property
+    @cached
     def _sparse(self) -> SparseMatrix:
         X = self._picked
         room = len(X.rows) * (X.whole.numbers.shape[1] + X.whole.codes.shape[1])

@@ -58,7 +58,7 @@ def as_frame(X: Any, may_be_empty: bool = False, labels: np.ndarray | None = Non
         _check_in_memory(X)
         cells = to_numpy(X) if library_of(X) == "torch" else X
         if isinstance(cells, np.ma.MaskedArray):
-            cells = np.where(np.ma.getmaskarray(cells), None, cells.data)
+            cells = np.array(cells.tolist(), dtype=object)
         kind = (
             None if isinstance(cells, np.ndarray) else object
         )  # NumPy would make 7 text beside "a"

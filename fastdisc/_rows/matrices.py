@@ -362,10 +362,11 @@ class SparseMatrix(BlockMatrix):
     def entries(self) -> Entries:
         X = self.arrays
         whole, rows = X if isinstance(X, Picked) else (X, counting(self.n_rows))
-        no_numbers = np.empty((len(whole.indptr) - 1, 0)), np.empty(0, np.intp)
-        return Entries(
-            whole.indices, whole.data, whole.indptr, 0, *map(read_only, no_numbers), rows
+        numbers, columns = (
+            read_only(np.empty((len(whole.indptr) - 1, 0))),
+            read_only(np.empty(0, np.intp)),
         )
+        return Entries(whole.indices, whole.data, whole.indptr, 0, numbers, columns, rows)
 
     def compact(self) -> tuple[Self, np.ndarray]:
         indices = self.arrays.indices

@@ -31,7 +31,7 @@ _MOST_TASKS = 64
 _MOST_BYTES_OF_SUMS = 1 << 28
 # A sample is read many times, so it is copied if it is no more than this share of the input.
 _COPIED_SHARE = 0.07
-_LEAST_ROWS_MERGED, _ROWS_FOR_EACH_PROBED = 10_000, 17
+_LEAST_ROWS_MERGED, _ROWS_FOR_EACH_PROBED = 10_000, 31
 
 
 def _unsigned(positions: np.ndarray) -> np.ndarray:

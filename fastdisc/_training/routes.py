@@ -90,9 +90,9 @@ MOST_TERMS = 1 << 22
 #: [sparse-hessian] The parameters of its factored block, for the root of each stored value; and
 #: the fewest and the most.
 HEAVY_PER_ROOT_VALUE, HEAVY_PARAMETERS = 0.3, (300, 2000)
-#: With the solves that follow, it costs about this many times its sums.
-SPARSE_SUMS_IN_SOLVES = 4
-SPARSE_SHARE_OF_MEMORY = 1 / 3
+#: Its size is limited by memory. Outside a table it is limited by the rows' size too: the words of
+#: a text meet so many others that a product with the Hessian would cost many passes.
+SPARSE_SHARE_OF_MEMORY, SPARSE_MOST_ENTRIES_PER_VALUE = 1 / 3, 2
 
 #: [row-space] The rows' products and their factor then take 1 GB.
 ROW_SPACE_MOST_ROWS = 8000

@@ -39,6 +39,7 @@ def _rows(basis: Any, X: Any) -> list[list[Any]]:
     import narwhals as nw
 
     labels = vars(basis).get("feature_names_in_", vars(basis).get("column_labels_"))
+    rows: Any
     if hasattr(X, "iloc"):
         own, rows = list(X.columns), zip(*(cells.tolist() for _, cells in X.items()), strict=True)
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):

@@ -5,8 +5,8 @@ from fastdisc.basis._categorical import Categorical
 from fastdisc.basis._concat import Concat
 from fastdisc.basis._cross import Cross
 from fastdisc.basis._formula import Formula
-from fastdisc.basis._functions import Function, Gaussian, Log, Polynomial, Sine, Threshold
 from fastdisc.basis._numeric import Bins, Numeric, Spline
+from fastdisc.basis._row_functions import Function, Gaussian, Log, Polynomial, Sine, Threshold
 from fastdisc.basis._table import Table
 
 __all__ = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Mapping
 from copy import copy
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -192,7 +193,7 @@ def training_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return weight
 
 
-def known_labels(attributes: dict[str, Any]) -> np.ndarray | None:
+def known_labels(attributes: Mapping[str, Any]) -> np.ndarray | None:
     """Those of the frame that a model or a basis was fitted to."""
     return attributes.get("feature_names_in_", attributes.get("column_labels_"))
 

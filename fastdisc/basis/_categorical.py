@@ -69,7 +69,7 @@ class Categorical(Basis):
         named = self.reference if isinstance(self.reference, Mapping) else ()
         if unknown := [label for label in named if label not in frame.select(self.columns_).labels]:
             raise ValueError(f"reference names {unknown}, which are not among the basis's columns.")
-        vars(self).pop("_places", None)
+        self.__dict__.pop("_places", None)
         self.levels_: list[np.ndarray] = []
         self.references_: list[list[Any]] = []
         self.has_other_: list[bool] = []

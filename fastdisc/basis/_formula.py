@@ -10,9 +10,9 @@ from fastdisc.basis._base import Basis, Training
 from fastdisc.basis._calendar import Calendar
 from fastdisc.basis._categorical import Categorical
 from fastdisc.basis._cross import Cross
-from fastdisc.basis._functions import Log, Polynomial
 from fastdisc.basis._grammar import Factor, terms_of
 from fastdisc.basis._numeric import Bins, Spline
+from fastdisc.basis._row_functions import Log, Polynomial
 from fastdisc.basis._table import kind_of_basis
 from fastdisc.basis._tabular import Joined
 

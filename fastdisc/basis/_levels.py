@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -60,8 +61,8 @@ def without_reference(levels: list[Any], reference: Any, label: Any, training: T
 
 def levels_part(cells: Distinct, places: Mapping[Any, int], width: int, other: int = -1) -> Levels:
     """Any value without a place takes the column `other`."""
-    find = places.get
-    return Levels(cells.codes, np.array([find(v, other) for v in cells.values], np.intp), width)
+    found = map(places.get, cells.values, repeat(other))
+    return Levels(cells.codes, np.fromiter(found, np.intp, len(cells.values)), width)
 
 
 def level_name(name: str, level: Any) -> str:

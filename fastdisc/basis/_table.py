@@ -68,15 +68,14 @@ class Table(Joined):
             raise ValueError(f"Column {frame.labels[both[0]]!r} is both categorical and numeric.")
         declared = dict.fromkeys(categorical, Categorical) | dict.fromkeys(numeric, Numeric)
         chosen, kinds = frame.select(self.columns_), list(map(declared.get, self.columns_.tolist()))
-        columns = chosen.columns
 
         def encode(place: int) -> None:
-            if (kinds[place] or columns[place].kind) in (Categorical, Kind.TEXT):
-                _ = columns[place].distinct
+            if (kinds[place] or chosen[place].kind) in (Categorical, Kind.TEXT):
+                _ = chosen[place].distinct
 
         # Arrow hashes without the GIL, and each column keeps its result.
-        training.pool.map(encode, range(len(columns)))
-        bases = [self._basis(kinds[j] or kind_of_basis(c), j) for j, c in enumerate(columns)]
+        training.pool.map(encode, range(len(chosen)))
+        bases = [self._basis(kinds[j] or kind_of_basis(c), j) for j, c in enumerate(chosen.columns)]
         plain = chosen.unlabelled()  # or each basis would keep every column's name
         self.bases_ = [basis._fit_frame(plain, training) for basis in bases]
 

@@ -163,3 +163,15 @@ def test_the_ucla_admissions_table_is_rs(data_folder):
     np.testing.assert_allclose(
         [table.coef, np.diag(table.covariance) ** 0.5], [coef, errors], atol=1e-6
     )
+
+
+@pytest.mark.parametrize("estimator", [Logit(), fd.LinearSVC(), Logit(l1_ratio=1)], ids=repr)
+def test_repeated_rows_are_merged_into_the_same_model(estimator, monkeypatch):
+    X, y = mixed(30_000, 3)
+    X, weight = X.assign(price=X.price > 10), np.random.default_rng(0).integers(3, size=len(y))
+    estimator = clone(estimator).set_params(basis="shop + price + price:day", tol=1e-12)
+    merged = clone(estimator).fit(X, y, weight)
+    monkeypatch.setattr("fastdisc._training.routes.MERGE_MOST_DISTINCT", 0)
+    whole = estimator.fit(X, y, weight)
+    assert merged.n_passes_ < 3 < whole.n_passes_
+    assert merged.objective_ == pytest.approx(whole.objective_, 1e-10)

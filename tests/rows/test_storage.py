@@ -194,5 +194,6 @@ class TestFrames:
         [(["x", "y"], "Column 'b' is not real"), ([1, None], r"NaN at row 1, column 1 \('b'\)")],
     )
     def test_a_bad_column_is_named(self, frame, column, message):
+        model = fd.LogisticRegression().fit(frame({"a": [1, 2], "b": [3, 4]}), [0, 1])
         with pytest.raises(ValueError, match=message):
-            fd.LogisticRegression().fit(frame({"a": [1, 2], "b": column}), [0, 1])
+            model.predict(frame({"a": [1, 2], "b": column}))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._kernels.jit import kernel, prefetch, row_helper
-from fastdisc._kernels.simd.lanes import load, load_group, store
+from fastdisc._kernels.simd.lanes import WIDTH, load, load_group, store
 
 TILE_ROWS, _ROWS_AHEAD, _TILE = 120, 16, 32
 
@@ -103,7 +103,7 @@ def add_heavy(
     size, longest = np.uint32(len(dense) - 1), X.stride
     for i in range(len(X.rows) if len(X.indptr) else 0):
         first, end = _span(X, X.rows[i])
-        longest = max(longest, np.intp(end - first))
+        longest = max(longest, int(np.intp(end - first)))
     # Row by row, loops of changing length would cost more than their work. So a loop takes the a-th
     # and b-th entries of all of a tile's rows, and those that are not heavy go to spare places.
     shape, spare = (longest, TILE_ROWS), np.uint32(len(lower) - TILE_ROWS)
@@ -114,7 +114,9 @@ def add_heavy(
         height, most = min(TILE_ROWS, len(X.rows) - top), 0
         for i in range(height):
             first, end = _span(X, X.rows[np.uintp(top + i)])
-            length = np.intp(end - first)
+            length = int(np.intp(end - first))
+            for j in range(0, len(X.columns), WIDTH):
+                prefetch(X.numbers, X.rows[np.uintp(top + i)] * len(X.columns) + j)
             for a in range(most, length):
                 own[a, :i], values[a, :i] = size, 0.0
             most = max(most, length)
@@ -242,7 +244,7 @@ def sum_entries(
 ) -> None:
     """The strip's values. `centre` and `origin` are as in `add_heavy`."""
     n_numbers, sums, places = len(X.columns), np.zeros(len(ranks) + 1), by_column.places
-    dense = np.zeros(origin.shape)
+    dense: np.ndarray = np.zeros(origin.shape)
     flat = dense.reshape(-1)
     for own in range(len(strip.middles)):
         column = strip.first + own

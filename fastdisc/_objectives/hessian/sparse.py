@@ -7,7 +7,6 @@ column meets only those that occur in a row with it, so its row of the Hessian i
 from __future__ import annotations
 
 import math
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -157,17 +156,19 @@ class Pattern:
         count, found = max(usual, math.ceil(before[-1] / _MOST_IN_A_STRIP)), list[int]()
         edges = np.unique(before.searchsorted(np.linspace(0, before[-1], count + 1))).tolist()
 
-        def find(span: tuple[int, int]) -> Strip:
-            (first, end), ends = span, np.empty((2, span[1] - span[0] + 1), np.int64)
+        def find(place: int) -> Strip:
+            first, end = edges[place : place + 2]
+            ends = np.empty((2, end - first + 1), np.int64)
             room = np.empty(before[end] - before[first] + 1, np.uint32)
             strip = Strip(first, ends[0], ends[1, 1:], room)
             kernels.find_entries(X, self._by_column, heavy.columns, heavy.ranks, heavy.size, strip)
             found.append(strip.indptr[-1])
-            if sum(found) > most_entries:
+            # Later strips have rarer columns, whose pairs share fewer entries.
+            if max(sum(found), strip.indptr[-1] * (len(edges) - 1 - place)) > most_entries:
                 raise TooLarge
             return strip._replace(ranks=read_only(room[: strip.indptr[-1]].copy()))
 
-        return self.rows.pool.map(find, list(pairwise(edges)))
+        return self.rows.pool.map(find, range(len(edges) - 1))
 
     def sums(
         self, objective: LinearObjective, x: np.ndarray

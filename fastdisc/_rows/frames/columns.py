@@ -10,11 +10,12 @@ from abc import ABC, abstractmethod
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from fastdisc._rows.caching import cached
 
 REAL_KINDS = "biuf"
 _PLAIN_TYPES = (str, int, bool)
@@ -75,7 +76,7 @@ class Column(ABC):
     @abstractmethod
     def kind(self) -> Kind: ...
 
-    @cached_property
+    @property
     @abstractmethod
     def distinct(self) -> Distinct: ...
 
@@ -88,7 +89,7 @@ class Column(ABC):
         """The rows that are stored and their values, if all the others are 0."""
         return None
 
-    @cached_property
+    @cached
     def numbers(self) -> np.ndarray:
         """Of any real type, with NaN for a missing cell. Text is parsed; a duration is seconds."""
         codes, values = self.distinct
@@ -103,7 +104,7 @@ class Column(ABC):
                 raise self.error(problem, self.distinct.first_row(place)) from None
         return numbers[codes]
 
-    @cached_property
+    @cached
     def instants(self) -> tuple[np.ndarray, str | None]:
         """As datetime64[us], and the time zone; with one they are UTC. Text must be ISO 8601."""
         import pyarrow as pa
@@ -146,7 +147,7 @@ class ValuesColumn(Column):
     def kind(self) -> Kind:
         return self._kind
 
-    @cached_property
+    @cached
     def distinct(self) -> Distinct:
         if self._kind is Kind.OTHER:
             is_other = (cell is not None and kind_of(cell) is Kind.OTHER for cell in self._cells)
@@ -192,10 +193,10 @@ class TypedColumn(Column):
 
     def __init__(self, label: Any, native: Any) -> None:
         self.label, self._native = label, native
-        dtype = getattr(native, "dtype", None)
+        self.dtype = dtype = getattr(native, "dtype", None)
         self._is_real = isinstance(dtype, np.dtype) and dtype.kind in REAL_KINDS
 
-    @cached_property
+    @cached
     def arrow(self) -> Any:
         import narwhals as nw
         import pyarrow as pa
@@ -209,7 +210,9 @@ class TypedColumn(Column):
             cells = pa.array(self._native, from_pandas=True)
         else:
             cells = nw.from_native(self._native, series_only=True).to_arrow()
-        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        if not isinstance(cells, pa.ChunkedArray):
+            return cells
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
     @property
     def is_categorical(self) -> bool:  # type: ignore[override]
@@ -219,27 +222,27 @@ class TypedColumn(Column):
     def is_ordered(self) -> bool:  # type: ignore[override]
         return self.is_categorical and self.arrow.type.ordered
 
-    @cached_property
+    @cached
     def sparse(self) -> tuple[np.ndarray, np.ndarray] | None:
-        dtype = getattr(self._native, "dtype", None)
-        if self._is_real or getattr(dtype, "fill_value", None) not in {0}:
+        if self._is_real or getattr(self.dtype, "fill_value", None) not in {0}:
             return None
         cells = self._native.array
         is_real = cells.sp_values.dtype.kind in REAL_KINDS
         return (cells.sp_index.indices, cells.sp_values) if is_real else None
 
-    @cached_property
+    @cached
     def kind(self) -> Kind:
         if self.sparse:
             return Kind.NUMBER
         if self._is_real or self._has_numbers:
             numbers = self.numbers
-            is_empty = np.isnan(numbers[:1]).all() and np.isnan(numbers).all()
+            is_empty = not len(numbers) or (math.isnan(numbers[0]) and np.isnan(numbers).all())
             return Kind.EMPTY if is_empty else Kind.NUMBER
         if self.is_categorical:
             found = [value for value in self.distinct.values if value is not None]
         else:
-            found = self.arrow.drop_null()[:1].to_pylist()
+            is_first_set = len(self.arrow) and self.arrow[0].is_valid
+            found = (self.arrow if is_first_set else self.arrow.drop_null())[:1].to_pylist()
         return kind_of(found[0]) if found else Kind.EMPTY
 
     @property
@@ -249,16 +252,16 @@ class TypedColumn(Column):
         kind = self.arrow.type
         return types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
 
-    @cached_property
+    @cached
     def numbers(self) -> np.ndarray:
         if self._is_real or self.sparse:
-            return np.asarray(self._native)
+            return np.asarray(getattr(self._native, "values", self._native))
         if not self._has_numbers:
             return super().numbers
         cells = self.arrow
         return (cells.cast("float64", safe=False) if cells.null_count else cells).to_numpy(False)
 
-    @cached_property
+    @cached
     def distinct(self) -> Distinct:
         import pyarrow as pa
 
@@ -284,13 +287,14 @@ class TypedColumn(Column):
 
 
 def column_of(label: Any, native: Any) -> Column:
-    column, dtype = TypedColumn(label, native), getattr(native, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind == "c":
-        raise column.error("is not real numbers", advice="Complex data not supported.")
+    column = TypedColumn(label, native)
     if column._is_real or column.sparse:
         return column
+    kind = column.dtype.kind if isinstance(column.dtype, np.dtype) else None
+    if kind == "c":
+        raise column.error("is not real numbers", advice="Complex data not supported.")
     try:
-        is_typed = column.kind is not Kind.DATE or dtype != np.dtype(object)
+        is_typed = column.kind is not Kind.DATE or kind != "O"
     except (TypeError, ValueError, OverflowError, NotImplementedError):  # Arrow needs one type
         is_typed = False
     return column if is_typed else ValuesColumn(label, list(native))

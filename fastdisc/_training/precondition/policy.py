@@ -106,7 +106,8 @@ class Policy:
         """Whether the steps gain little on a diagonal, with no Hessian in sight."""
         gains = self._gains
         is_slow = len(gains) > routes.CRAWL_STEPS and gains[-1] * routes.CRAWL_GAIN >= gains[0]
-        return is_slow and self.current.is_diagonal and self._is_hessian_remote
+        is_stuck = is_slow and self.current.is_diagonal and self._is_hessian_remote
+        return is_stuck and math.isinf(SparseHessian.least_cost(self.context))
 
     def exact(self, x: np.ndarray) -> ExactHessian:
         """Whatever it costs."""
@@ -161,8 +162,8 @@ class Policy:
     def _budget(self) -> float:
         objective = self.context.objective
         is_collinear = objective.rows.matrix_type.has_collinear_columns
-        first = routes.FIRST_BUDGET_IF_COLLINEAR if is_collinear else routes.FIRST_BUDGET_IN_PASSES
-        first *= objective.pass_cost
+        passes = routes.FIRST_BUDGET_IF_COLLINEAR if is_collinear else routes.FIRST_BUDGET_IN_PASSES
+        first = passes * objective.pass_cost
         return max(first + routes.SHARE_OF_SPENT * self._spent, routes.LEAST_BUDGET)
 
     @property

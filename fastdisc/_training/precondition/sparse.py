@@ -17,7 +17,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -28,14 +28,17 @@ from fastdisc._objectives.hessian.sparse import Pattern, TooLarge
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.objective import Drift, Grams, Moments, check_squares
 from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.source import RowSource
 from fastdisc._training import routes
 from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
 from fastdisc._training.precondition.factored import ExactHessian, edge_drift
 from fastdisc.optimize._recurrence import Recurrence
 
-_MOST_CG_STEPS = 300
+_MOST_CG_STEPS, _ENTRIES_WORTH_THREADS = 300, 1 << 19
 #: A step's solve ends when the residual's part is this share of g' inv(H) g, by the diagonal.
 _SHARE_LEFT = 5e-3
+#: What the solves with one Hessian cost, for each of its entries.
+_SOLVING = 60
 
 
 class SparseHessian(Preconditioner):
@@ -96,7 +99,12 @@ class SparseHessian(Preconditioner):
         loss, n_heavy = objective.loss, _n_heavy(objective)
         if not objective.penalty.least_curvature or not n_heavy < rows.n_columns < 2**31 - 2:
             return math.inf
-        per_row = costs.sparse_outer_square(rows) * routes.SPARSE_SUMS_IN_SOLVES
+        if (
+            rows.n_rows * _entries_per_row(rows) > _most_entries(objective)
+            and not rows.matrix_type.has_collinear_columns
+        ):
+            return math.inf
+        per_row = 2 * costs.sparse_outer_square(rows) + _SOLVING * _entries_per_row(rows)
         cost = 2 * objective.pass_cost + rows.n_rows * loss.n_pairs * per_row
         cost += costs.factoring(loss.n_matrices, loss.n_free, n_heavy + 1)
         return cost if cost < objective.hessian_cost else math.inf
@@ -107,10 +115,7 @@ class SparseHessian(Preconditioner):
         assert isinstance(objective, LinearObjective)
         assert rows is not None
         if context.pattern is None:
-            # The last Hessian is still held while the next is summed.
-            most = (
-                routes.SPARSE_SHARE_OF_MEMORY * machine_memory() / (4 + 16 * objective.loss.n_pairs)
-            )
+            most = _most_entries(objective)
             try:
                 context.pattern = Pattern(rows, _n_heavy(objective), objective.fit_intercept, most)
             except TooLarge:
@@ -119,7 +124,7 @@ class SparseHessian(Preconditioner):
         built, cost = cls(objective, context.pattern, x), cls.least_cost(context)
         return built, cost / 2
 
-    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:  # type: ignore[override]
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         drift = self._drift(x, step)
         if not self._objective.loss.has_edge:
             return drift
@@ -156,6 +161,15 @@ class SparseHessian(Preconditioner):
     def _by_output(self, vectors: np.ndarray) -> np.ndarray:
         return vectors if len(vectors) == 1 else self._pairs.T @ vectors
 
+    def _on_each_strip(self, work: Callable[[int], None]) -> None:
+        pool, places = self._pattern.rows.pool, range(len(self._values))
+        pool.check_abandoned()
+        if self._pattern.n_entries * len(self._pairs) >= _ENTRIES_WORTH_THREADS:
+            pool.map(work, places)
+        else:
+            for place in places:
+                work(place)
+
     def _heavy_times(self, light: np.ndarray) -> np.ndarray:
         """B' light"""
         strips, by_pair = self._pattern.strips, self._by_pair(light)
@@ -165,7 +179,7 @@ class SparseHessian(Preconditioner):
             for values, v, own in zip(cycle(self._values[place]), by_pair, sums[place]):
                 add_heavy_transposed(strips[place], values, v, own)
 
-        self._pattern.rows.pool.map(add, range(len(strips)))
+        self._on_each_strip(add)
         return self._by_output(sums.sum(axis=0))
 
     def _light_times(self, vectors: np.ndarray, is_whole: bool) -> np.ndarray:
@@ -178,8 +192,7 @@ class SparseHessian(Preconditioner):
             for values, v, own in zip(cycle(self._values[place]), by_pair, products):
                 strip_times(strips[place], ends, values, v, own)
 
-        self._pattern.rows.pool.check_abandoned()
-        self._pattern.rows.pool.map(multiply, range(len(strips)))
+        self._on_each_strip(multiply)
         return self._by_output(products)
 
 
@@ -188,7 +201,7 @@ class _Solve:
 
     def __init__(self, hessian: SparseHessian, gradient: np.ndarray) -> None:
         # The Hessian keeps its last solve, and a cycle of references would keep both in memory.
-        hessian = self._hessian = weakref.proxy(hessian)
+        hessian = self._hessian = cast(SparseHessian, weakref.proxy(hessian))
         g, size = gradient[hessian._pattern.heavy.columns].T, hessian._n_heavy
         self.gradient, self.n_steps, v = gradient, 0, np.zeros(g.shape)
         heavy, light = self._move, _ = v[:, :size], v[:, size:]
@@ -232,6 +245,20 @@ class _Solve:
     def solution(self) -> np.ndarray:
         of_light = self._of_light.reshape(len(self._of_heavy), -1)
         return self._hessian._by_column(np.hstack([self._of_heavy, of_light]))
+
+
+def _entries_per_row(rows: RowSource) -> float:
+    """A guess. The more rows a column has, the more of their pairs of values share an entry."""
+    length, distinct = rows.n_stored / rows.n_rows, 2 * rows.n_columns / max(rows.n_stored, 1)
+    return length * (length - len(rows.dense_columns)) * min(0.02 + distinct, 1)
+
+
+def _most_entries(objective: LinearObjective) -> float:
+    # The last Hessian is still held while the next is summed.
+    most = routes.SPARSE_SHARE_OF_MEMORY * machine_memory() / (4 + 16 * objective.loss.n_pairs)
+    if objective.rows.matrix_type.has_collinear_columns:
+        return most
+    return min(most, routes.SPARSE_MOST_ENTRIES_PER_VALUE * objective.rows.n_stored)
 
 
 def _n_heavy(objective: LinearObjective) -> int:

@@ -104,7 +104,9 @@ WITH_NAN = spoilt(X, (317, 2), np.nan)
 BAD_INPUTS = {
     "X contains NaN at row 317, column 2,": {"X": WITH_NAN},
     "NaN at row 317, column 2": {"X": sp.csr_array(WITH_NAN)},
-    "NaN at row 317, column 2 .'c'.": {"X": pd.DataFrame(WITH_NAN, columns=list("abc"))},
+    "infinity at row 317, column 2 .'c'.": {
+        "X": pd.DataFrame(spoilt(X, (317, 2), np.inf), columns=list("abc"))
+    },
     "infinity at row 0, column 1": {"X": spoilt(X, (0, 1), -np.inf)},
     "NaN at row 317": {"X": WITH_NAN, "sample_weight": spoilt(np.ones(400), 317, 0)},
     "outside its shape": {"X": with_a_stray_index()},

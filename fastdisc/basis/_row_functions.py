@@ -1,4 +1,4 @@
-"""The bases. `columns` is positions, names, a slice or a mask; other columns are dropped."""
+"""Functions of a row's numbers. They use only `columns`: positions, names, a slice or a mask."""
 
 from __future__ import annotations
 
