@@ -17,6 +17,7 @@ from fastdisc import optimize
 from fastdisc._inputs.arguments import check_choice, check_count
 from fastdisc._models.online.perceptron import Perceptron
 from fastdisc._rows.containers import column_names
+from fastdisc.basis import Calendar, Categorical
 
 try:
     import matplotlib.pyplot as plt
@@ -41,6 +42,8 @@ def decision_regions(
 
     With y, up to 2,000 of the rows are drawn too.
     """
+    if _has_levels(getattr(model, "basis_", None)):
+        raise ValueError("A picture needs two columns of numbers, but the model has categories.")
     points = _plane(X)
     count = max(check_count("resolution", resolution), 2)
     across, up = np.meshgrid(*(np.linspace(*span, count) for span in _spans(points)))
@@ -218,6 +221,12 @@ def descent_paths(A: Any, b: Any, x0: Any = None, *, n_steps: int = 30, ax: Any 
 
 def _axes(ax: Any) -> Any:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _has_levels(basis: Any) -> bool:
+    return isinstance(basis, Categorical | Calendar) or any(
+        map(_has_levels, getattr(basis, "bases_", ()))
+    )
 
 
 def _plane(X: Any) -> np.ndarray:

@@ -95,6 +95,10 @@ def _check_in_memory(X: Any) -> None:
         raise ValueError(
             f"This call needs X in memory, but got {kind}. Pass some of its batches instead."
         )
+    if type(X) is dict:  # not SciPy's dictionary of keys
+        raise ValueError("X is a dict. For one row pass [row], and for columns make a frame.")
+    if type(X).__name__ == "LazyFrame":
+        raise ValueError("X is a lazy frame. Pass X.collect().")
     if isinstance(X, Iterator):
         raise TypeError(ONE_SHOT)
     if is_on_device(X):
@@ -205,7 +209,8 @@ def cell_error(
     value: float, row: int, column: int, names: np.ndarray | None, owner: str = "X"
 ) -> ValueError:
     name = "" if names is None else f" ({names[column]!r})"
+    advice = ", or fit with basis=fd.basis.Table()" * bool(np.isnan(value) and owner == "X")
     return ValueError(
         f"{owner} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, "
-        f"column {column}{name}, counting from 0. Impute or drop such values."
+        f"column {column}{name}, counting from 0. Impute or drop such values{advice}."
     )

@@ -70,8 +70,8 @@ PACE, SAMPLE_PACE = 20, 4
 ITERATIVE_PACE, LEAP = 2, 0.01
 #: The first build may cost this many passes, or this much on small data.
 FIRST_BUDGET_IN_PASSES, LEAST_BUDGET = 7, 2e6
-#: A diagonal would take hundreds of passes on a table's levels, so more is worth spending there.
-FIRST_BUDGET_IF_COLLINEAR = 200
+#: A diagonal would take hundreds of passes on a table's levels, so a Hessian may cost this many.
+MOST_PASSES_IF_COLLINEAR = 500
 #: A later one may add this share of the fit so far, within this share of the steps that it saves.
 SHARE_OF_SPENT, SHARE_OF_SAVED = 0.8, 0.7
 #: A preconditioner is used for at least this share of its own cost before it is replaced.

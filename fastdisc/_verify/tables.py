@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
-from datetime import datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from itertools import product
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -58,7 +60,27 @@ def _rows(basis: Any, X: Any) -> list[list[Any]]:
 
 def _cell(cell: Any) -> Any:
     cell = cell.item() if isinstance(cell, np.generic) else cell
-    return None if isinstance(cell, np.ndarray) or (cell == cell) is not True else cell
+    if isinstance(cell, np.ndarray) or (cell == cell) is not True:
+        return None
+    if isinstance(cell, time):
+        return datetime.combine(date.min, cell, None) - datetime.min
+    return cell
+
+
+def _level(cell: Any, is_text: bool) -> Any:
+    """Values that differ only in the type that holds them are one level."""
+    if isinstance(cell, float | Decimal) and math.isfinite(cell) and cell == int(cell):
+        cell = int(cell)
+    if is_text or cell is None:
+        return None if cell is None else str(cell)
+    if isinstance(cell, datetime):
+        return (
+            cell.astimezone(UTC) if cell.tzinfo else cell if cell.time() != time() else cell.date()
+        )
+    if isinstance(cell, float | Decimal):
+        short = np.float32(cell)
+        return float(str(short)) if float(short) == float(cell) else float(cell)
+    return cell
 
 
 def _number(cell: Any) -> float | None:
@@ -130,12 +152,9 @@ def _of_cell(basis: Any, j: int) -> Callable[[Any], list[Entry]]:
     own, has_other = own | dict.fromkeys(basis.references_[j]), basis.has_other_[j]
     is_text = any(isinstance(level, str) for level in own)
 
-    def category(cell: Any) -> list[Entry]:
-        if is_text and cell is not None:  # a column of mixed kinds is read as text
-            cell = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-        return [reference.categorical_basis(cell, own, width + has_other, has_other)]
-
-    return category
+    return lambda cell: [
+        reference.categorical_basis(_level(cell, is_text), own, width + has_other, has_other)
+    ]
 
 
 def _of_date(basis: Any, j: int) -> Callable[[Any], list[Entry]]:

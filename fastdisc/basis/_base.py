@@ -77,6 +77,8 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
         known = getattr(self, "feature_names_in_", None)
+        if input_features is None and self._is_tabular and hasattr(self, "column_labels_"):
+            input_features = list(map(name_of, self.column_labels_))
         if input_features is None and known is None:  # sparse X can have billions of columns
             return self._names_out([f"x{j}" for j in self.columns_])
         if input_features is None:
@@ -105,6 +107,9 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
     ) -> Self:
         frame = as_frame(X, may_be_empty and not self._is_tabular)
         weight = training_weights(sample_weight, frame.n_rows)
+        label, count = Counter(map(name_of, frame.labels)).most_common(1)[0]
+        if count > 1 and self._is_tabular:
+            raise ValueError(f"X has {count} columns named {label!r}. A table's names must differ.")
         return self._fit_frame(frame, Training(frame.n_rows, weight, needs_reference, pool))
 
     def _fit_frame(self, frame: Frame, training: Training) -> Self:
@@ -116,7 +121,7 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         """A copy that knows its columns, so that a failed fit leaves this basis as it was."""
         draft = copy(self)
         draft.__dict__ = {k: v for k, v in vars(draft).items() if not k.endswith("_")} | description
-        draft.columns_ = positions_of(self.columns, n_inputs, description.get("feature_names_in_"))
+        draft.columns_ = positions_of(self.columns, n_inputs, known_labels(description))
         draft.n_features_in_ = n_inputs
         return draft
 
@@ -158,7 +163,7 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         return {}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        names, width = getattr(self, "feature_names_in_", None), self.n_output_features_
+        names, width = known_labels(vars(self)), self.n_output_features_
         # A range costs nothing in a file, however long it is once listed.
         ranges = [value for value in vars(self).values() if isinstance(value, range)]
         if not (
@@ -177,7 +182,12 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         """Also checks that what was learnt fits together."""
         width = self._width_of_parts()
         _check_size(self, _ROWS_OF_WORK, width, _CHOOSE_FEWER)
-        return width if len(self._names(list(map(str, self.columns_)))) == width else -1
+        is_named = len(self._names(list(map(str, self.columns_)))) == width
+        return width if is_named and self._is_sound() else -1
+
+    def _is_sound(self) -> bool:
+        """Whether a fit could have learnt these values."""
+        return True
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -191,6 +201,11 @@ def training_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if weight is not None and not weight.any():
         raise ValueError("Every row's weight is zero, so there is nothing to fit.")
     return weight
+
+
+def name_of(label: Any) -> str:
+    """A column's name in features and formulas."""
+    return f"x{label}" if isinstance(label, Integral) else str(label)
 
 
 def known_labels(attributes: Mapping[str, Any]) -> np.ndarray | None:

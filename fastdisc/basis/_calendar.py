@@ -13,7 +13,7 @@ from fastdisc.basis import _levels
 from fastdisc.basis._base import Basis, Training
 from fastdisc.basis._numeric import filled, known_cells, mean_of
 from fastdisc.basis._parts import Part
-from fastdisc.basis._tabular import chosen
+from fastdisc.basis._tabular import chosen, is_rising
 
 _EPOCH, _YEAR = np.datetime64("2000-01-01", "us"), np.timedelta64(31_556_952, "s")
 
@@ -86,6 +86,14 @@ class Calendar(Basis):
                 if len(seen) > 1:
                     levels[part] = np.array(seen[training.needs_reference :])
 
+    def _is_sound(self) -> bool:
+        for zone in self.zones_:
+            _local(np.zeros(1, "M8[us]"), zone)
+        levels = (
+            np.r_[-1, own, len(_VALUES) - 1] for each in self.levels_ for own in each.values()
+        )
+        return all(map(is_rising, levels)) and all(np.isfinite(mean or 0) for mean in self.means_)
+
     def _parts(self, frame: Frame) -> list[Part]:
         parts: list[Part] = []
         learnt = self.zones_, self.means_, self.had_missing_, self.levels_
@@ -107,9 +115,6 @@ class Calendar(Basis):
 
 def _read(column: Column, zone: str | None) -> tuple[np.ndarray, np.ndarray]:
     """The trend, and the time on the zone's clocks."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     instants, own = column.instants
     if (own is None) != (zone is None) and column.kind is not Kind.EMPTY:
         had = "none" if zone is None else repr(zone)
@@ -117,10 +122,16 @@ def _read(column: Column, zone: str | None) -> tuple[np.ndarray, np.ndarray]:
             f"has {'no time zone' if own is None else 'a time zone'}, but had {had} in training"
         )
         raise column.error(problem, advice="Its instants would be a guess; make the two agree.")
-    local = instants
-    if zone is not None:
-        local = pc.local_timestamp(pa.array(instants, pa.timestamp("us", zone))).to_numpy(False)
-    return (instants - _EPOCH) / _YEAR, local
+    return (instants - _EPOCH) / _YEAR, _local(instants, zone)
+
+
+def _local(instants: np.ndarray, zone: str | None) -> np.ndarray:
+    if zone is None:
+        return instants
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    return pc.local_timestamp(pa.array(instants, pa.timestamp("us", zone))).to_numpy(False)
 
 
 def _season(times: np.ndarray, part: str) -> Distinct:

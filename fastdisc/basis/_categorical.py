@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._rows.frames.columns import Column
+from fastdisc._rows.frames.columns import Column, Distinct
 from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis import _levels, _suspicions
 from fastdisc.basis._base import Basis, Training
@@ -50,6 +50,8 @@ class Categorical(Basis):
         For each column, the level that was left out, if any.
     has_other_ : list of bool
         For each column, whether a last column is shared by the other levels.
+    was_mixed_ : list of bool
+        For each column, whether it mixed text with other values, so that all are matched as text.
     """
 
     def __init__(
@@ -73,8 +75,9 @@ class Categorical(Basis):
         self.levels_: list[np.ndarray] = []
         self.references_: list[list[Any]] = []
         self.has_other_: list[bool] = []
+        self.was_mixed_ = [column.is_mixed for column in chosen(self, frame)]
         for column in chosen(self, frame):
-            totals = _levels.totals_of(column.distinct, training)
+            totals = _levels.totals_of(_levels.cells_of(column, False), training)
             seen = _levels.in_order(totals, column.is_ordered)
             kept = self._frequent(seen, totals)
             _suspicions.check_levels(column, kept, training.n_rows)
@@ -100,12 +103,15 @@ class Categorical(Basis):
 
     def _parts(self, frame: Frame) -> list[Part]:
         parts: list[Part] = []
-        each = zip(chosen(self, frame), self._places, self.levels_, self.has_other_, strict=True)
-        for column, places, own, has_other in each:
+        learnt = self._places, self.levels_, self.has_other_, self.was_mixed_
+        for column, places, own, has_other, is_mixed in zip(
+            chosen(self, frame), *learnt, strict=True
+        ):
+            cells = _levels.cells_of(column, is_mixed)
             width, other = len(own) + bool(has_other), len(own) if has_other else -1
-            parts.append(part := _levels.levels_part(column.distinct, places, width, other))
+            parts.append(part := _levels.levels_part(cells, places, width, other))
             if other in part.places.tolist():
-                _check_comparable(column, places)
+                _check_comparable(column, cells, places)
         return parts
 
     def _names(self, names: list[str]) -> list[str]:
@@ -116,18 +122,23 @@ class Categorical(Basis):
             + [f"{name} is other"] * bool(has_other)
         ]
 
+    def _is_sound(self) -> bool:
+        each = zip(self._places, self.levels_, self.references_, strict=True)
+        return all(len(places) == len(own) + len(left_out) for places, own, left_out in each)
+
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_places"}
 
 
-def _check_comparable(column: Column, places: Mapping[Any, int]) -> None:
+def _check_comparable(column: Column, cells: Distinct, places: Mapping[Any, int]) -> None:
     """Codes of another type would all pass for unseen levels."""
     known = next((level for level in places if level is not None), None)
-    for place, value in enumerate(column.distinct.values if known is not None else ()):
+    for place, value in enumerate(cells.values if known is not None else ()):
         if value is None or value in places:
             continue
         sorts = _levels.sort_of(value), _levels.sort_of(known)
-        if type(value) is float and type(known) is int and abs(value) >= _LARGEST_EXACT_FLOAT:
+        given = column.distinct.values[place]
+        if type(given) is float and type(known) is int and abs(given) >= _LARGEST_EXACT_FLOAT:
             sorts = "floats that have lost digits", "integers"
         if sorts[0] != sorts[1]:
             problem = f"holds {sorts[0]}, such as {value!r}"

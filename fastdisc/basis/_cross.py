@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from fastdisc._rows.containers import names_and_labels
 from fastdisc._rows.frames.frame import Frame
-from fastdisc.basis._base import Basis, Training, positions_of
+from fastdisc.basis._base import Basis, Training, known_labels, positions_of
 from fastdisc.basis._parts import Levels, Numbers, Part, check_parts_fit
 from fastdisc.basis._table import kind_of_basis
-from fastdisc.basis._tabular import names_of, parts_of
+from fastdisc.basis._tabular import is_rising, names_of, parts_of
 
 _MOST_PARTS = 100_000
 #: Given each row's key for a pair of levels, or -1, the rising keys that have a column.
@@ -85,6 +86,9 @@ class Cross(Basis):
             parts = [_times(a, b, frame.n_rows, seen) for a, b in product(parts, other)]
         return parts
 
+    def _is_sound(self) -> bool:
+        return all(is_rising(np.append(-1, keys)) for keys in self.combinations_)
+
     def _parts(self, frame: Frame) -> list[Part]:
         known = iter(self.combinations_)
         return self._crossed(frame, lambda _: next(known))
@@ -118,7 +122,7 @@ def _sums_to_one(part: Part, weight: np.ndarray | None) -> bool:
 def _member(member: Any, frame: Frame) -> Basis:
     if isinstance(member, Basis):
         return clone(member)
-    (place,) = positions_of([member], len(frame), frame.names).tolist()
+    (place,) = positions_of([member], len(frame), known_labels(names_and_labels(frame))).tolist()
     return kind_of_basis(frame[place])([place])
 
 

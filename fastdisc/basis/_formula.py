@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastdisc._rows.frames.frame import Frame
-from fastdisc.basis._base import Basis, Training
+from fastdisc.basis._base import Basis, Training, name_of
 from fastdisc.basis._calendar import Calendar
 from fastdisc.basis._categorical import Categorical
 from fastdisc.basis._cross import Cross
@@ -46,7 +46,7 @@ class Formula(Joined):
         self.text = text
 
     def _learn(self, frame: Frame, training: Training) -> None:
-        names = [label if isinstance(label, str) else f"x{label}" for label in frame.labels]
+        names = list(map(name_of, frame.labels))
         places, plain = {name: place for place, name in enumerate(names)}, frame.unlabelled()
         terms = terms_of(self.text, names, _FUNCTIONS)
         if not terms:

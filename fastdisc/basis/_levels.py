@@ -3,15 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from fastdisc._rows.frames.columns import Distinct, whole
+from fastdisc._rows.frames.columns import Column, Distinct, Kind, as_text, whole
 from fastdisc.basis._base import Training
 from fastdisc.basis._parts import Levels
+
+
+def cells_of(column: Column, is_mixed: bool) -> Distinct:
+    """With one form for each value, whatever type holds it."""
+    codes, values = column.distinct
+    if is_mixed:
+        return Distinct(codes, list(map(as_text, values)))
+    is_plain = column.kind is Kind.TEXT or set(map(type, values)) <= {int, bool, type(None)}
+    return Distinct(codes, values if is_plain else list(map(_level, values)))
+
+
+def _level(value: Any) -> Any:
+    if isinstance(value, datetime):
+        if value.tzinfo is not None:  # a zone's repeated hour would equal itself
+            return value.astimezone(UTC)
+        return value.date() if value.time() == time() else value
+    if isinstance(value, Decimal):
+        value = int(value) if abs(value) < 10**40 and value == int(value) else float(value)
+    if type(value) is float and abs(value) < 2**24 and float(np.float32(value)) == value:
+        value = float(str(np.float32(value)))  # 0.1 again, if it has been float32
+    return whole(value)
 
 
 def totals_of(cells: Distinct, training: Training) -> dict[Any, float]:
@@ -31,9 +53,7 @@ def in_order(values: Any, is_ordered: bool = False) -> list[Any]:
     """With missing last."""
     present = [value for value in values if value is not None]
     if not is_ordered:
-        present.sort()
-    if present and type(present[0]) is float:
-        present = list(map(whole, present))
+        present.sort(key=str if present and isinstance(present[0], date) else None)
     return present + [None] * (None in values)
 
 
@@ -73,6 +93,6 @@ def sort_of(level: Any) -> str:
     """Levels of different sorts never equal each other."""
     if isinstance(level, str | bytes):
         return "text" if isinstance(level, str) else "bytes"
-    if isinstance(level, datetime):
-        return f"times {'with' if level.tzinfo else 'without'} a time zone"
+    if isinstance(level, date):
+        return f"dates {'with' if getattr(level, 'tzinfo', None) else 'without'} a time zone"
     return "numbers" if hasattr(level, "__float__") else f"{type(level).__name__}s"

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._rows.frames.columns import Column, Distinct
+from fastdisc._rows.frames.columns import Column, Distinct, Kind
 from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis import _levels
 from fastdisc.basis._base import Basis, Training
 from fastdisc.basis._parts import Levels, Numbers, Part, check_parts_fit
-from fastdisc.basis._tabular import check_count, chosen
+from fastdisc.basis._tabular import check_count, chosen, is_rising
 
 _DEGREE, _MOST_DF, _MOST_BINS = 3, 1000, 100_000
 
@@ -78,6 +78,8 @@ class Numeric(Basis):
     means_ : array
     had_missing_ : array of bool
         The columns that had a missing cell in training. Each gains a 0/1 column that marks them.
+    is_duration_ : list of bool
+        The columns of durations or times of day, which are read as seconds.
     """
 
     def __init__(self, columns: Any) -> None:
@@ -88,6 +90,7 @@ class Numeric(Basis):
             np.zeros(len(self.columns_)),
             np.zeros(len(self.columns_), bool),
         )
+        self.is_duration_ = [column.kind is Kind.DURATION for column in chosen(self, frame)]
         for j, column in enumerate(chosen(self, frame)):
             values, weight, self.had_missing_[j] = known_cells(column, column.numbers, training)
             self.means_[j] = mean_of(values, weight)
@@ -95,9 +98,15 @@ class Numeric(Basis):
                 del column.numbers  # a dense copy
 
     def _each(self, frame: Frame) -> Iterator[tuple[Column, float, bool]]:
-        return zip(
-            chosen(self, frame), self.means_.tolist(), self.had_missing_.tolist(), strict=True
-        )
+        columns = chosen(self, frame)
+        for column, was_duration in zip(columns, self.is_duration_, strict=True):
+            if (column.kind is Kind.DURATION) != was_duration and column.kind is not Kind.EMPTY:
+                known = Kind.DURATION if was_duration else Kind.NUMBER
+                raise column.error(f"holds {column.kind.value}, but held {known.value} in training")
+        return zip(columns, self.means_.tolist(), self.had_missing_.tolist(), strict=True)
+
+    def _is_sound(self) -> bool:
+        return bool(np.isfinite(self.means_).all()) and self.had_missing_.dtype == bool
 
     def _parts(self, frame: Frame) -> list[Part]:
         parts: list[Part] = []
@@ -190,6 +199,14 @@ class Bins(Basis):
             self.edges_.append(edges := np.unique(quantiles(values, weight, n)[1:])[:-1])
             seen = [*range(len(edges) + 1), *[None] * had_missing]
             self.levels_.append(_levels.as_levels(seen[training.needs_reference :]))
+
+    def _is_sound(self) -> bool:
+        return all(
+            is_rising(edges)
+            and len({*own}) == len(own)
+            and {*own} <= {*range(len(edges) + 1), None}
+            for edges, own in zip(self.edges_, self.levels_, strict=True)
+        )
 
     def _parts(self, frame: Frame) -> list[Part]:
         parts: list[Levels] = []

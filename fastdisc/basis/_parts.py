@@ -75,8 +75,10 @@ def joined(parts: Sequence[Part], n_rows: int, pool: Pool) -> Storage:
         else:
             sparse[width] = part.rows, part.values
         width += part.width
-    if not 0 < width <= _MOST_COLUMNS:
-        raise ValueError(f"The basis gives {width:,} columns, but needs 1 to {_MOST_COLUMNS:,}.")
+    if not width:
+        raise ValueError("The basis gives no columns: all that it reads is constant in X.")
+    if width > _MOST_COLUMNS:
+        raise ValueError(f"The basis gives {width:,} columns, but may give {_MOST_COLUMNS:,}.")
     if not levels and not sparse:
         return ColumnStorage([values for _, values in numbers])
     table = _coded(numbers, levels, (n_rows, width), pool)

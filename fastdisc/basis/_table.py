@@ -9,7 +9,7 @@ import numpy as np
 from fastdisc._rows.frames.columns import Column, Kind
 from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis import _suspicions
-from fastdisc.basis._base import Basis, Training, positions_of
+from fastdisc.basis._base import Basis, Training, known_labels, positions_of
 from fastdisc.basis._calendar import Calendar
 from fastdisc.basis._categorical import Categorical, check_pooling
 from fastdisc.basis._numeric import Numeric
@@ -87,7 +87,7 @@ class Table(Joined):
         given = getattr(self, name)
         if given is None or (not isinstance(given, slice) and not np.size(given)):
             return set()
-        places = set(positions_of(given, len(frame), frame.names, name).tolist())
+        places = set(positions_of(given, len(frame), known_labels(vars(self)), name).tolist())
         if unused := sorted(places - set(self.columns_.tolist())):
             raise ValueError(f"{name} names {frame.labels[unused[0]]!r}, which columns leaves out.")
         return places

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from fastdisc._rows.frames.columns import Column
 from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis._base import Basis
@@ -16,6 +18,10 @@ def check_count(name: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
         raise ValueError(f"{name} must be an integer from {least} to {most:,}, got {value!r}.")
     return int(value)
+
+
+def is_rising(values: np.ndarray) -> bool:
+    return values.ndim == 1 and bool(np.isfinite(values).all() and (values[1:] > values[:-1]).all())
 
 
 def chosen(basis: Basis, frame: Frame) -> list[Column]:

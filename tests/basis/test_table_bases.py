@@ -171,3 +171,24 @@ def test_too_much_for_memory_is_refused_with_its_size(monkeypatch):
         b.Cross(["item", "day"]).fit(X)
     with pytest.raises(ValueError, match="The cross gives each of 600 rows 2 values"):
         b.Cross(["price", "day"]).fit(X)
+
+
+@pytest.mark.parametrize(
+    ("basis", "name", "spoil"),
+    [
+        (b.Bins("price"), "edges_", lambda own: [own[0][::-1]]),
+        (b.Categorical("day"), "levels_", lambda own: [own[0][[0, *range(len(own[0]) - 1)]]]),
+        (b.Categorical("day"), "references_", lambda own: [["d1"]]),
+        (b.Cross(["day", "shop"]), "combinations_", lambda own: [own[0][::-1]]),
+        (b.Calendar("when", "month"), "levels_", lambda own: [{"month": own[0]["month"] + 400}]),
+        (b.Calendar("when"), "zones_", lambda own: ["Mars/Olympus"]),
+        (b.Numeric("price"), "means_", lambda own: own * np.nan),
+        (b.Spline("price"), "knots_", lambda own: [own[0][::-1]]),
+    ],
+)
+def test_a_file_with_a_damaged_basis_is_refused(basis, name, spoil, tmp_path):
+    model = fd.LogisticRegression(basis=basis).fit(DATED, Y)
+    setattr(model.basis_, name, spoil(getattr(model.basis_, name)))
+    fd.save(model, tmp_path / "model")
+    with pytest.raises(ValueError, match="damaged"):
+        fd.load(tmp_path / "model")

@@ -233,7 +233,7 @@ def test_a_level_of_one_test_fold_is_unseen_there():
     [
         (X.price.where(X.index != 17, np.inf), "holds infinity at row 17"),
         ([1] * 299 + [[2]], "holds a list at row 299"),
-        ([{"a": 1}] * 300, "holds struct"),
+        ([{"a": 1}] * 300, "holds a dict at row 0"),
         (X.year * 1j, "is not real numbers"),
     ],
 )
@@ -257,3 +257,75 @@ def test_arrays_refuse_nan_unless_the_basis_is_a_tables():
         == Logit().fit(X[["price", "year"]], Y).objective_
     )
     assert Logit(basis=Table()).fit(X.to_numpy(), Y).objective_ == Logit().fit(X, Y).objective_
+
+
+HOURS = pd.Timestamp("2024-10-26 23:00", tz="UTC") + pd.to_timedelta(X.year % 4, "h")
+UNUSUAL = {
+    "cut": (pd.cut(X.year, 4), 4),
+    "intervals": (pd.cut(X.year, 4).astype("interval"), 4),
+    "periods": (pd.to_datetime((X.year // 10 * 10).astype(str)).dt.to_period("M"), 3),
+    "mixed": (X.year.mod(2).astype(object).where(X.index < 200, "n/a"), 3),
+    "mixed booleans": (X.is_new.astype(object).where(X.index < 200, "?"), 3),
+    "float32": ((X.year % 3 / 10).astype("float32"), 3),
+    "decimals": ((X.year % 3 / 10).astype(str).map(Decimal), 3),
+    "a repeated hour": (HOURS.dt.tz_convert("Europe/Paris"), 4),
+    "times of day": (HOURS.dt.time, 4),
+    "durations": (HOURS - HOURS.min(), 4),
+    "dates and times": (
+        HOURS.dt.tz_localize(None).astype(object).where(X.index < 9, date(2024, 10, 27)),
+        None,
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_levels_score_alike_in_any_batch_and_from_a_file(name, tmp_path):
+    cells, n_levels = UNUSUAL[name]
+    frame = pd.DataFrame({"c": cells})
+    fd.save(model := Logit(basis=Table(frame.columns, frame.columns)).fit(frame, Y), tmp_path / "m")
+    assert n_levels in (None, model.coef_.size)
+    assert fd.verify(model, frame, Y, full=True).ok
+    expected = model.decision_function(frame)[:20]
+    assert expected.std() > 0
+    for rows in (frame[:20], frame[:20].to_dict("records")):
+        assert (fd.load(tmp_path / "m").decision_function(rows) == expected).all()
+
+
+def test_a_fraction_is_one_level_in_any_type():
+    basis = Categorical("c").fit(pd.DataFrame({"c": np.float32([0.1, 0.2])}))
+    assert basis.get_feature_names_out().tolist() == ["c=0.1", "c=0.2"]
+    assert basis.transform([{"c": 0.2}, {"c": Decimal("0.10")}]).toarray().tolist() == [
+        [0, 1],
+        [1, 0],
+    ]
+
+
+def test_arrows_views_batches_and_polars_objects_are_read_as_their_values():
+    expected, rows = Logit().fit(X, Y).decision_function(X), X.day.isna().argmax()
+    views = pa.table(pl.from_pandas(X))[rows:]
+    objects = pl.from_pandas(X).with_columns(pl.Series("year", X.year.tolist(), pl.Object))[rows:]
+    for frame in (views, views[:1], views.to_batches()[0], objects):
+        found = Logit().fit(X, Y).decision_function(frame)
+        np.testing.assert_allclose(found, expected[rows:][: len(frame)])
+
+
+def test_other_mistakes_are_named():
+    model = Logit().fit(X, Y)
+    for rows, message in [
+        (X.assign(year=pd.to_timedelta(X.year, "s")), "holds durations, but held numbers"),
+        (X.iloc[0].to_dict(), r"pass \[row\]"),
+        (pl.from_pandas(X).lazy(), r"X.collect\(\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(rows)
+    with pytest.raises(ValueError, match="2 columns named 'day'"):
+        Logit().fit(X[["day", "day"]], Y)
+    with pytest.raises(ValueError, match="Row 0, counting from 0, has no column 'b'"):
+        Logit().fit([{"a": "x"}, {"a": "y", "b": 1}], [0, 1])
+
+
+def test_numbered_columns_have_one_name_in_formulas_and_features():
+    frame = X[["year", "is_new", "price"]].set_axis([2, 0, "p"], axis=1)
+    names = Logit(basis="x2 + C(x0) + p").fit(frame, Y).basis_.get_feature_names_out()
+    assert names.tolist() == ["x2", "x0=False", "x0=True", "p", "p is missing"]

@@ -94,6 +94,21 @@ def test_what_takes_no_table_says_so():
         Logit(basis=Spline(0)).fit(stream_of(X[["year"]].to_numpy(), y))
 
 
+def test_a_picture_refuses_categories():
+    X, y = mixed()
+    model = Logit(basis="year + C(is_new)").fit(X := X[["year", "is_new"]], y)
+    with pytest.raises(ValueError, match="the model has categories"):
+        fd.plot.decision_regions(model, X)
+
+
+def test_a_warm_start_keeps_weights_only_for_the_same_levels():
+    old, new = (pd.DataFrame({"g": np.repeat(list(levels), 40)}) for levels in ("abc", "bcd"))
+    model = fd.SGDClassifier(warm_start=True, max_iter=1, tol=None)
+    cold = clone(model).fit(new, new.g == "b").coef_
+    assert (model.fit(old, old.g == "b").fit(new, new.g == "b").coef_ == cold).all()
+    assert (model.fit(new, new.g == "b").coef_ != cold).any()
+
+
 def test_scikit_learn_splits_and_scores_a_table():
     assert cross_val_score(Logit(), *mixed(), error_score="raise").mean() > 0.6
 

@@ -6,7 +6,7 @@ import math
 import sys
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._inputs import arguments
 from fastdisc._inputs.design import finds_columns_by_name, fitted_design
 from fastdisc._inputs.errors import bad_cell_error
-from fastdisc._inputs.labelled import labelled
+from fastdisc._inputs.labelled import Labelled, labelled
 from fastdisc._inputs.labels import chunk_classes, encode_known
 from fastdisc._kernels.online.layout import MASS, N_STATISTICS, N_TOTALS, ROWS
 from fastdisc._models.base.linear import LinearClassifier
@@ -100,7 +100,7 @@ class OnlineClassifier(LinearClassifier, ABC):
             rows, classes = _suited(data.rows, rule), data.classes
             if schedule.shuffle and rows.is_hard_to_shuffle:
                 warnings.warn(_SORTED_STREAM, stacklevel=2)
-            learner = self._start(classes, data.width, rule, coef_init, intercept_init)
+            learner = self._start(data, rule, coef_init, intercept_init)
             learner.seed = seed
             validation = _own_validation(X, X_val, y_val, classes, rows, data.attributes)
             if validation is None and self.early_stopping:
@@ -178,13 +178,13 @@ class OnlineClassifier(LinearClassifier, ABC):
         shuffle = arguments.check_flag("shuffle", self.shuffle)
         return Schedule(max_iter, shuffle, tol, *self._patience())
 
-    def _start(
-        self, classes: np.ndarray, n_columns: int, rule: Rule, coef: Any, intercept: Any
-    ) -> Learner:
+    def _start(self, data: Labelled, rule: Rule, coef: Any, intercept: Any) -> Learner:
+        classes, n_columns = data.classes, data.width
         is_warm = (
             arguments.check_flag("warm_start", self.warm_start)
             and np.array_equal(getattr(self, "classes_", ()), classes)
             and self._expanded_width() == n_columns
+            and _table_features(vars(self)) == _table_features(data.attributes)
         )
         if is_warm and not rule.fit_intercept and self.intercept_.any():
             # The column centres learnt beside an intercept would bring it back, so they go too.
@@ -298,6 +298,12 @@ def _split(
             "rows of weight zero, or pass X_val and y_val."
         )
     return kept, held
+
+
+def _table_features(attributes: Mapping[str, Any]) -> list[str] | None:
+    """The same number of columns may stand for other levels."""
+    basis = attributes.get("basis_")
+    return basis.get_feature_names_out().tolist() if basis and basis._is_tabular else None
 
 
 def _own_validation(

@@ -80,7 +80,10 @@ class HeavyBlock(NamedTuple):
                 curvatures.take(order, axis=1),
             )
         for curvature, lower, dense, corner in zip(curvatures, *sums, strict=True):
-            kernels.add_heavy(X, curvature, self.ranks, self.centre, self.origin, lower, dense)
+            own = X, curvature
+            if 2 * np.count_nonzero(curvature) < len(curvature):  # as beyond an SVM's margin
+                own = X._replace(rows=read_only(X.rows[curvature != 0])), curvature[curvature != 0]
+            kernels.add_heavy(*own, self.ranks, self.centre, self.origin, lower, dense)
             if self.n_numbers:
                 add_gram(Picked(X.numbers, X.rows), centre, scale, curvature, corner)
             else:

@@ -18,7 +18,9 @@ import numpy as np
 from fastdisc._rows.caching import cached
 
 REAL_KINDS = "biuf"
-_PLAIN_TYPES = (str, int, bool)
+_PLAIN_TYPES, _TRUTHS = (str, int, bool), {"False": 0, "True": 1}
+#: Objects of these classes are known by their text.
+_NAMED_TYPES = ("Interval", "Period", "UUID")
 
 
 class _UnsupportedCell(TypeError, ValueError):
@@ -46,7 +48,7 @@ class Distinct(NamedTuple):
 
 
 def kind_of(value: Any) -> Kind:
-    if isinstance(value, str | bytes | time):
+    if isinstance(value, str | bytes):
         return Kind.TEXT
     if isinstance(value, int | float | Real | Decimal):
         return Kind.NUMBER
@@ -60,6 +62,8 @@ class Column(ABC):
 
     #: Whether its type declares it categorical, and whether `distinct` is then in a declared order.
     is_categorical = is_ordered = False
+    #: Whether it holds several kinds, which are all read as text.
+    is_mixed = False
 
     def __init__(self, label: Any) -> None:
         self.label = label
@@ -98,6 +102,7 @@ class Column(ABC):
             try:
                 is_duration = isinstance(value, timedelta)
                 number = value.total_seconds() if is_duration else value
+                number = _TRUTHS.get(number, number) if self.is_mixed else number
                 numbers[place] = math.nan if number is None else float(number)
             except (TypeError, ValueError, OverflowError):
                 problem = f"is not real numbers: it holds {value!r:.60}"
@@ -129,6 +134,8 @@ class Column(ABC):
                 problem = f"holds {value!r:.60}, which is not a date such as '2024-01-31 17:00',"
                 raise self.error(problem, self.distinct.first_row(place)) from None
         instants, zone = ValuesColumn(self.label, parsed).instants
+        if len({each.utcoffset() for each in parsed if each is not None}) > 1:
+            zone = "UTC"  # changing offsets do not tell which zone is meant
         return instants[codes], zone
 
 
@@ -139,8 +146,7 @@ class ValuesColumn(Column):
         self.label, self._cells = label, [_plain(cell) for cell in cells]
         kinds = {kind_of(cell) for cell in self._cells if cell is not None}
         if len(kinds) > 1 and Kind.OTHER not in kinds:
-            self._cells = [None if cell is None else str(whole(cell)) for cell in self._cells]
-            kinds = {Kind.TEXT}
+            self._cells, self.is_mixed, kinds = list(map(as_text, self._cells)), True, {Kind.TEXT}
         self._kind = Kind.OTHER if len(kinds) > 1 else kinds.pop() if kinds else Kind.EMPTY
 
     @property
@@ -176,11 +182,19 @@ def _plain(cell: Any) -> Any:
         return cell
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return cell.astype(f"{cell.dtype.char}8[us]").item()
-    if isinstance(cell, np.ndarray):
-        return cell
-    cell = cell.item() if isinstance(cell, np.generic) else cell
-    # The missing values are those that do not equal themselves.
-    return cell if (cell == cell) is True else None
+    if isinstance(cell, np.generic | np.ndarray):
+        if cell.ndim:
+            return cell
+        cell = float(cell) if cell.dtype.kind == "f" else cell.item()
+    if (cell == cell) is not True:  # the missing values do not equal themselves
+        return None
+    if isinstance(cell, time):
+        return datetime.combine(date.min, cell, None) - datetime.min
+    return str(cell) if type(cell).__name__ in _NAMED_TYPES else cell
+
+
+def as_text(cell: Any) -> str | None:
+    return None if cell is None else str(whole(cell))
 
 
 def whole(value: Any) -> Any:
@@ -210,6 +224,11 @@ class TypedColumn(Column):
             cells = pa.array(self._native, from_pandas=True)
         else:
             cells = nw.from_native(self._native, series_only=True).to_arrow()
+        # Few of Arrow's functions take its views of text.
+        if (text := str(cells.type)) == "string_view":
+            cells = cells.cast(pa.large_string())
+        elif text.startswith("dictionary<values=string_view"):
+            cells = cells.cast(pa.dictionary(pa.int32(), pa.large_string(), cells.type.ordered))
         if not isinstance(cells, pa.ChunkedArray):
             return cells
         return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
@@ -243,7 +262,7 @@ class TypedColumn(Column):
         else:
             is_first_set = len(self.arrow) and self.arrow[0].is_valid
             found = (self.arrow if is_first_set else self.arrow.drop_null())[:1].to_pylist()
-        return kind_of(found[0]) if found else Kind.EMPTY
+        return kind_of(_plain(found[0])) if found else Kind.EMPTY
 
     @property
     def _has_numbers(self) -> bool:
@@ -283,7 +302,8 @@ class TypedColumn(Column):
             return Distinct(codes, values.to_numpy().tolist() + [None] * has_gaps)
         if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
             return Distinct(codes, values.to_numpy(False).tolist() + [None] * has_gaps)
-        return Distinct(codes, list(map(_plain, values.to_pylist())) + [None] * has_gaps)
+        own = values.to_pandas() if isinstance(values, pa.ExtensionArray) else values.to_pylist()
+        return Distinct(codes, list(map(_plain, own)) + [None] * has_gaps)
 
 
 def column_of(label: Any, native: Any) -> Column:
@@ -294,7 +314,14 @@ def column_of(label: Any, native: Any) -> Column:
     if kind == "c":
         raise column.error("is not real numbers", advice="Complex data not supported.")
     try:
-        is_typed = column.kind is not Kind.DATE or kind != "O"
+        # Arrow would hold Python's objects as addresses or records, and dates in one time zone.
+        is_typed = str(column.dtype) != "Object" and not hasattr(column.arrow, "storage")
+        is_typed = is_typed and column.kind is not Kind.OTHER
+        is_typed = is_typed and (column.kind is not Kind.DATE or kind != "O")
     except (TypeError, ValueError, OverflowError, NotImplementedError):  # Arrow needs one type
         is_typed = False
-    return column if is_typed else ValuesColumn(label, list(native))
+    if is_typed:
+        return column
+    return ValuesColumn(
+        label, getattr(native, "to_pylist", getattr(native, "to_list", lambda: native))()
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ def column_labels(X: Any) -> list[Any]:
     """Empty unless X is a frame."""
     if isinstance(X, Frame):
         return list(X.labels) if X.is_labelled else []
+    if type(X).__name__ == "LazyFrame":  # its columns take work to find, and it is refused anyway
+        return []
     return list(X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", ()))
 
 
@@ -40,14 +42,18 @@ class Frame:
         if isinstance(X, Frame):
             return X
         if are_dicts(X):
-            return cls.of_dicts(X, list(X[0]))
+            return cls.of_dicts(
+                X, list({key: None for row in X if isinstance(row, Mapping) for key in row})
+            )
         if hasattr(X, "iloc"):  # narwhals refuses the repeated labels that pandas allows
             if X.ndim != 2 or hasattr(X, "dask"):
                 return None
             pairs = list(X.items())
-        elif hasattr(X, "columns") and not isinstance(X, np.ndarray):
+        elif hasattr(type(X), "columns") and not isinstance(X, np.ndarray):
             import narwhals as nw
 
+            if type(X).__name__ == "RecordBatch":
+                X = import_module("pyarrow").table(X)
             if not isinstance(X := nw.from_native(X, pass_through=True), nw.DataFrame):
                 return None
             pairs = [(series.name, series.to_native()) for series in X.iter_columns()]
@@ -90,12 +96,6 @@ class Frame:
     @property
     def columns(self) -> list[Column]:
         return [self[place] for place in range(len(self.labels))]
-
-    @cached_property
-    def names(self) -> np.ndarray | None:
-        """The labels, if they are all text."""
-        is_named = self.is_labelled and all(isinstance(label, str) for label in self.labels)
-        return np.array(self.labels, dtype=object) if is_named and self.labels else None
 
     def select(self, places: np.ndarray) -> Frame:
         own = places.tolist()

@@ -160,11 +160,15 @@ class Policy:
 
     @property
     def _budget(self) -> float:
-        objective = self.context.objective
-        is_collinear = objective.rows.matrix_type.has_collinear_columns
-        passes = routes.FIRST_BUDGET_IF_COLLINEAR if is_collinear else routes.FIRST_BUDGET_IN_PASSES
-        first = passes * objective.pass_cost
-        return max(first + routes.SHARE_OF_SPENT * self._spent, routes.LEAST_BUDGET)
+        objective, least = self.context.objective, routes.LEAST_BUDGET
+        if objective.rows.matrix_type.has_collinear_columns:
+            cheapest = min(
+                kind.least_cost(self.context) for kind in PRECONDITIONERS if kind.is_whole
+            )
+            if cheapest <= routes.MOST_PASSES_IF_COLLINEAR * objective.pass_cost:
+                least = max(least, cheapest)
+        first = routes.FIRST_BUDGET_IN_PASSES * objective.pass_cost
+        return max(first + routes.SHARE_OF_SPENT * self._spent, least)
 
     @property
     def _is_hessian_remote(self) -> bool:

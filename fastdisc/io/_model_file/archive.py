@@ -158,6 +158,8 @@ def _check_columns(attributes: dict[str, Any]) -> None:
         names = attributes["feature_names_in_"]
         if names.shape != (width,) or not all(isinstance(name, str) for name in names):
             raise ValueError("its columns and their names do not match")
+    if "column_labels_" in attributes and attributes["column_labels_"].shape != (width,):
+        raise ValueError("its columns and their labels do not match")
     if "basis_" in attributes:
         fitted = attributes["basis_"]
         if not isinstance(fitted, Basis) or fitted.n_features_in_ != width:

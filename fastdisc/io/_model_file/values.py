@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from importlib import import_module
 from typing import Any
@@ -56,6 +56,12 @@ def encode(
         return {type(value).__name__: value.isoformat()}
     if "pandas" in sys.modules and type(value) is sys.modules["pandas"].Timestamp:
         return {"timestamp": value.isoformat()}
+    if isinstance(value, timedelta):
+        return {"timedelta": [value.days, value.seconds, value.microseconds]}
+    if "pandas" in sys.modules and isinstance(
+        value, sys.modules["pandas"].Index | sys.modules["pandas"].Series
+    ):
+        value = value.tolist()
     if isinstance(value, list):
         return each(value)
     if isinstance(value, tuple):
@@ -100,6 +106,8 @@ def decode(value: Any, read_array: Callable[[str], np.ndarray], build: Callable[
             return date.fromisoformat(content)
         case "datetime":
             return datetime.fromisoformat(content)
+        case "timedelta":
+            return timedelta(*content)
         case "timestamp":
             return import_module("pandas").Timestamp(content)
         case "scalar":
