@@ -58,8 +58,8 @@ CASES = {
     "auto-newton-cg": (Logit(C=100), partial(_counts, 4000, 60_000, True), {"CRAWL_GAIN": 0}),
     "l1-matrix": (Lasso(C=0.01), partial(workloads.dense, 200_000), {"L1_LARGEST_MATRIX": -1}),
     "l1-columns": (
-        Lasso(C=10),
-        partial(workloads.embeddings, 2000, 128, 60),
+        Lasso(C=100),
+        partial(workloads.dense, 300, 1000),
         {"L1_MOST_DENSE_VALUES_COPIED": 0},
     ),
     "l1-continuation": (
@@ -88,6 +88,8 @@ CASES = {
 @pytest.mark.parametrize("route", CASES)
 def test_route(route, state, measure, monkeypatch):
     estimator, make, thresholds = CASES[route]
+    if route == "l1-columns":  # it stands in for thousands of working weights, which take minutes
+        monkeypatch.setattr(routes, "L1_LARGEST_MATRIX", 100)
     for name, value in thresholds.items() if state == "off" else ():
         monkeypatch.setattr(routes, name, value)
     fit = partial(estimator.fit, *make())

@@ -43,7 +43,7 @@ TABLES = {
 RIVALS = {
     "flights": {"glum": 1e-4, "newton-cholesky": 1e-5, "newton-cg": 1e-7},
     "flights-few-levels": {"glum": 1e-2, "newton-cholesky": 1e-2, "newton-cg": 1e-5},
-    "amazon": {"newton-cg": 1e-5, "lbfgs": 1e-5, "liblinear": 1e-4, "Snap ML": 1e-3},
+    "amazon": {"newton-cg": 1e-5, "lbfgs": 1e-5, "liblinear": 1e-4, "Snap ML": 1e-4},
     "kdd99": {"newton-cholesky": 1e-6, "glum": 1e-6},
     "clicks": {"newton-cg": 1e-6},
 }
@@ -191,7 +191,7 @@ def _peer_fit(case, shrink, name, tol):
     [pytest.param(c, name, marks=pytest.mark.case(c)) for c in RIVALS for name in RIVALS[c]],
 )
 def test_peer(case, name, shrink, table, note, missing):
-    """At its loosest tolerance, in half decades, that reaches the quality."""
+    """At its loosest tolerance, in half decades, that reaches the quality in a bounded search."""
     if find_spec(PEERS[name].module.split(".")[0]) is None:
         missing(name)
     table(case)
@@ -203,11 +203,12 @@ def test_peer(case, name, shrink, table, note, missing):
 
     try:
         worker.submit(len, "").result()
+        deadline = time.perf_counter() + _LONGEST_PEER
         is_loosening = (found := fit(tol))[1] <= QUALITY
         while 1e-13 < tol < 10:
             if found[1] <= QUALITY:
-                reached = tol, min(found, fit(tol)) if found[0] < 10 else found
-            if (found[1] <= QUALITY) != is_loosening:
+                reached = tol, min([found, *(fit(tol) for _ in range(4 * (found[0] < 2)))])
+            if (found[1] <= QUALITY) != is_loosening or time.perf_counter() > deadline:
                 break
             found = fit(tol := tol * 10 ** (0.5 if is_loosening else -0.5))
     except TimeoutError:

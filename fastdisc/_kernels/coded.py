@@ -15,7 +15,7 @@ from fastdisc._kernels.jit import helper, kernel, prefetch, row_helper
 from fastdisc._kernels.products import Picked
 from fastdisc._kernels.simd.lanes import WIDTH, load, load_group, store, total, zero_for
 
-_ROWS_AHEAD, _MOST_PROBES = 16, 8
+_ROWS_AHEAD, _MOST_PROBES = 48, 8
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 

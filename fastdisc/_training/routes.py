@@ -54,7 +54,8 @@ CRAWL_STEPS, CRAWL_GAIN = 10, 20
 
 #: [l1-matrix] Working weights whose Hessian is held whole; factoring more outlasts the sweeps.
 L1_LARGEST_MATRIX = 2000
-#: [l1-columns] Dense rows are copied by column only up to this many values, or 200 MB.
+#: [l1-columns] Dense rows are copied by column only up to this many values, or 200 MB, and for
+#: one output: with several, a pass serves them all at once and is the quicker.
 L1_MOST_DENSE_VALUES_COPIED = 1 << 24
 #: [l1-continuation] If more weights than this would enter at once, most would only leave again, so
 #: the fit begins under a stronger penalty.

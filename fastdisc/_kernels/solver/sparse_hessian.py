@@ -14,7 +14,7 @@ import numpy as np
 from fastdisc._kernels.jit import kernel, prefetch, row_helper
 from fastdisc._kernels.simd.lanes import WIDTH, load, load_group, store
 
-TILE_ROWS, _ROWS_AHEAD, _TILE = 120, 16, 32
+TILE_ROWS, _ROWS_AHEAD, _ENTRIES_AHEAD, _TILE = 120, 16, 512, 32
 
 
 class Entries(NamedTuple):
@@ -291,6 +291,11 @@ def strip_times(strip: Strip, ends: np.ndarray, values: np.ndarray, v: Any, out:
 def add_heavy_transposed(strip: Strip, values: np.ndarray, v: Any, sums: Any) -> None:
     """sums += the strip's heavy part, transposed, times the light columns' v."""
     for own in range(len(strip.middles)):
-        factor = v[np.uintp(strip.first + own)]
+        factor, ahead = v[np.uintp(strip.first + own)], strip.indptr[own] + _ENTRIES_AHEAD
+        while ahead < strip.indptr[own + 1] + _ENTRIES_AHEAD:  # the gaps defeat the processor's own
+            prefetch(values, ahead)
+            prefetch(values, ahead + 8)
+            prefetch(strip.ranks, ahead)
+            ahead += 16
         for at in range(np.uintp(strip.indptr[own]), np.uintp(strip.middles[own])):
             sums[strip.ranks[at]] += factor * values[at]

@@ -194,11 +194,11 @@ class _ProximalNewton:
         rows, size = curved.rows, len(column)
         working = WorkingSet(column, output, self._damping * self._spread[column] ** 2)
         about = curved, self._point.x, self._point.gradient, working
-        may_copy = (
-            curved is self._objective
-            and rows.random_access is not None
-            and (rows.is_sparse or rows.n_stored <= routes.L1_MOST_DENSE_VALUES_COPIED)
+        is_small = (
+            curved.loss.n_outputs == 1 and rows.n_stored <= routes.L1_MOST_DENSE_VALUES_COPIED
         )
+        is_held = curved is self._objective and rows.random_access is not None
+        may_copy = is_held and (rows.is_sparse or is_small)
         # In nominal nanoseconds, against the copy and some sweeps.
         matrix_cost = rows.n_rows * size * (2 + 0.03 * size) + 0.1 * size**3
         sweeps_cost = 3e7 + 5 * rows.n_stored
