@@ -1,5 +1,6 @@
 """The Hessian of tables and short sparse rows, beside dense algebra on their one-hot matrix."""
 
+import warnings
 from dataclasses import replace
 
 import exact
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from frames import mixed
+from sklearn.exceptions import ConvergenceWarning
 
 import fastdisc as fd
 from fastdisc._objectives.hessian import grams
@@ -163,3 +165,30 @@ def test_a_hessian_too_large_for_memory_is_done_without(few_heavy_columns, monke
     model = fd.LogisticRegression().fit(X, y)
     assert "sparse-hessian" not in model.route_
     assert model.objective_ == pytest.approx(expected, 1e-7)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_sentinels_give_the_minimum_or_a_warning(seed, few_heavy_columns):
+    X, y = mixed(600, 2, seed, levels=60)
+    X = X.assign(price=np.log(X.price.fillna(1)), year=X.year - 2000.0)
+    X.loc[: seed % 4, ["price", "year"][seed // 4 :]] = 999_999_999
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConvergenceWarning)
+        model = fd.LogisticRegression().fit(X, y)
+    assert model.converged_ != bool(caught)
+    lowest = exact.minimum(model.basis_.transform(X), y, must_finish=False)
+    assert not model.converged_ or model.objective_ < lowest * (1 + 1e-7)
+
+
+def test_rows_of_very_different_lengths():
+    rng = np.random.default_rng(0)
+    X = sp.csr_array(
+        rng.normal(size=(700, 90)) * (rng.random((700, 90)) < rng.random((700, 1)) ** 9)
+    )
+    with Pool(1) as pool:
+        objective = LinearObjective(
+            MemoryRows(as_storage(X, pool), pool), SquaredError(2), Penalty(), True
+        )
+        (found,) = grams._sum_sparse_grams(objective, np.zeros(objective.shape), np.zeros(90))
+    Z = np.c_[X.toarray(), np.ones(700)]
+    np.testing.assert_allclose(found, Z.T @ Z, atol=1e-10)

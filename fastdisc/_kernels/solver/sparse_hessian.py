@@ -109,17 +109,20 @@ def add_heavy(
     shape, spare = (longest, TILE_ROWS), np.uint32(len(lower) - TILE_ROWS)
     own, starts, values = np.empty(shape, np.uint32), np.empty(shape, np.uint32), np.empty(shape)
     places, factors = np.empty(TILE_ROWS, np.uint32), np.empty(TILE_ROWS)
+    #: The first row with an a-th entry, and the longest row up to each.
+    tops, lengths = np.empty(longest, np.uintp), np.empty(TILE_ROWS, np.intp)
     is_centred = centre[len(X.columns) : size].any()
-    for top in range(0, len(X.rows), TILE_ROWS):
-        height, most = min(TILE_ROWS, len(X.rows) - top), 0
-        for i in range(height):
-            first, end = _span(X, X.rows[np.uintp(top + i)])
+    for first_row in range(0, len(X.rows), TILE_ROWS):
+        rows, most = X.rows[first_row : first_row + TILE_ROWS], 0
+        weights, height = curvature[first_row:], np.uintp(len(rows))
+        for i in range(len(rows)):
+            first, end = _span(X, rows[i])
             length = int(np.intp(end - first))
             for j in range(0, len(X.columns), WIDTH):
-                prefetch(X.numbers, X.rows[np.uintp(top + i)] * len(X.columns) + j)
+                prefetch(X.numbers, rows[i] * len(X.columns) + j)
             for a in range(most, length):
-                own[a, :i], values[a, :i] = size, 0.0
-            most = max(most, length)
+                tops[a] = i
+            lengths[i] = most = max(most, length)
             for a in range(length):
                 entry = first + np.uintp(a)
                 own[a, i] = min(np.uint32(ranks[X.indices[entry]]), size)
@@ -127,30 +130,26 @@ def add_heavy(
             for a in range(length, most):
                 own[a, i], values[a, i] = size, 0.0
         for a in range(most if is_centred else 0):
-            for i in range(height):
-                values[a, i] -= centre[own[a, i]]
+            for at in range(tops[a], height):
+                values[a, at] -= centre[own[a, at]]
         for group in range(dense.shape[1]):
-            for i in range(height):
-                lanes = (
-                    _centred(X, X.rows[np.uintp(top + i)], origin, group)
-                    * curvature[np.uintp(top + i)]
-                )
-                for a in range(most):
+            for i in range(len(rows)):
+                lanes = _centred(X, rows[i], origin, group) * weights[i]
+                for a in range(lengths[i]):
                     rank = np.intp(own[a, i])
                     store(dense, rank, group, load(dense, rank, group) + lanes * values[a, i])
         for a in range(most):
-            for i in range(height):
-                starts[a, i] = np.uint32(own[a, i] * np.uint32(own[a, i] + 1)) >> 1
-                factors[i] = curvature[np.uintp(top + i)] * values[a, i]
+            for at in range(tops[a], height):
+                starts[a, at] = np.uint32(own[a, at] * np.uint32(own[a, at] + 1)) >> 1
+                factors[at] = weights[at] * values[a, at]
             for b in range(a + 1):
                 share = 0.5 if a == b else 1.0
-                for i in range(height):
-                    place = np.uint32(max(starts[a, i], starts[b, i]) + min(own[a, i], own[b, i]))
-                    places[i] = min(place, spare) + (
-                        np.uint32(i) if place >= spare else np.uint32(0)
-                    )
-                for i in range(height):
-                    lower[places[i]] += share * factors[i] * values[b, i]
+                for at in range(tops[a], height):
+                    start = max(starts[a, at], starts[b, at])
+                    place = np.uint32(start + min(own[a, at], own[b, at]))
+                    places[at] = place if place < spare else np.uint32(spare + np.uint32(at))
+                for at in range(tops[a], height):
+                    lower[places[at]] += share * factors[at] * values[b, at]
 
 
 @kernel

@@ -52,9 +52,8 @@ class HeavyBlock(NamedTuple):
         ranks = np.full(len(centre) + 1, len(columns), np.int32)
         ranks[columns] = np.arange(len(columns))
         ranks[-1] = len(columns)
-        return cls(
-            columns, ranks, np.append(np.append(centre, 0.0)[columns], 0.0), size, len(numbers)
-        )
+        by_rank = np.append(np.append(centre, 0.0)[columns], 0.0)
+        return cls(columns, ranks, by_rank, size, len(numbers))
 
     @property
     def origin(self) -> np.ndarray:
@@ -72,13 +71,10 @@ class HeavyBlock(NamedTuple):
         """`curvatures` has a row for each pair of outputs."""
         centre, scale = self.centre[: self.n_numbers], np.ones(self.n_numbers + 1)
         if len(X.indptr):
-            order = (
-                (X.indptr[X.rows + 1] - X.indptr[X.rows]).astype(np.uint16).argsort(kind="stable")
-            )
-            X, curvatures = (
-                X._replace(rows=read_only(X.rows[order])),
-                curvatures.take(order, axis=1),
-            )
+            lengths = X.indptr[X.rows + 1] - X.indptr[X.rows]
+            order = np.minimum(lengths, 65535).astype(np.uint16).argsort(kind="stable")
+            X = X._replace(rows=read_only(X.rows[order]))
+            curvatures = curvatures.take(order, axis=1)
         for curvature, lower, dense, corner in zip(curvatures, *sums, strict=True):
             own = X, curvature
             if 2 * np.count_nonzero(curvature) < len(curvature):  # as beyond an SVM's margin
@@ -91,10 +87,8 @@ class HeavyBlock(NamedTuple):
 
     def matrices(self, sums: _Sums, places: np.ndarray) -> np.ndarray:
         """Each pair's, with the rank k in the row and column `places[k]`."""
-        matrices, first = (
-            np.empty((len(sums[0]), self.size, self.size)),
-            places[: self.n_numbers + 1],
-        )
+        matrices = np.empty((len(sums[0]), self.size, self.size))
+        first = places[: self.n_numbers + 1]
         for matrix, lower, dense, corner in zip(matrices, *sums, strict=True):
             kernels.unpack(lower, places, matrix)
             beside = dense[:-1].reshape(self.size, -1)[:, : len(first)].copy()
@@ -178,6 +172,7 @@ class Pattern:
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """The heavy block and each strip's values, with a first axis for the pairs of outputs."""
         heavy, rows = self.heavy, self.rows
+        by_rank = heavy.ranks, heavy.centre, heavy.origin
         curvatures = np.empty((objective.loss.n_pairs, rows.n_rows))
 
         def add(sums: _Sums, block: Block) -> None:
@@ -189,16 +184,7 @@ class Pattern:
             values = np.empty((len(curvatures), len(strip.ranks)))
             for curvature, own in zip(curvatures, values, strict=True):
                 rows.pool.check_abandoned()
-                kernels.sum_entries(
-                    self._X,
-                    self._by_column,
-                    curvature,
-                    heavy.ranks,
-                    heavy.centre,
-                    heavy.origin,
-                    strip,
-                    own,
-                )
+                kernels.sum_entries(self._X, self._by_column, curvature, *by_rank, strip, own)
             return values
 
         sums = rows.for_products(x.shape[1]).reduce(lambda: heavy.zeros(len(curvatures)), add)

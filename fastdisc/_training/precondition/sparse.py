@@ -69,9 +69,8 @@ class SparseHessian(Preconditioner):
 
     def _light_sums(self) -> np.ndarray:
         """For each pair and light column, its entries with the intercept and with itself."""
-        found = np.zeros(
-            (2, len(self._values[0]), len(self._pattern.heavy.columns) - self._n_heavy)
-        )
+        n_light = len(self._pattern.heavy.columns) - self._n_heavy
+        found = np.zeros((2, len(self._values[0]), n_light))
         for strip, values in zip(self._pattern.strips, self._values, strict=True):
             own = found[:, :, strip.first : strip.first + len(strip.middles)]
             own[0] = values[:, strip.indptr[:-1] + self._pattern.heavy.n_numbers]
@@ -99,10 +98,8 @@ class SparseHessian(Preconditioner):
         loss, n_heavy = objective.loss, _n_heavy(objective)
         if not objective.penalty.least_curvature or not n_heavy < rows.n_columns < 2**31 - 2:
             return math.inf
-        if (
-            rows.n_rows * _entries_per_row(rows) > _most_entries(objective)
-            and not rows.matrix_type.has_collinear_columns
-        ):
+        is_table = rows.matrix_type.has_collinear_columns
+        if not is_table and rows.n_rows * _entries_per_row(rows) > _most_entries(objective):
             return math.inf
         per_row = 2 * costs.sparse_outer_square(rows) + _SOLVING * _entries_per_row(rows)
         cost = 2 * objective.pass_cost + rows.n_rows * loss.n_pairs * per_row
@@ -121,8 +118,8 @@ class SparseHessian(Preconditioner):
             except TooLarge:
                 context.may_be_sparse = False
                 return Diagonal.build(context, x, budget)
-        built, cost = cls(objective, context.pattern, x), cls.least_cost(context)
-        return built, cost / 2
+        # About half of the cost is the solves', which are counted as they come.
+        return cls(objective, context.pattern, x), cls.least_cost(context) / 2
 
     def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         drift = self._drift(x, step)
@@ -134,6 +131,8 @@ class SparseHessian(Preconditioner):
         return edge_drift(self, drift, tight)
 
     def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
+        if self._heavy.is_nearly_singular:  # its ridge could hide a direction
+            return math.inf
         centred, last = gradient - self._centre * gradient[-1], self._last
         if last is None or not np.array_equal(centred, last.gradient):
             last = _Solve(self, centred)
@@ -143,10 +142,9 @@ class SparseHessian(Preconditioner):
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         self._last = solve = _Solve(self, gradient)
         solve.until(lambda: solve.steps.size <= _SHARE_LEFT * solve.found)
-        per_step = 2.5 * self._pattern.n_entries * len(self._pairs) + self._n_heavy**2 * len(
-            gradient.T
-        )
-        self.solve_cost = (solve.n_steps + 1) * per_step
+        of_strips = 2.5 * self._pattern.n_entries * len(self._pairs)
+        of_factor = gradient.shape[1] * self._n_heavy**2
+        self.solve_cost = (solve.n_steps + 1) * (of_strips + of_factor)
         return solve.solution()
 
     def _summing_to_zero(self, vectors: np.ndarray) -> np.ndarray:
