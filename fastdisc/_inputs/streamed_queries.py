@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
+from functools import reduce
 from operator import iadd
 from typing import Any
 
@@ -18,6 +20,7 @@ from fastdisc._rows.chunked.source import ChunkedRows, Extent
 from fastdisc._rows.chunked.stream_chunks import StreamChunks
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import Sums, merged
 from fastdisc._rows.source_matrix import AnyMatrix
 from fastdisc._rows.stream import Stream, naming
@@ -26,6 +29,8 @@ _SUMMED = ("count", "total_weight", "cost", "column_cost", "n_idle")
 
 
 class StreamedQueries(Preferences):
+    _rotations: tuple[Rotation, ...] = ()
+
     def __init__(
         self, stream: Stream, estimator: Any, query_weight: Any, algorithm: str, pool: Pool
     ) -> None:
@@ -51,7 +56,13 @@ class StreamedQueries(Preferences):
         self.rows = ChunkedRows(self._chunks, self._plain, extent, pool, totals)
 
     def _plain(self, chunk: Chunk, pool: Pool) -> MemoryRows:
-        return MemoryRows(expanded(chunk, self.attributes), pool)
+        rows = MemoryRows(expanded(chunk, self.attributes), pool)
+        return reduce(MemoryRows.rotated, self._rotations, rows)
+
+    def rotated(self, rotation: Rotation) -> Preferences:
+        changed = copy(self)
+        changed.rows, changed._rotations = self.rows.rotated(rotation), (*self._rotations, rotation)
+        return changed
 
     def _queries(self, chunk: Chunk, pool: Pool) -> Queries:
         arguments = chunk.y, chunk.qid, chunk.weight, self._query_weight, self._algorithm

@@ -25,6 +25,7 @@ from fastdisc._objectives.objective import (
     Price,
     check_squares,
 )
+from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block, RowSource
 
 # Factors are kept between Hessian products if they take at most this share of the data.
@@ -140,6 +141,13 @@ class LinearObjective(Objective):
     def sample(self, share: float, least_of_a_class: int, rng: np.random.Generator) -> Self:
         chances = np.clip(least_of_a_class / np.maximum(self._class_totals[0], 1), share, 1)
         return replace(self, rows=self.rows.sample(chances, rng))
+
+    def curved_sample(self, x: np.ndarray, count: int, rng: np.random.Generator) -> MemoryRows:
+        def curvature(block: Block) -> np.ndarray:
+            return self.loss.hessian_diagonal(self.steering_factors(block, x)).sum(axis=1)
+
+        rows = self.rows.some(count, self.loss.n_classes, rng)
+        return rows.select(np.arange(rows.n_rows), rows.map(curvature))
 
     @cached_property
     def _class_totals(self) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -16,6 +16,8 @@ import numpy as np
 
 from fastdisc._objectives.losses import Outputs
 from fastdisc._objectives.penalty import Penalty
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import RowSource
 from fastdisc.optimize._line_search import Point
 
@@ -175,6 +177,19 @@ class Objective(ABC):
     @abstractmethod
     def sample(self, share: float, least_of_a_class: int, rng: np.random.Generator) -> Self | None:
         """An unbiased estimate of f from about this share of the rows; None if it is empty."""
+
+    @abstractmethod
+    def curved_sample(self, x: np.ndarray, count: int, rng: np.random.Generator) -> MemoryRows:
+        """About `count` rows, whose weighted Gram matrix is roughly the loss's Hessian at x."""
+
+    @property
+    def may_centre(self) -> bool:
+        """Whether subtracting a constant from a column leaves the minimum as it is."""
+        return self.fit_intercept
+
+    def rotated(self, rotation: Rotation) -> Self:
+        """With the same values at `rotation.of_point(x)`, unless the penalty has an L1 part."""
+        return replace(self, rows=self.rows.rotated(rotation))
 
     @cached_property
     @abstractmethod

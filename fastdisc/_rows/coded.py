@@ -12,6 +12,7 @@ from fastdisc._kernels.products import Csr, Layout, Picked
 from fastdisc._kernels.solver.sparse_hessian import Entries
 from fastdisc._rows.caching import cached
 from fastdisc._rows.matrices import BlockMatrix, SparseMatrix, counting
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.storage import Rows, Storage, inside
 from fastdisc._rows.targets import read_only
 
@@ -123,6 +124,13 @@ class CodedStorage(Storage):
 
     def in_place(self) -> Any:
         return self._table
+
+    def rotated(self, rotation: Rotation) -> Storage:
+        """Only `dense_columns` can be."""
+        numbers = self._table.numbers.astype(float)
+        places = (rotation.columns[:, None] == self.dense_columns).argmax(axis=1)
+        numbers[:, places] = rotation.of_values(numbers[:, places])
+        return CodedStorage(self._table._replace(numbers=numbers), self.shape[1])
 
     def first_copies(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
         slots, firsts = np.full(2 << len(rows).bit_length(), -1), np.empty(len(rows), np.intp)

@@ -16,6 +16,7 @@ from fastdisc._kernels.online.shuffle import shuffled
 from fastdisc._kernels.products import Layout, Matrix, Picked
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
 from fastdisc._rows.storage import DenseStorage, Rows, Storage, inside
 from fastdisc._rows.targets import Targets, read_only
@@ -301,6 +302,9 @@ class MemoryRows(RowSource):
 
     def without_repeats(self) -> MemoryRows:
         return self._over(self._storage.without_repeats())
+
+    def rotated(self, rotation: Rotation) -> MemoryRows:
+        return self._over(self._storage.rotated(rotation))
 
     def _over(self, storage: Storage) -> MemoryRows:
         if storage is self._storage:

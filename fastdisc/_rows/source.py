@@ -14,6 +14,7 @@ import numpy as np
 
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.targets import Targets, read_only
 
 if TYPE_CHECKING:
@@ -176,6 +177,10 @@ class RowSource(ABC):
         `factors` multiply the weights of each new class. The result has its own tally.
         """
 
+    @abstractmethod
+    def rotated(self, rotation: Rotation) -> RowSource:
+        """The same rows in the rotation's columns."""
+
     def narrowed(self, n_outputs: int) -> tuple[RowSource, np.ndarray | None]:
         """Without empty columns, and the others' positions; (self, None) if that saves little."""
         return self, None
@@ -216,6 +221,19 @@ class RowSource(ABC):
 
         A row's weight is divided by its chance, so sums over the sample are unbiased.
         """
+
+    def some(self, count: int, n_classes: int, rng: np.random.Generator) -> MemoryRows:
+        """A `sample` of about `count` rows, on the host."""
+        share = min(count, self.capacity) / self.n_rows
+        rows = self.sample(np.full(n_classes, min(share, 1.0)), rng).on_host()
+        step = rows.n_rows // (2 * count) + 1  # a source may round a small chance up
+        kept = np.arange(0, rows.n_rows, step)
+        return rows.select(kept, np.full(len(kept), float(step)))
+
+    def on_host(self) -> MemoryRows:
+        """For a sample: the same rows in the host's memory."""
+        assert self.random_access is not None
+        return self.random_access
 
     @abstractmethod
     def collect(

@@ -21,6 +21,7 @@ from fastdisc._rows.matrices import (
     DenseMatrix,
     SparseMatrix,
 )
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.targets import read_only
 
 Rows = slice | np.ndarray
@@ -144,6 +145,25 @@ class Storage(ABC):
     def without_repeats(self) -> Storage:
         """The same values, with at most one stored for each cell."""
         return self
+
+    def rotated(self, rotation: Rotation) -> Storage:
+        return _RotatedStorage(self, rotation)
+
+
+class _RotatedStorage(Storage):
+    """Dense rows, rotated as they are read."""
+
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, storage: Storage, rotation: Rotation) -> None:
+        self._storage, self._rotation = storage, rotation
+        self.shape, self.nbytes = storage.shape, storage.nbytes
+        self.is_row_major = storage.is_row_major
+
+    def read(self, rows: Rows) -> np.ndarray:
+        block, columns = np.array(self._storage.read(rows), float), self._rotation.columns
+        block[:, columns] = self._rotation.of_values(block[:, columns])
+        return read_only(block)
 
 
 class DenseStorage(Storage):
@@ -299,6 +319,13 @@ class CsrStorage(Storage):
 
     def without_repeats(self) -> Storage:
         return self._summed or self
+
+    def rotated(self, rotation: Rotation) -> Storage:
+        X = SparseMatrix(self.read(slice(0, self.shape[0])), self.shape[1]).to_scipy()
+        others = np.delete(np.arange(self.shape[1]), rotation.columns)
+        new = sp.csr_array(rotation.of_values(X[:, rotation.columns].astype(float).toarray()))
+        joined = sp.hstack([X[:, others], new], format="csr")
+        return CsrStorage(joined[:, np.append(others, rotation.columns).argsort()])
 
     @cached_property
     def _summed(self) -> Storage | None:

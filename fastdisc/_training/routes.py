@@ -9,6 +9,13 @@ route. A route must gain 1.5 times there, unless an argument selects it or accur
 #: [merged-rows] A table's repeated rows are merged if a sample shows at most this share distinct.
 MERGE_MOST_DISTINCT = 0.6
 
+#: [rotated-columns] For accuracy: columns are rotated if one differs from a mix of the others by
+#: less than this share of its size. Only so many of the largest are looked at.
+ROTATION_BELOW, ROTATION_MOST_COLUMNS = 3e-5, 1000
+#: A fit looks for them at each nearly singular Hessian, and with none after this many passes. It
+#: begins again at most this often.
+ROTATION_AFTER_PASSES, MOST_ROTATIONS = 16, 3
+
 # --- Starts
 
 #: [normal-equations] They are for accuracy: they give the shortest solution on collinear columns.

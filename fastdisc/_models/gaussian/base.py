@@ -24,7 +24,13 @@ from fastdisc._rows.device.device import Device
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
-from fastdisc._training.gaussian import Gaussians, check_finite, fit_gaussians
+from fastdisc._training.gaussian import (
+    Gaussians,
+    check_finite,
+    fit_gaussians,
+    rotation_for,
+    unrotated,
+)
 from fastdisc._training.progress import Progress
 
 #: The log of a prior of 0. Scores stay finite, so that any other kind points to a flaw in X.
@@ -106,6 +112,8 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
             check_finite(moments)
             progress.record(rows=rows.n_rows)
             gaussians = fit_gaussians(moments, *regularisation)
+            if gaussians.is_singular and rows.n_rows and regularisation[0] != "auto":
+                gaussians = self._separated(rows, moments, gaussians, earlier is None)
         if priors is None:
             priors = moments.totals if moments.totals.any() else np.ones(len(classes))
             priors = priors / priors.sum()
@@ -117,6 +125,24 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
             "rank_": gaussians.rank,
             **self._discriminants(moments, gaussians, priors * (moments.totals > 0)),
         }
+
+    def _separated(
+        self, rows: RowSource, moments: ClassMoments, singular: Gaussians, has_all_rows: bool
+    ) -> Gaussians:
+        """Sums the moments again in rotated columns, if some are nearly equal."""
+        if (rotation := rotation_for(rows, moments)) is None:
+            return singular
+        if not has_all_rows:
+            warnings.warn(
+                f"The columns {sorted(rotation.columns.tolist())[:10]} nearly depend on one another, "
+                "and partial_fit loses their differences. Use fit, or replace one of two nearly "
+                "equal columns by their difference.",
+                stacklevel=4,
+            )
+            return singular
+        moments = self._class_moments(rows.rotated(rotation), len(moments.totals))
+        found = fit_gaussians(moments, *self._regularisation())
+        return singular._replace(whitenings=unrotated(found, rotation), rank=found.rank)
 
     def _discriminants(
         self, moments: ClassMoments, gaussians: Gaussians, priors: np.ndarray

@@ -29,6 +29,8 @@ from fastdisc._objectives.objective import (
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._objectives.ranking.pairs import PairLoss, Pairs, Slopes
 from fastdisc._objectives.ranking.preferences import Preferences
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source_matrix import AnyMatrix
 
 _VALUES_PER_STRIP = 1 << 20
@@ -45,6 +47,7 @@ class RankingObjective(Objective):
     #: For a sample, the objective on all the rows, which its Hessian will steer.
     whole: RankingObjective | None = None
     suits_large_samples = False  # a row costs several times more in a Hessian over pairs
+    may_centre = True
 
     @classmethod
     def of(cls, preferences: Preferences, loss: PairLoss, penalty: Penalty) -> RankingObjective:
@@ -70,6 +73,18 @@ class RankingObjective(Objective):
     def _sample(self, share: float, rng: np.random.Generator) -> Self:
         drawn = self.preferences.sample(share, rng)
         return replace(self, rows=drawn.rows, preferences=drawn, whole=self.whole or self)
+
+    def curved_sample(self, x: np.ndarray, count: int, rng: np.random.Generator) -> MemoryRows:
+        def add(sums: tuple[list[np.ndarray]], X: AnyMatrix, pairs: Pairs) -> None:
+            sums[0].append(pairs.degrees(X.times(x[:-1])[:, 0], self.loss))
+
+        sample = self.preferences.sample(min(count / self.rows.n_rows, 1), rng)
+        degrees = np.concatenate(sample.reduce(lambda: ([],), add)[0])
+        return sample.rows.on_host().select(np.arange(len(degrees)), degrees)
+
+    def rotated(self, rotation: Rotation) -> Self:
+        preferences = self.preferences.rotated(rotation)
+        return replace(self, rows=preferences.rows, preferences=preferences)
 
     @property
     def n_operations(self) -> float:

@@ -12,6 +12,7 @@ from fastdisc._objectives.ranking.lists import Lists
 from fastdisc._objectives.ranking.pairs import ListedPairs, Pairs
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import RowSource, Sums
 from fastdisc._rows.source_matrix import AnyMatrix, SourceMatrix
 
@@ -47,6 +48,9 @@ class Preferences(ABC):
     @abstractmethod
     def sample(self, share: float, rng: np.random.Generator) -> Preferences:
         """About this share of the rows, weighted so that sums over pairs are unbiased."""
+
+    @abstractmethod
+    def rotated(self, rotation: Rotation) -> Preferences: ...
 
 
 class _InMemory(Preferences):
@@ -123,6 +127,10 @@ class Queries(_InMemory):
         rows, targets = self.rows.select(kept), self._targets[kept]
         return Queries(rows, targets, np.unique(edges), weight, self._algorithm)
 
+    def rotated(self, rotation: Rotation) -> Preferences:
+        rows = self.rows.rotated(rotation)
+        return Queries(rows, self._targets, self._edges, self._weight, self._algorithm)
+
 
 class Listed(_InMemory):
     def __init__(self, rows: MemoryRows, pairs: np.ndarray, weight: np.ndarray) -> None:
@@ -136,3 +144,6 @@ class Listed(_InMemory):
         kept, ends = np.unique(pairs[drawn], return_inverse=True)
         weight = weight[drawn] * (len(pairs) / len(drawn))
         return Listed(self.rows.select(kept), ends.reshape(-1, 2), weight)
+
+    def rotated(self, rotation: Rotation) -> Preferences:
+        return Listed(self.rows.rotated(rotation), self._listed.pairs, self._listed.weight)

@@ -17,6 +17,7 @@ from fastdisc._rows.chunked.shared_reads import sharing_reads
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
 
 #: How many bytes of rows a shuffled scan mixes at a time.
@@ -157,6 +158,9 @@ class ChunkedRows(RowSource):
 
     def without_repeats(self) -> ChunkedRows:
         return self._through(lambda rows, _: rows.without_repeats())
+
+    def rotated(self, rotation: Rotation) -> ChunkedRows:
+        return self._through(lambda rows, _: rows.rotated(rotation))
 
     def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> ChunkedRows:
         counts, weights = (np.bincount(codes + 1, part)[1:] for part in self._totals)

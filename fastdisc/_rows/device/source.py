@@ -14,6 +14,7 @@ from fastdisc._rows.device.values import DeviceValues
 from fastdisc._rows.matrices import DenseMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import RowSource, Tally
 from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.targets import Targets
@@ -36,6 +37,8 @@ class DeviceRows(RowSource):
 
     matrix_type = DenseMatrix
     device: Device
+    #: What is done, in turn, to each block's values.
+    _changes: tuple[Callable[[Array], Array], ...] = ()
 
     def __init__(
         self, values: DeviceValues, pool: Pool, targets: Targets, tally: Tally | None = None
@@ -76,7 +79,10 @@ class DeviceRows(RowSource):
     def _visit(self, step: Callable[[DeviceBlock], None], width: int) -> None:
         def on_rows(rows: slice, X: Array) -> None:
             self.pool.check_abandoned()
-            step(DeviceBlock(self.device.float64(X), self._y[rows], self._weight[rows]))
+            X = self.device.float64(X)
+            for change in self._changes:
+                X = change(X)
+            step(DeviceBlock(X, self._y[rows], self._weight[rows]))
 
         self.tally.rows += self.n_rows
         self.values.visit(on_rows, self._height(self.n_columns + width))
@@ -143,7 +149,17 @@ class DeviceRows(RowSource):
         X = parts[0] if len(parts) == 1 else xp.concat(parts)
         weight = xp.take(self._weight, chosen) * xp.take(factors, chosen)
         targets = Targets(xp.take(self._y, chosen), weight)
-        return DeviceRows(DeviceValues(self.device, [X]), self.pool, targets, self.tally)
+        rows = DeviceRows(DeviceValues(self.device, [X]), self.pool, targets, self.tally)
+        rows._changes = self._changes
+        return rows
+
+    def rotated(self, rotation: Rotation) -> DeviceRows:
+        placed = (rotation.columns[:, None] == np.arange(self.n_columns)).astype(float)
+        parts = rotation.columns, rotation.centre, rotation.axes @ placed, 1 - placed.sum(axis=0)
+        (columns, centre, axes, is_kept), xp = map(self.device.upload, parts), self.device.xp
+        changed = copy(self)
+        changed._changes += (lambda X: X * is_kept + (xp.take(X, columns, axis=1) - centre) @ axes,)
+        return changed
 
     def select(self, rows: np.ndarray) -> DeviceRows:
         counts = np.bincount(rows, minlength=self.n_rows)

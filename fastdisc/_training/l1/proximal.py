@@ -26,6 +26,7 @@ from fastdisc._training.l1.quadratics import (
     Quadratic,
     WorkingSet,
 )
+from fastdisc._training.l1.root_quadratic import RootQuadratic
 from fastdisc._training.linalg.by_column import transposed
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import LEAST_TOL, OBJECTIVE_FLOOR, Settings, Solution, Status
@@ -41,6 +42,8 @@ _FIRST_DAMPING, _EASING = 0.1, 0.25
 _MOST_SLOPE, _GAP_LAG = 0.01, 100
 _RELAXING = 0.4
 _ROUNDING, _LEAST_GAP = 1e-14, 1e-10
+# Huge terms that cancel in the scores can blur the objective by this share.
+_SCORE_NOISE = 1e-5
 _MOST_TRIALS, _MOST_IDLE_STEPS = 40, 100
 
 
@@ -70,6 +73,7 @@ class _ProximalNewton:
     ) -> None:
         self._objective, self._sample, self._progress = objective, sample, progress
         self._point, self._damping, self._final = point, 0.0, objective.penalty
+        self._needs_roots = False
         self._floor = OBJECTIVE_FLOOR * objective.baseline.value
         _, mean, scatter = (sample or objective).moments(objective.baseline.x)
         self._centre = np.array(mean)
@@ -102,6 +106,9 @@ class _ProximalNewton:
             model = self._model(curved, is_working)
             self._progress.ran(model.name)
             weights, gain, is_solved = solve_lasso(model, target)
+            if model.hides_slope(weights):
+                self._needs_roots = True
+                continue
             gain, step = abs(gain), model.step_to(weights)
             is_blind = model.guarded_gain(weights) > max(0.01 * gain, LEAST_TOL * size)
             is_true = not (self._damping or is_blind) and self._l1 == self._final.l1
@@ -203,6 +210,8 @@ class _ProximalNewton:
         matrix_cost = rows.n_rows * size * (2 + 0.03 * size) + 0.1 * size**3
         sweeps_cost = 3e7 + 5 * rows.n_stored
         is_dear = may_copy and rows.is_sparse and matrix_cost > sweeps_cost
+        if size <= routes.L1_LARGEST_MATRIX and self._needs_roots:
+            return RootQuadratic(*about, self._centre)
         if size <= routes.L1_LARGEST_MATRIX and not is_dear:
             return MatrixQuadratic(*about, self._centre)
         return ColumnQuadratic(*about, self._by_column) if may_copy else PassQuadratic(*about)
@@ -220,9 +229,17 @@ class _ProximalNewton:
         for _ in range(n_trials):
             trial = self._objective.at(x + length * step)
             rise = trial.value - value
+            if self._needs_roots and max(abs(rise), gain) < _SCORE_NOISE * value:
+                rise = self._rise_by_slopes(trial)
             if rise <= _ROUNDING * value - 0.01 * length * gain:
                 self._point = trial
                 return length
             fall = 2 * gain * length
             length *= min(max(fall / (2 * (rise + fall)), 0.1), 0.5) if rise > 0 else 0.5
         return 0.0
+
+    def _rise_by_slopes(self, trial: Point) -> float:
+        """By the trapezoid rule, which needs no difference of two values."""
+        (x, _, gradient), move = self._point, trial.x - self._point.x
+        of_l1 = self._l1 * (np.abs(trial.x[:-1]) - np.abs(x[:-1])).sum()
+        return float(np.vdot(gradient + trial.gradient, move) / 2 + of_l1)

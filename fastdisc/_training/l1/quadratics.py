@@ -26,6 +26,9 @@ from fastdisc._training.linalg.cholesky import Cholesky
 _RIDGE = 1e-13
 _LEAST_CURVATURE = 1e-150
 _MOST_CG_STEPS = 50
+# A slope of this share of the penalty's can gain at most that share of the objective.
+_LEAST_SLOPE = 1e-7
+_RIDGES = (0, 1e-11, 1e-8, 1e-5, 1e-2)  # rounding may leave a Hessian indefinite
 
 
 class WorkingSet(NamedTuple):
@@ -50,6 +53,9 @@ class Quadratic(ABC):
     #: The sweeps that are worth making between two calls of `solve`.
     n_sweeps: int
     diagonal: np.ndarray
+    _guard_share = _RIDGE
+    #: Whether a `solve` has met weights that the guard alone tells apart.
+    _is_nearly_singular = False
 
     def __init__(
         self, objective: LinearObjective, x: np.ndarray, gradient: np.ndarray, working: WorkingSet
@@ -76,7 +82,7 @@ class Quadratic(ABC):
         self.free_gain = -float(self._intercept_step @ self._intercept_gradient) / 2
         self.gradient -= self._centre * self._intercept_gradient[self._working.output]
         self.gradient += cross @ self._intercept_step
-        self._guard = _RIDGE * diagonal + _LEAST_CURVATURE
+        self._guard = self._guard_share * diagonal + _LEAST_CURVATURE
         penalty = self._objective.penalty.diagonal(len(self._x) - 1)[self._working.column, 0]
         self._ridge = penalty + self._guard + self._working.damping
         reduced = diagonal + np.einsum("ek,ek->e", cross, self._response)
@@ -85,6 +91,11 @@ class Quadratic(ABC):
     def guarded_gain(self, weights: np.ndarray) -> float:
         """The gain along directions whose curvature is lost in rounding. It is understated."""
         return float(self._guard @ (weights - self.origin) ** 2) / 2
+
+    def hides_slope(self, weights: np.ndarray) -> bool:
+        """Whether the guard, and not the curvature, ended the move to `weights`."""
+        slopes = self._guard * np.abs(weights - self.origin)
+        return self._is_nearly_singular and bool((slopes > _LEAST_SLOPE * self.thresholds).any())
 
     def step_to(self, weights: np.ndarray) -> np.ndarray:
         """The change to the whole point, intercepts included."""
@@ -144,14 +155,21 @@ class MatrixQuadratic(Quadratic):
     ) -> None:
         super().__init__(objective, x, gradient, working)
         self._centre, size = centre[working.places], len(self.origin)
-        hessian = _working_hessian(objective, x, working, self._centre)
+        hessian = self._sum_hessian()
         cross, corner = hessian[:size, size:], hessian[size:, size:]
         self._eliminate(hessian.diagonal()[:size], cross, corner)
-        self._matrix = hessian[:size, :size] + cross @ self._response.T
-        np.fill_diagonal(self._matrix, self.diagonal)
+        self._matrix = self._without_intercepts(hessian[:size, :size])
         if objective.fit_intercept:
             totals = np.maximum(corner.diagonal()[working.output], _LEAST_CURVATURE)
             centre[working.places] += cross[np.arange(size), working.output] / totals
+
+    def _sum_hessian(self) -> np.ndarray:
+        return _working_hessian(self._objective, self._x, self._working, self._centre)
+
+    def _without_intercepts(self, hessian: np.ndarray) -> np.ndarray:
+        matrix = hessian + self._cross @ self._response.T
+        np.fill_diagonal(matrix, self.diagonal)
+        return matrix
 
     def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         return (self._matrix @ moves)[chosen]
@@ -162,12 +180,14 @@ class MatrixQuadratic(Quadratic):
             yield coordinates.sweep_matrix(self._matrix, self.thresholds, weights, slopes)
 
     def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return inverse_of(self._matrix[free][:, free])(right)
+        factor = Cholesky.of(self._matrix[free][:, free], _RIDGES)
+        self._is_nearly_singular |= factor is None or factor.is_nearly_singular
+        return right / self.diagonal[free] if factor is None else factor.solve(right)[0]
 
 
 def inverse_of(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """The product with a matrix's inverse, or failing that with its diagonal's."""
-    factor = Cholesky.of(matrix, (0, 1e-11, 1e-8, 1e-5, 1e-2))  # rounding may leave it indefinite
+    factor = Cholesky.of(matrix, _RIDGES)
     return lambda right: right / matrix.diagonal() if factor is None else factor.solve(right)[0]
 
 

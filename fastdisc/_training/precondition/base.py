@@ -57,6 +57,11 @@ class Preconditioner(ABC):
         self._centre = np.zeros((len(centre) + 1, centre.shape[1]))
         self._centre[:-1] = centre
 
+    @property
+    def may_hide_directions(self) -> bool:
+        """Whether a factor's ridge may stand where the true curvature is far less."""
+        return self.is_nearly_singular
+
     @classmethod
     @abstractmethod
     def least_cost(cls, context: Context) -> float:

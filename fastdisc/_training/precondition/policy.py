@@ -11,8 +11,10 @@ from collections import deque
 
 import numpy as np
 
+from fastdisc._rows.rotation import Rotation
 from fastdisc._training import routes
 from fastdisc._training.directions import Renewal, Step, StepRule
+from fastdisc._training.linalg.dependence import rows_needed, separating_rotation
 from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
 from fastdisc._training.precondition.factored import ExactHessian, PerClass, SampledHessian
 from fastdisc._training.precondition.kronecker import Kronecker
@@ -34,6 +36,13 @@ PRECONDITIONERS: tuple[type[Preconditioner], ...] = (
 )
 
 
+class NeedsRotation(Exception):
+    """The fit has reached x, and should go on in other columns."""
+
+    def __init__(self, rotation: Rotation, x: np.ndarray) -> None:
+        self.rotation, self.x = rotation, x
+
+
 def _strength(kind: type[Preconditioner]) -> int:
     return len(PRECONDITIONERS) if kind.is_whole else PRECONDITIONERS.index(kind)
 
@@ -42,18 +51,23 @@ class Policy:
     """Holds the `current` preconditioner of one fit, and the account of what the fit has spent."""
 
     current: Preconditioner
+    #: How often the fit may still raise `NeedsRotation`.
+    n_rotations = 0
 
     def __init__(self, context: Context, progress: Progress, is_loose: bool = False) -> None:
         self.context, self._progress = context, progress
         self._pace = routes.SAMPLE_PACE if is_loose else routes.PACE
         self._spent = self._spent_at_build = self._last_cost = 0.0
         self._has_sought_outliers = False
+        self._vetted: Preconditioner | None = None
 
     def begin(self, x: np.ndarray, rule: StepRule, offered: Preconditioner | None = None) -> None:
         """Finds a first preconditioner for a rule. A start may have one to offer."""
         self._renewal, self.context.data_share = rule.renewal, rule.data_share
         self._gains: deque[float] = deque(maxlen=routes.CRAWL_STEPS + 1)
         self._estimate, self._n_steps = math.inf, 0
+        self._patience = routes.ROTATION_AFTER_PASSES * self.context.objective.pass_cost
+        self._spent_at_look = self._spent
         if self._renewal is Renewal.EXACT_AT_EACH_STEP:
             offered = self.exact(x)
         self._adopt(x, offered or self._build(self._best_within(self._budget), x, self._budget))
@@ -80,6 +94,9 @@ class Policy:
         return (is_slow or evidence.is_stale) and self._renew_if_it_pays(step.point.x, steps_left)
 
     def renew_after_step(self, x: np.ndarray) -> None:
+        if not self.current.is_whole and self._spent - self._spent_at_look > self._patience:
+            self._spent_at_look, self._patience = self._spent, 4 * self._patience
+            self._check_columns(x)
         if self._renewal is Renewal.EXACT_AT_EACH_STEP:
             self._adopt(x, self.exact(x))
         elif self._renewal is Renewal.WHEN_AFFORDABLE or self._is_outdated:
@@ -95,6 +112,7 @@ class Policy:
         """When a line search has failed: the exact Hessian if at all possible."""
         if self._renewal is Renewal.AT_GROWING_INTERVALS:
             return False
+        self._check_columns(x)
         if self._is_hessian_remote and self._renewal is not Renewal.EXACT_AT_EACH_STEP:
             self._adopt(x, self._build(self._best_within(self._budget), x, self._budget))
         else:
@@ -118,6 +136,9 @@ class Policy:
 
     def vetted(self, x: np.ndarray, built: Preconditioner) -> Preconditioner:
         """`built`, unless outliers have made it singular. From then on they are kept apart."""
+        if built.may_hide_directions and built is not self._vetted:
+            self._check_columns(x)
+        self._vetted = built
         if self._has_sought_outliers or not built.is_nearly_singular:
             return built
         self._has_sought_outliers = True
@@ -125,6 +146,14 @@ class Policy:
             return built
         self.context.limits, self.context.centre = limits, None
         return self._build(ExactHessian, x, math.inf)
+
+    def _check_columns(self, x: np.ndarray) -> None:
+        if self.n_rotations:
+            objective, rng = self.context.objective, self.context.rng
+            sample = objective.curved_sample(x, rows_needed(len(x)), rng)
+            rotation = separating_rotation(sample, objective.penalty.ridge, objective.may_centre)
+            if rotation is not None:
+                raise NeedsRotation(rotation, x)
 
     def _adopt(self, x: np.ndarray, built: Preconditioner) -> None:
         self.current, self._fall = self.vetted(x, built), 0.0

@@ -130,8 +130,12 @@ class SparseHessian(Preconditioner):
         )
         return edge_drift(self, drift, tight)
 
+    @property
+    def may_hide_directions(self) -> bool:
+        return self._heavy.is_nearly_singular
+
     def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
-        if self._heavy.is_nearly_singular:  # its ridge could hide a direction
+        if self.may_hide_directions:
             return math.inf
         centred, last = gradient - self._centre * gradient[-1], self._last
         if last is None or not np.array_equal(centred, last.gradient):

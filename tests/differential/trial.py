@@ -1,0 +1,183 @@
+"""Fits one drawn problem, and has the oracle judge the fit."""
+
+import warnings
+from itertools import combinations
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import oracle
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import StratifiedKFold
+
+import fastdisc as fd
+from fastdisc._training import routes
+
+#: A fit may claim convergence up to the first of these, and need not warn below the second.
+MISS, TOL = 1e-6, 1e-8
+#: As for `tol`, an objective counts as at least this share of its value at zero weights.
+_FLOOR = 1e-10
+_MOST_VERIFIED = 6000
+
+
+class Outcome(NamedTuple):
+    problem: str
+    group: str
+    #: The objective above the oracle's, relative to it.
+    excess: float
+    is_claimed: bool
+    has_no_minimum: bool
+    passes: float
+    route: tuple
+    #: Whether `verify` passed the fit; None if it was not run.
+    is_verified: bool | None = None
+
+    @property
+    def faults(self):
+        is_sound = self.excess <= TOL
+        found = {
+            "silent miss": self.is_claimed and not self.excess <= MISS,
+            "needless warning": is_sound and not (self.is_claimed or self.has_no_minimum),
+            "unfinished": not (is_sound or self.is_claimed or self.has_no_minimum),
+            "verify refused a sound fit": is_sound and self.is_verified is False,
+            "verify passed a miss": bool(self.is_verified) and self.excess > MISS,
+        }
+        return [name for name, is_found in found.items() if is_found]
+
+
+def run(problem, verifies=False):
+    with (
+        mock.patch.dict(vars(routes), problem.thresholds),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.simplefilter("always")
+        model = problem.fit()
+    doubts = [str(each.message) for each in caught if each.category is ConvergenceWarning]
+    parts = getattr(model, "estimators_", [model])
+    is_claimed = all(getattr(part, "converged_", True) for part in parts)
+    assert is_claimed != bool(doubts), doubts
+    has_no_minimum = any("without a penalty" in message for message in doubts)
+    with np.errstate(all="ignore"):
+        excess = _excess(problem, model)
+    is_verified = None
+    if verifies and is_claimed and problem.X.size <= _MOST_VERIFIED and _has_same_folds(problem):
+        with warnings.catch_warnings(action="ignore"):
+            report = fd.verify(model, problem.held(), problem.y, full=True, **problem.fit_params)
+        is_verified = report.ok
+    passes = max(getattr(part, "n_passes_", 0) for part in parts)
+    route = tuple(dict.fromkeys(name for part in parts for name in getattr(part, "route_", ())))
+    group = f"{problem.kind}, {problem.shape}"
+    findings = excess, is_claimed, has_no_minimum, passes, route, is_verified
+    return Outcome(str(problem), group, *findings)
+
+
+def _has_same_folds(problem):
+    """`verify` takes rows in memory, and a stream's folds differ from theirs."""
+    return (problem.kind, problem.container) != ("cross-validation", "stream")
+
+
+def _excess(problem, model):
+    X, y, params = problem.X, problem.y, problem.fit_params
+    if problem.container == "table":
+        X = sp.csr_array(getattr(model, "estimators_", [model])[0].basis_.transform(X)).toarray()
+    weight = params.get("sample_weight", np.ones(len(y)))
+    if problem.kind == "ranker":
+        return _of_ranker(model, X, y, weight, params["qid"])
+    if problem.kind in ("lda", "qda"):
+        return _of_gaussians(model, X, y, weight, problem.kind == "lda")
+    if problem.kind == "cross-validation":
+        return _of_grid(model, X, y, weight, _has_same_folds(problem))
+    if problem.kind not in ("one-vs-one", "one-vs-rest"):
+        return _of_classifier(model, X, y, weight)
+    classes = range(y.max() + 1)
+    sides = [(k, np.full(len(y), True)) for k in classes]
+    if problem.kind == "one-vs-one" or len(classes) == 2:
+        sides = [(b, (y == a) | (y == b)) for a, b in combinations(classes, 2)]
+    return max(
+        _of_classifier(part, X[rows], (y[rows] == k) * 1, weight[rows])
+        for part, (k, rows) in zip(model.estimators_, sides, strict=True)
+    )
+
+
+def _relative(objectives, starts, **options):
+    pairs = list(zip(objectives, starts, strict=True))
+    value = sum(each.value(w) for each, w in pairs)
+    lowest = sum(min(each.value(w), each.value(each.descend(w, **options))) for each, w in pairs)
+    floor = _FLOOR * sum(each.value(0 * w) for each, w in pairs)
+    return (value - lowest) / max(lowest, floor)
+
+
+def _of_classifier(model, X, y, weight):
+    if model.class_weight == "balanced":
+        weight = weight * (weight.sum() / (y.max() + 1) / np.bincount(y, weight))[y]
+    Z, w = np.c_[X, np.ones(len(y))].astype(oracle.LONG), np.c_[model.coef_, model.intercept_].T
+    strength = model.alpha if hasattr(model, "alpha") else 1 / model.C
+    ratio = getattr(model, "l1_ratio", 0)
+    is_coef = np.ones(w.shape, bool)
+    is_coef[-1], is_free = False, is_coef.copy()
+    is_free[-1] = model.fit_intercept
+    about = strength * (1 - ratio) * is_coef, strength * ratio * is_coef, is_free
+    if isinstance(model, fd.LogisticRegression) and y.max() > 1:
+        is_free[-1, np.bincount(y, weight).argmax()] = False  # only differences matter
+        return _relative([oracle.Objective(Z, weight, oracle.softmax(y), *about)], [w])
+    link, objectives = getattr(model, "link", None), []
+    for is_own in np.eye(y.max() + 1)[y].T[-w.shape[1] :]:
+        if link == "identity":
+            rows, loss = Z, oracle.squared_error(is_own - (y.max() == 1) / 2)
+        else:
+            loss = oracle.squared_hinge if isinstance(model, fd.LinearSVC) else oracle.logistic
+            rows, loss = (
+                Z * (2 * is_own - 1)[:, None],
+                oracle.sigmoid_squared_error if link else loss,
+            )
+        objectives.append(oracle.Objective(rows, weight, loss, *(each[:, :1] for each in about)))
+    # The sigmoid link promises only a stationary point, so the oracle stays near it.
+    options = {"most_steps": 3, "longest": 1} if link == "sigmoid" else {}
+    return _relative(objectives, w.T[:, :, None], **options)
+
+
+def _of_grid(model, X, y, weight, is_stratified):
+    """The worst of the final fit and the first fold's."""
+    train = np.flatnonzero(np.arange(len(y)) % 2)
+    if is_stratified:
+        train = next(StratifiedKFold(2).split(X, y))[0]
+    final = np.c_[model.coef_, model.intercept_]
+    fits = [(model.C_, final, slice(None))]
+    if np.bincount(y[train], weight[train], y.max() + 1).all():
+        paths = zip(model.Cs_, model.coefs_paths_[0, 0], strict=True)
+        fits += [(C, w, train) for C, w in paths]
+    excesses = []
+    for C, w, rows in fits:
+        options = {"l1_ratio": model.l1_ratio_, "fit_intercept": model.fit_intercept}
+        single = fd.LogisticRegression(C=C, **options)
+        single.coef_, single.intercept_ = w[:, : X.shape[1]], w[:, -1] * model.fit_intercept
+        excesses.append(_of_classifier(single, X[rows], y[rows], weight[rows]))
+    return max(excesses)
+
+
+def _of_ranker(model, X, y, weight, qid):
+    lists = np.split(np.arange(len(y)), np.flatnonzero(np.diff(qid)) + 1)
+    winners, losers = np.vstack([rows[np.argwhere(y[rows, None] > y[rows])] for rows in lists]).T
+    Z, w = X[winners].astype(oracle.LONG) - X[losers], model.coef_[:, None]
+    about = np.full(w.shape, 1 / model.C), np.zeros(w.shape), np.ones(w.shape, bool)
+
+    def objective(loss):
+        return oracle.Objective(Z, weight[winners] * weight[losers], loss, *about)
+
+    if model.loss != "hinge":
+        return _relative([objective(getattr(oracle, model.loss))], [w])
+    exact, points = objective(oracle.hinge(1e-300)), [w]
+    for width in 1e-3, 1e-5, 1e-7, 1e-9, 1e-11:
+        points.append(objective(oracle.hinge(width)).descend(points[-1], most_steps=25))
+    lowest = min(map(exact.value, points))
+    return (exact.value(w) - lowest) / max(lowest, _FLOOR * exact.value(0 * w))
+
+
+def _of_gaussians(model, X, y, weight, is_pooled):
+    """They have no objective, so this is the mean divergence from the exact probabilities."""
+    if (exact := oracle.gaussian_log_posteriors(X, y, weight, is_pooled)) is None:
+        return 0.0
+    found = model.predict_log_proba(X)
+    divergences = np.where(exact > -700, np.exp(exact) * (exact - found), 0).sum(axis=1)
+    return abs(weight @ divergences / weight.sum())
