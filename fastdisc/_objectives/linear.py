@@ -15,6 +15,7 @@ import numpy as np
 
 from fastdisc._objectives import costs
 from fastdisc._objectives.hessian import grams, outliers, terms
+from fastdisc._objectives.hessian.active_set import LeavingRows
 from fastdisc._objectives.losses import Loss, SquaredHinge
 from fastdisc._objectives.objective import (
     Baseline,
@@ -36,6 +37,7 @@ _OVERHANG_AFTER_A_STALL = 1e-6
 @dataclass(frozen=True)
 class LinearObjective(Objective):
     loss: Loss
+    may_keep_all_roots = True
 
     @property
     def product_rows(self) -> RowSource:
@@ -124,7 +126,7 @@ class LinearObjective(Objective):
 
     def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         drift = grams.exact_drift(self, x, x, step)
-        if drift.leaving is None:
+        if not isinstance(drift.leaving, LeavingRows):
             return drift
         return Drift(drift.leaving.overstatement_beside(self.penalty.least_curvature), 0.0)
 

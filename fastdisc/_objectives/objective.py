@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import RowSource
 from fastdisc.optimize._line_search import Point
-
-if TYPE_CHECKING:
-    from fastdisc._objectives.hessian.active_set import LeavingRows
 
 #: A column that varies by less than this share of its mean varies by rounding alone.
 CONSTANT_SPREAD = 1e-11
@@ -56,6 +53,11 @@ class Moments(NamedTuple):
     scatter: np.ndarray
 
 
+class Leaving(Protocol):
+    def overstatement(self, solve: Callable[[np.ndarray], np.ndarray]) -> float:
+        """The most by which the Hessian that `solve` inverts exceeds that without these terms."""
+
+
 class Drift(NamedTuple):
     """How far a Hessian from an earlier point is from describing f between x and x + step."""
 
@@ -63,8 +65,8 @@ class Drift(NamedTuple):
     ratio: float
     #: The largest product of a row's ratio with the step's change to a gap in its scores.
     move: float
-    #: For the squared hinge, in place of both: the rows that are past the margin, or soon may be.
-    leaving: LeavingRows | None = None
+    #: For a hinge: the rows or pairs that are past the margin, or soon may be.
+    leaving: Leaving | None = None
 
 
 NO_DRIFT = Drift(1.0, 0.0)
@@ -128,6 +130,8 @@ class Objective(ABC):
     fit_intercept: bool
     #: Whether a start's sample is worth enlarging for the sake of its Hessian.
     suits_large_samples = True
+    #: Whether `exact_grams` can give every row as a square root, for `limits` of 0.
+    may_keep_all_roots = False
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -27,6 +27,8 @@ NORMAL_EQUATIONS_MOST_PASSES, UNNOTICED_COST = 32, 2e8
 SUPPORT_LEAST_STIFFNESS = 20
 #: Those products and their factor then take 256 MB.
 SUPPORT_MOST_ROWS = 4000
+#: Up to this many dense rows a column, almost any labels are separable (Cover, 1965).
+SUPPORT_ROWS_PER_DENSE_COLUMN = 2
 
 #: [span] The rows' products then take 128 MB. With fewer columns, the span is hardly smaller.
 SPAN_MOST_ROWS, SPAN_LEAST_COLUMNS, SPAN_COLUMNS_PER_ROW = 4000, 200, 2
@@ -38,6 +40,8 @@ PASSES_IF_EASY = 12
 SCORES_LEAST_STIFFNESS, SCORES_LEAST_STIFFNESS_IF_DEAR, SCORES_COLUMNS_PER_ROW = 1.5, 0.1, 3
 #: The method cannot scale columns, so the largest one's squares may be this many median ones.
 SCORES_MOST_IMBALANCE = 1e7
+#: It leaves the rest to the descent once it has cost this many Hessians, and this many passes.
+SCORES_MOST_HESSIANS, SCORES_LEAST_PASSES = 5, 100
 
 #: [tiny] Entries of the rows' outer squares. Beyond this, arithmetic outweighs Python's overhead.
 TINY_MOST_WORK = 1 << 21
@@ -101,6 +105,10 @@ HEAVY_PER_ROOT_VALUE, HEAVY_PARAMETERS = 0.3, (300, 2000)
 #: Its size is limited by memory. Outside a table it is limited by the rows' size too: the words of
 #: a text meet so many others that a product with the Hessian would cost many passes.
 SPARSE_SHARE_OF_MEMORY, SPARSE_MOST_ENTRIES_PER_VALUE = 1 / 3, 2
+
+#: [root-hessian] For accuracy: no row is squared once a singular Hessian's ridge may hide this
+#: many times the gain that it shows.
+ROOTS_HIDDEN_GAIN = 100
 
 #: [row-space] The rows' products and their factor then take 1 GB.
 ROW_SPACE_MOST_ROWS = 8000

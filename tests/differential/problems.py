@@ -138,6 +138,7 @@ def draw(seed):
         params["sample_weight"][4 * n_classes :] *= rng.random(n - 4 * n_classes) > 0.1
     if kind == "ranker":
         params["qid"] = np.arange(n) // round(_between(rng, 2, max(min(n, 40_000 / n), 3)))
+        params["qid"][: 4 * n_classes] = 0  # these hold every class, and so a pair
     estimator = _estimator(rng, kind, container)
     thresholds = {}
     for each in MOVED_THRESHOLDS if rng.random() < 0.4 else ():

@@ -33,7 +33,7 @@ def findings(outcomes):
     for each in outcomes:
         passes[each.group].append(each.passes)
     for each in outcomes:
-        is_jump = each.passes > _JUMP * np.median(passes[each.group])
+        is_jump = each.group and each.passes > _JUMP * np.median(passes[each.group])
         for fault in each.faults + ["jump in passes"] * bool(is_jump):
             about = f"{each.excess:.1e} above, {each.passes:.0f} passes, {' '.join(each.route)}"
             found[fault].append(f"{each.problem}\n      {about}")

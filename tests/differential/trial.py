@@ -17,13 +17,15 @@ from fastdisc._training import routes
 #: A fit may claim convergence up to the first of these, and need not warn below the second.
 MISS, TOL = 1e-6, 1e-8
 #: As for `tol`, an objective counts as at least this share of its value at zero weights.
+#: Without a penalty the minimum may be 0, which has no relative error, and below this it is met.
 _FLOOR = 1e-10
 _MOST_VERIFIED = 6000
 
 
 class Outcome(NamedTuple):
     problem: str
-    group: str
+    #: Fits whose passes are alike; None where thresholds were moved.
+    group: str | None
     #: The objective above the oracle's, relative to it.
     excess: float
     is_claimed: bool
@@ -67,7 +69,7 @@ def run(problem, verifies=False):
         is_verified = report.ok
     passes = max(getattr(part, "n_passes_", 0) for part in parts)
     route = tuple(dict.fromkeys(name for part in parts for name in getattr(part, "route_", ())))
-    group = f"{problem.kind}, {problem.shape}"
+    group = None if problem.thresholds else f"{problem.kind}, {problem.shape}"
     findings = excess, is_claimed, has_no_minimum, passes, route, is_verified
     return Outcome(str(problem), group, *findings)
 
@@ -105,7 +107,8 @@ def _relative(objectives, starts, **options):
     value = sum(each.value(w) for each, w in pairs)
     lowest = sum(min(each.value(w), each.value(each.descend(w, **options))) for each, w in pairs)
     floor = _FLOOR * sum(each.value(0 * w) for each, w in pairs)
-    return (value - lowest) / max(lowest, floor)
+    is_penalised = any(each.l2.any() or each.l1.any() for each in objectives)
+    return (value - lowest) / max(lowest, floor) if is_penalised or value > floor else 0.0
 
 
 def _of_classifier(model, X, y, weight):

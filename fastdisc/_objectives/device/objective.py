@@ -37,6 +37,7 @@ def objective_for(
 @dataclass(frozen=True)
 class DeviceObjective(LinearObjective):
     rows: DeviceRows
+    may_keep_all_roots = False
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         device = self.rows.device

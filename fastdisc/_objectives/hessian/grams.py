@@ -95,7 +95,11 @@ def sum_grams(
     height = rows_per_product(width)
 
     def add_rows(sums: _Sums, X: np.ndarray, factors: np.ndarray, weight: np.ndarray) -> None:
-        excess = None if limits is None else (np.abs(X) / limits).max(axis=1)
+        excess = (
+            None
+            if limits is None
+            else np.nan_to_num(np.abs(X) / limits, nan=np.inf, posinf=np.inf).max(axis=1)
+        )
         for pair, (a, b) in enumerate(pairs):
             objective.rows.pool.check_abandoned()
             curvature = factors[:, a] * factors[:, b] * weight
@@ -107,7 +111,7 @@ def sum_grams(
             if excess is not None and (extreme := (excess > 1) & (curvature > 0)).any():
                 sums[1].append((pair, square_root(rows[extreme])))
                 # A trace stays, so that a column which only these rows use is not seen as empty.
-                rows[extreme] *= 1e-3 / excess[extreme, None]
+                rows[extreme] *= np.where(excess < np.inf, 1e-3 / excess, 1e-7)[extreme, None]
             sums[0][pair] += rows.T @ rows
 
     def add(sums: _Sums, block: Block) -> None:

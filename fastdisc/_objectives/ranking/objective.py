@@ -17,6 +17,7 @@ import numpy as np
 
 from fastdisc._kernels.ranking.pair_loop import LOGISTIC
 from fastdisc._objectives import costs
+from fastdisc._objectives.hessian.active_set import UNBOUNDED
 from fastdisc._objectives.objective import (
     Baseline,
     Drift,
@@ -27,6 +28,7 @@ from fastdisc._objectives.objective import (
     check_squares,
 )
 from fastdisc._objectives.penalty import Penalty
+from fastdisc._objectives.ranking.leaving import LeavingPairs
 from fastdisc._objectives.ranking.pairs import PairLoss, Pairs, Slopes
 from fastdisc._objectives.ranking.preferences import Preferences
 from fastdisc._rows.memory import MemoryRows
@@ -36,6 +38,8 @@ from fastdisc._rows.source_matrix import AnyMatrix
 _VALUES_PER_STRIP = 1 << 20
 # Pairs come and go in directions that no column shows, so an old Hessian is trusted this much less.
 _UNSEEN_DRIFT = 2.0
+# With this many rows inside the margin for each dense column, only outliers can hold a direction.
+_CROWD = 20
 
 
 @dataclass(frozen=True)
@@ -161,7 +165,7 @@ class RankingObjective(Objective):
     ) -> Grams:
         width = len(x) - 1
 
-        def add(sums: tuple[np.ndarray, np.ndarray], X: AnyMatrix, pairs: Pairs) -> None:
+        def add(sums: tuple[np.ndarray, ...], X: AnyMatrix, pairs: Pairs) -> None:
             scores, step = X.times(x[:-1])[:, 0], max(_VALUES_PER_STRIP // pairs.height, 4)
             for start in range(0, width, step):
                 strip = slice(start, min(start + step, width))
@@ -170,16 +174,17 @@ class RankingObjective(Objective):
                 X.add_transposed_times(image, product)
                 sums[0][:-1, strip] += product
             X.add_squares(degree[:, None], sums[1])
+            sums[2][...] += np.count_nonzero(degree)
 
-        matrix, squares = self.preferences.reduce(
-            lambda: (np.zeros((width + 1, width + 1)), np.zeros((width, 1))), add
+        matrix, squares, n_curved = self.preferences.reduce(
+            lambda: (np.zeros((width + 1, width + 1)), np.zeros((width, 1)), np.zeros(())), add
         )
         check_squares(squares)
         # Of an entry and its mirror, the one whose uncentred column is nearer 0 has more digits.
         offset = np.append(squares[:, 0] / np.maximum(matrix.diagonal()[:-1], 1e-300), 0)
         matrix = np.where(offset[:, None] < offset, matrix, matrix.T)
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0))
-        drift, zeros = partial((self.whole or self)._drift, squares), np.zeros(width)
+        drift, zeros = partial(self._drift_since, x, squares, int(n_curved)), np.zeros(width)
         return Grams(
             {0: matrix}, {}, zeros, np.ones(len(x)), np.float64, zeros[:, None], np.ones(1), drift
         )
@@ -191,7 +196,28 @@ class RankingObjective(Objective):
         )[0]
 
     def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
-        return self._drift(self.squares(x), x, step)
+        drift = self._drift(squares := self.squares(x), x, step)
+        if not (
+            self.loss.has_edge and (lost := np.abs(squares - self.squares(x + 2 * step))).any()
+        ):
+            return drift
+        # With no Hessian at hand, only the penalty's curvature is sure to stay.
+        return Drift(min(drift.ratio + lost.sum() / self.penalty.least_curvature, UNBOUNDED), 0.0)
+
+    def _drift_since(
+        self,
+        built_at: np.ndarray,
+        squares: np.ndarray,
+        n_curved: int,
+        x: np.ndarray,
+        step: np.ndarray,
+    ) -> Drift:
+        """Of a Hessian over this objective's pairs, which `n_curved` rows took part in."""
+        drift = (self.whole or self)._drift(squares, x, step)
+        is_crowded = n_curved >= _CROWD * len(squares) and not self.rows.is_sparse
+        if is_crowded or not self.loss.has_edge:
+            return drift
+        return drift._replace(leaving=LeavingPairs(self, built_at, x + 2 * step))
 
     def _drift(self, squares: np.ndarray, x: np.ndarray, step: np.ndarray) -> Drift:
         """Compares each column's curvature with that beyond the step, where a few pairs that now

@@ -32,6 +32,10 @@ class PairLoss(SingleOutput):
     def attains_minimum(self) -> bool:  # type: ignore[override]
         return self.kind != LOGISTIC
 
+    @property
+    def has_edge(self) -> bool:  # type: ignore[override]
+        return self.kind != LOGISTIC
+
     def pointwise(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss and its slope."""
         if self.kind == LOGISTIC:

@@ -64,6 +64,13 @@ class ScaledFactor(ABC):
         """Takes and returns a row for each row of blocks."""
         return self._solve_scaled((b * self._unit).ravel()).reshape(self._unit.shape) * self._unit
 
+    def left_by_ridge(self, b: np.ndarray) -> np.ndarray:
+        """The part of b along directions where the ridge outweighs the matrix."""
+        left = (b * self._unit).ravel()
+        for _ in range(2 * self.is_nearly_singular):
+            left = self._ridge * self._solve_scaled(left)
+        return left.reshape(b.shape) * reciprocal_or_zero(self._unit) * self.is_nearly_singular
+
     def shortest(self, b: np.ndarray) -> np.ndarray:
         """In float64, the solution of least length in the scaled columns, if there are many.
 

@@ -27,7 +27,7 @@ class Context:
     centre: np.ndarray | None = None
     #: For sampled products; it becomes float64 once a factor has too few digits.
     dtype: type = np.float32
-    #: The `outlier_limits`, once a singular Hessian has called for them.
+    #: The `outlier_limits`, once a singular Hessian has called for them; or zeros, for every row.
     limits: np.ndarray | None = None
     #: The step rule's `data_share`.
     data_share: float = 1.0

@@ -56,10 +56,12 @@ class Factored(Preconditioner):
 def edge_drift(
     hessian: Preconditioner, drift: Drift, solve: Callable[[np.ndarray], np.ndarray]
 ) -> Drift:
-    """For the squared hinge: how much of the Hessian comes from the rows that are leaving."""
+    """For a hinge: how much of the Hessian comes from the rows or pairs that are leaving."""
     if hessian.total.min() < 1e-280:
         return Drift(UNBOUNDED, 0.0)  # it saw no row of some output, whose intercept it skips
-    return drift if drift.leaving is None else Drift(drift.leaving.overstatement(solve), 0.0)
+    if drift.leaving is None:
+        return drift
+    return Drift(max(drift.ratio, drift.leaving.overstatement(solve)), 0.0)
 
 
 class Hessian(Factored):
@@ -137,6 +139,14 @@ class Hessian(Factored):
             whole.add_squares(np.concatenate(roots))
         self._systems.append((whole, [free]))
 
+    def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
+        """Where the factor's ridge stands in for the curvature, only the penalty's is certain."""
+        found, penalty = float(np.vdot(gradient, solved)), self._objective.penalty
+        if not (self.is_nearly_singular and penalty.least_curvature):
+            return found
+        left = self._solve_each(ScaledFactor.left_by_ridge, gradient - self._centre * gradient[-1])
+        return found + 2 * self._objective.loss.n_free * penalty.gap_bound(left[:-1])
+
     def shortest(self, gradient: np.ndarray) -> np.ndarray:
         """Like `solve`, but with nothing along the directions in which P is singular."""
         return self._uncentred(gradient, partial(self._solve_each, ScaledFactor.shortest))
@@ -170,7 +180,7 @@ class ExactHessian(Hessian):
         objective = objective or context.objective
         built = cls(objective, context.exact_grams(objective, x))
         if context.limits is not None:
-            built.name = "outlier-hessian"
+            built.name = "outlier-hessian" if context.limits.any() else "root-hessian"
         return built, cls.least_cost(context)
 
 

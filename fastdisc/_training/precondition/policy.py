@@ -84,6 +84,10 @@ class Policy:
 
     def renew_if_slow(self, step: Step, evidence: Evidence) -> bool:
         """Before a step. Tells whether `current` has changed."""
+        if self._is_blind(step):
+            self.context.limits = np.zeros(len(step.point.x) - 1)
+            self._adopt(step.point.x, self.exact(step.point.x))
+            return True
         pace = min(self._pace, routes.ITERATIVE_PACE) if self.current.solve_cost else self._pace
         is_slow = self._renewal is Renewal.WHEN_SLOW and step.estimate * pace > self._estimate
         if self._renewal is Renewal.AT_GROWING_INTERVALS:
@@ -92,6 +96,15 @@ class Policy:
             return False
         steps_left = self._steps_left(evidence.shortfall)
         return (is_slow or evidence.is_stale) and self._renew_if_it_pays(step.point.x, steps_left)
+
+    def _is_blind(self, step: Step) -> bool:
+        """Whether squaring has lost a direction that matters, which square roots would keep."""
+        context, current, gradient = self.context, self.current, step.point.gradient
+        may_change = context.limits is None or context.limits.any()
+        if not (current.is_nearly_singular and may_change and context.objective.may_keep_all_roots):
+            return False
+        shown = routes.ROOTS_HIDDEN_GAIN * float(np.vdot(gradient, step.solved))
+        return not self._is_hessian_remote and current.decrement(gradient, step.solved, 0) > shown
 
     def renew_after_step(self, x: np.ndarray) -> None:
         if not self.current.is_whole and self._spent - self._spent_at_look > self._patience:

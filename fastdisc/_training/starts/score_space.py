@@ -65,6 +65,10 @@ class ScoreSpace(Start):
         tol, max_iter = request.settings.usable_tol, request.settings.max_iter
         point, gain, n_steps = Point(self._x, *self._evaluate(self._x)), math.inf, 0
         is_solved = True
+        # On unevenly scaled columns CG crawls, and a Hessian that can be afforded is the quicker.
+        rows, objective = self._objective.rows, self._objective
+        passes = routes.SCORES_MOST_HESSIANS * objective.hessian_cost / objective.pass_cost
+        self._last_read = rows.tally.rows + rows.n_rows * max(passes, routes.SCORES_LEAST_PASSES)
         while is_solved and n_steps < min(max_iter, _MOST_STEPS):
             self._curve_at(point.x)
             # The penalty's bound on the gap, which is the only cheap evidence on all the columns.
@@ -87,9 +91,9 @@ class ScoreSpace(Start):
         first = np.zeros(gradient.shape)
         first[_SCORES] = -self._intercepts_for(gradient[_SCORES])
         residual = -gradient - self._product(first)
-        rest, is_solved = truncated_cg(
-            self._product, self._precondition, residual, rtol, _MOST_CG_STEPS
-        )
+        rows = self._objective.rows
+        most = int(min((self._last_read - rows.tally.rows) / rows.n_rows, _MOST_CG_STEPS))
+        rest, is_solved = truncated_cg(self._product, self._precondition, residual, rtol, most)
         return first + rest, is_solved
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:

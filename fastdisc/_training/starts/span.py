@@ -86,7 +86,10 @@ class Span(Start):
             most = min(most, settings.max_iter - n_steps)
             solution, step, rule = descend(point, rule, policy, test, most, progress)
             point, n_steps = step.point, n_steps + solution.n_steps
-        self._x = point.x
+        self._x, whole = point.x, request.objective.rows
+        # A pass in the span counts as its share of the values.
+        whole.tally.rows += self._rows.tally.rows * self._rows.n_columns // whole.n_columns
+        self._rows.tally.rows = 0
         return Guess(self._widened(request.objective, point.x), n_steps)
 
     def _widened(self, whole: Objective, x: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from sklearn.utils.extmath import safe_sparse_dot
 
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import SquaredHinge
@@ -29,7 +30,8 @@ class SupportVectors(Start):
     @staticmethod
     def applies(request: Request) -> bool:
         source, is_hinge = request.objective.rows, isinstance(request.objective.loss, SquaredHinge)
-        is_wide = source.is_sparse and source.n_rows <= source.n_columns
+        most = 1 if source.is_sparse else routes.SUPPORT_ROWS_PER_DENSE_COLUMN
+        is_wide = source.n_rows <= most * source.n_columns
         if request.is_warm or not (is_hinge and is_wide and request.is_ridge_problem):
             return False
         objective, rows = request.ridge_problem()
@@ -42,7 +44,10 @@ class SupportVectors(Start):
 
     def guess(self, request: Request) -> Guess | None:
         objective, rows = request.ridge_problem()
-        X = rows.read(slice(0, rows.n_rows)).to_scipy().astype(float, copy=False)
+        X, centre = rows.read(slice(0, rows.n_rows)).for_users(), np.zeros(rows.n_columns)
+        if objective.fit_intercept and not rows.is_sparse:
+            X = X - (centre := X.mean(axis=0, dtype=float))
+        X = X.astype(float, copy=False)
         (y, weight), loss = rows.targets.filled(), objective.loss
         n_rounds = min(request.settings.max_iter, _MOST_ROUNDS)
         outputs = rows.pool.map(
@@ -53,7 +58,9 @@ class SupportVectors(Start):
         n_steps = max(map(len, values)) - 1
         for step in range(1, n_steps + 1):
             request.progress.record(sum(own[min(step, len(own) - 1)] for own in values))
-        return Guess(np.column_stack(points), n_steps) if n_steps else None
+        x = np.column_stack(points)
+        x[-1] -= centre @ x[:-1]
+        return Guess(x, n_steps) if n_steps else None
 
 
 def _solve(
@@ -71,7 +78,7 @@ def _solve(
             break
         if len(support := np.append(support, joining)) > routes.SUPPORT_MOST_ROWS:
             break
-        cross = (X[support] @ X[joining].T).toarray()
+        cross = safe_sparse_dot(X[support], X[joining].T, dense_output=True)
         gram = np.block([[gram, cross[: len(gram)]], [cross.T]])
         if not (pruned := _prune(gram, signs[support], slack[support], objective.fit_intercept)):
             break
