@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*/*.,pyx pxd pxi h))
 
-.PHONY: demo test lint bench gpu pictures clean harden bounds sanitize fuzz-svmlight fuzz-models
+.PHONY: demo test lint bench gpu pictures clean differential harden bounds sanitize fuzz-svmlight fuzz-models
 
 demo: $(VENV)/.built
 	$(BIN)/fastdisc demo
@@ -33,6 +33,9 @@ pictures: $(VENV)/.with-plot
 	$(BIN)/python docs/draw_pictures.py
 
 # Described in docs/hardening.md.
+differential: $(VENV)/.with-test
+	$(BIN)/python tests/differential/run.py $(ARGS)
+
 HARDEN := build/harden
 SANITIZED := $(HARDEN)/sanitized
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -g1

@@ -14,7 +14,7 @@ from tqdm import tqdm
 _MOST_NEEDLESS_WARNINGS = 0.01
 #: A fit jumps if it takes this many times the usual passes for its estimator and shape.
 _JUMP = 20
-_FATAL = ("error", "silent miss", "verify refused a sound fit", "verify passed a miss")
+FATAL = ("error", "silent miss", "verify refused a sound fit", "verify passed a miss")
 
 
 def attempt(seed, verifies):
@@ -56,10 +56,10 @@ def main():
     fits = [each for each in outcomes if not isinstance(each, str)]
     print("Routes:", dict(Counter(name for each in fits for name in each.route).most_common()))
     print(f"{len(seeds)} problems, {sum(each.is_verified is not None for each in fits)} verified:")
-    for fault in (*_FATAL, "needless warning", "unfinished", "jump in passes"):
+    for fault in (*FATAL, "needless warning", "unfinished", "jump in passes"):
         print(f"  {len(found[fault]):5}  {fault}")
     is_noisy = len(found["needless warning"]) >= _MOST_NEEDLESS_WARNINGS * len(seeds)
-    return is_noisy or any(found[fault] for fault in _FATAL)
+    return is_noisy or any(found[fault] for fault in FATAL)
 
 
 if __name__ == "__main__":

@@ -91,13 +91,13 @@ def _excess(problem, model):
     if problem.kind == "cross-validation":
         return _of_grid(model, X, y, weight, _has_same_folds(problem))
     if problem.kind not in ("one-vs-one", "one-vs-rest"):
-        return _of_classifier(model, X, y, weight)
+        return classifier_excess(model, X, y, weight)
     classes = range(y.max() + 1)
     sides = [(k, np.full(len(y), True)) for k in classes]
     if problem.kind == "one-vs-one" or len(classes) == 2:
         sides = [(b, (y == a) | (y == b)) for a, b in combinations(classes, 2)]
     return max(
-        _of_classifier(part, X[rows], (y[rows] == k) * 1, weight[rows])
+        classifier_excess(part, X[rows], (y[rows] == k) * 1, weight[rows])
         for part, (k, rows) in zip(model.estimators_, sides, strict=True)
     )
 
@@ -111,7 +111,7 @@ def _relative(objectives, starts, **options):
     return (value - lowest) / max(lowest, floor) if is_penalised or value > floor else 0.0
 
 
-def _of_classifier(model, X, y, weight):
+def classifier_excess(model, X, y, weight):
     if model.class_weight == "balanced":
         weight = weight * (weight.sum() / (y.max() + 1) / np.bincount(y, weight))[y]
     Z, w = np.c_[X, np.ones(len(y))].astype(oracle.LONG), np.c_[model.coef_, model.intercept_].T
@@ -155,7 +155,7 @@ def _of_grid(model, X, y, weight, is_stratified):
         options = {"l1_ratio": model.l1_ratio_, "fit_intercept": model.fit_intercept}
         single = fd.LogisticRegression(C=C, **options)
         single.coef_, single.intercept_ = w[:, : X.shape[1]], w[:, -1] * model.fit_intercept
-        excesses.append(_of_classifier(single, X[rows], y[rows], weight[rows]))
+        excesses.append(classifier_excess(single, X[rows], y[rows], weight[rows]))
     return max(excesses)
 
 

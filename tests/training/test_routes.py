@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import tables
+import trial
 from array_api_strict import Device
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -59,6 +60,19 @@ def levels():
     return frames.one_hot(X.drop(columns="year")), y
 
 
+def readings():
+    X, y = tables.ordinary()
+    X[:, 0] *= 1e6
+    X[:, 1] += X[:, 0]
+    return X, y
+
+
+def lone_sentinels():
+    """In columns that no other row uses, so nothing shows them to be outliers."""
+    X, y = tables.ordinary(100, 20, 3)
+    return np.c_[X, 1e9 * np.eye(100)[:, :12]], y
+
+
 def correlated(n, d, classes):
     X, y = tables.ordinary(n, d, classes)
     return np.cumsum(X, axis=1), y
@@ -69,15 +83,12 @@ def excess(model, X, y):
     X, coef = X.toarray() if sp.issparse(X) else X, model.coef_
     scores = X @ coef.T + model.intercept_
     is_own = np.eye(y.max() + 1)[y, -len(coef) :]
-    if isinstance(model, Logit) and not model.l1_ratio:
+    if isinstance(model, Logit) and not (model.l1_ratio or abs(X).max() > 1e5):
         lower = np.linalg.qr(X.T, mode="r").T if X.shape[1] > len(X) else X  # the same minimum
         lowest = exact.minimum(lower, y, model.C, must_finish=False)
         return exact.objective(X, y, coef, model.intercept_, model.C) / lowest - 1
-    if isinstance(model, Logit):  # the lasso's duality gap
-        value = exact.objective(X, y, coef, model.intercept_, np.inf) + abs(coef).sum() / model.C
-        errors = 1 / (1 + np.exp(-scores)) - is_own
-        p = is_own + errors * min(1, 1 / model.C / abs(X.T @ errors).max())
-        return (value + (p * np.log(p) + (1 - p) * np.log1p(-p)).sum()) / value
+    if isinstance(model, Logit):
+        return trial.classifier_excess(model, X, y, np.ones(len(y)))
     # The penalty's bound, which holds as the intercepts are at their best.
     if isinstance(model, Svc):
         l2, signs = 1 / model.C, 2 * is_own - 1
@@ -102,6 +113,7 @@ CASES = [
     ("span", Logit(), wide),
     ("score-space", Logit(), counts),
     ("support-vectors", Svc(), counts),
+    ("support-vectors", Svc(), wide),
     ("normal-equations", Squares(alpha=1), lambda: SMALL),
     *((name, Logit(solver=name), lambda: SMALL) for name in ("lbfgs", "cg", "gd")),
     *((name, Logit(solver=name), lambda: SMALL) for name in ("newton-cholesky", "newton-cg")),
@@ -128,6 +140,9 @@ CASES = [
     ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
     ("sparse-hessian", Logit(), levels),
     ("outlier-hessian", Logit(), lambda: tables.flawed(["missing records"], 9000, 6, 3, 1)),
+    ("root-hessian", Logit(), lone_sentinels),
+    ("rotated-columns", Logit(), readings),
+    ("l1-roots", Logit(l1_ratio=1), readings),
     ("row-space", Squares(alpha=1, tol=1e-14), lambda: counts(300, 30_000), {"UNNOTICED_COST": 0}),
 ]
 

@@ -134,9 +134,9 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
             return singular
         if not has_all_rows:
             warnings.warn(
-                f"The columns {sorted(rotation.columns.tolist())[:10]} nearly depend on one another, "
-                "and partial_fit loses their differences. Use fit, or replace one of two nearly "
-                "equal columns by their difference.",
+                f"The columns {sorted(rotation.columns.tolist())[:10]} nearly depend on one "
+                "another, and partial_fit loses their differences. Use fit, or replace one of two "
+                "nearly equal columns by their difference.",
                 stacklevel=4,
             )
             return singular

@@ -95,11 +95,8 @@ def sum_grams(
     height = rows_per_product(width)
 
     def add_rows(sums: _Sums, X: np.ndarray, factors: np.ndarray, weight: np.ndarray) -> None:
-        excess = (
-            None
-            if limits is None
-            else np.nan_to_num(np.abs(X) / limits, nan=np.inf, posinf=np.inf).max(axis=1)
-        )
+        # Limits of 0 are exceeded by every row.
+        excess = None if limits is None else np.fmin((np.abs(X) / limits).max(axis=1), np.inf)
         for pair, (a, b) in enumerate(pairs):
             objective.rows.pool.check_abandoned()
             curvature = factors[:, a] * factors[:, b] * weight

@@ -1,8 +1,8 @@
 """How much of a hinge's Hessian P is held by pairs that are leaving the margin.
 
 Those pairs are never listed. Instead CG solves H v = b, for the Hessian H beyond the step and a
-random b with about the covariance P. Then b'v / b' inv(P) b is the mean factor by which P overstates
-the curvature, and it is vast if some direction had no other pairs to hold it.
+random b with about the covariance P. Then b'v / b' inv(P) b is the mean factor by which P
+overstates the curvature, and it is vast if some direction had no other pairs to hold it.
 """
 
 from __future__ import annotations

@@ -83,7 +83,7 @@ class RankingObjective(Objective):
             sums[0].append(pairs.degrees(X.times(x[:-1])[:, 0], self.loss))
 
         sample = self.preferences.sample(min(count / self.rows.n_rows, 1), rng)
-        degrees = np.concatenate(sample.reduce(lambda: ([],), add)[0])
+        degrees: np.ndarray = np.concatenate(sample.reduce(lambda: ([],), add)[0])
         return sample.rows.on_host().select(np.arange(len(degrees)), degrees)
 
     def rotated(self, rotation: Rotation) -> Self:

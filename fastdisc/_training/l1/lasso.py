@@ -14,7 +14,8 @@ import numpy as np
 
 from fastdisc._training.l1.quadratics import Quadratic
 
-_MOST_ROUNDS, _MOST_DROPS = 20, 12
+_MOST_ROUNDS, _MOST_DROPS, _MOST_SWAPS = 20, 12, 100
+_LEAST_PULL = 1e-9
 # Linear systems in one round, if they are solved directly and if not.
 _MOST_SYSTEMS = {True: 30, False: 3}
 # Sweeps end at this share of the first one's progress.
@@ -54,9 +55,39 @@ def solve_lasso(model: Quadratic, target: float) -> Proposal:
             if not _step_with_fixed_signs(model, weights, slopes):
                 break
         gain = gain_at(slopes)
-        if gain - before <= _SETTLED[model.is_direct] * gain + _NEGLIGIBLE * target:
-            return Proposal(weights, gain, True)
-    return Proposal(weights, gain, False)
+        if is_solved := gain - before <= _SETTLED[model.is_direct] * gain + _NEGLIGIBLE * target:
+            break
+    if model.misleads_sweeps:
+        is_solved = _finish_by_active_set(model, weights)
+        gain = gain_at(model.slopes(weights))
+    return Proposal(weights, gain, is_solved)
+
+
+def _finish_by_active_set(model: Quadratic, weights: np.ndarray) -> bool:
+    """Frees or drops one weight at a time, as Lawson and Hanson's method does.
+
+    A zero is judged by its slope once the free weights are at their best, which float64 may be too
+    coarse to hold.
+    """
+    signs, l1, everything = np.sign(weights), model.thresholds, np.arange(len(weights))
+    is_refused = np.zeros(len(weights), bool)
+    for _ in range(_MOST_SWAPS):
+        slopes, step = model.slopes(weights), np.zeros(len(weights))
+        if len(free := np.flatnonzero(signs)):
+            step[free] = model.solve(free, -(slopes + l1 * signs)[free])
+        zero_at = np.where(step * signs < 0, -weights / step, np.inf)
+        if (length := zero_at.min(initial=1)) < 1:
+            weights += length * step
+            first = zero_at.argmin()
+            weights[first], signs[first], is_refused[first] = 0, 0, length == 0
+            continue
+        weights += step
+        slopes += model.times(step, everything)
+        pull = np.where((signs == 0) & ~is_refused, np.abs(slopes) / l1, 0)
+        if pull.max(initial=0) <= 1 + _LEAST_PULL:
+            return True
+        signs[pull.argmax()] = -np.sign(slopes[pull.argmax()])
+    return False
 
 
 def _change(

@@ -50,6 +50,8 @@ class Quadratic(ABC):
     name: str
     #: Whether `solve` is exact.
     is_direct = False
+    #: Whether one weight's last digit can change another's slope by more than the penalty.
+    misleads_sweeps = False
     #: The sweeps that are worth making between two calls of `solve`.
     n_sweeps: int
     diagonal: np.ndarray

@@ -19,7 +19,7 @@ from fastdisc._training.l1.quadratics import MatrixQuadratic
 
 
 class RootQuadratic(MatrixQuadratic):
-    name, _guard_share = "l1-roots", 1e-27
+    name, misleads_sweeps, _guard_share = "l1-roots", True, 1e-27
 
     def _sum_hessian(self) -> np.ndarray:
         def add(sums: tuple[_Root], block: Block) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
+from fastdisc._objectives.hessian.outliers import square_root
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.rotation import Rotation
 from fastdisc._training import routes
@@ -52,7 +53,7 @@ def separating_rotation(sample: MemoryRows, ridge: float, may_centre: bool) -> R
     values = X.columns(columns)
     centre = weight @ values / weight.sum() * may_centre
     of_penalty = np.sqrt(ridge) * np.eye(len(columns))
-    root = np.linalg.qr(np.vstack([(values - centre) * np.sqrt(weight)[:, None], of_penalty]), "r")
+    root = square_root(np.vstack([(values - centre) * np.sqrt(weight)[:, None], of_penalty]))
     if not len(mixed := _nearly_dependent(root / np.sqrt(squares[columns, 0]))):
         return None
     upper, order = qr(root[:, mixed], mode="r", pivoting=True, check_finite=False)

@@ -20,6 +20,7 @@ from fastdisc._training.starts.base import Guess, Request, Start
 
 _FIRST_SUPPORT, _MOST_ROUNDS, _ROWS_FOR_A_GUESS = 128, 60, 256
 _INSIDE = 1e-9
+_MOST_INTERIOR_STEPS, _SHRINKING = 60, 0.1
 
 
 class SupportVectors(Start):
@@ -71,6 +72,7 @@ def _solve(
     shortfalls = np.where(weight > 0, 1.0, 0.0)  # a row without weight never joins
     support, gram = np.empty(0, np.intp), np.empty((0, 0))
     point, values = np.zeros(objective.shape[0]), [float(weight.sum())]
+    dual, is_careful = 0.0, False
     for _ in range(n_rounds):
         objective.rows.pool.check_abandoned()
         shortfalls[support] = 0
@@ -80,9 +82,14 @@ def _solve(
             break
         cross = safe_sparse_dot(X[support], X[joining].T, dense_output=True)
         gram = np.block([[gram, cross[: len(gram)]], [cross.T]])
-        if not (pruned := _prune(gram, signs[support], slack[support], objective.fit_intercept)):
+        problem = gram, signs[support], slack[support], objective.fit_intercept
+        pruned = None if is_careful else _prune(*problem, np.arange(len(support)))
+        # The sum of |a| is the dual objective, which must rise or the rounds could cycle.
+        if is_careful := pruned is None or np.abs(pruned[1]).sum() <= dual:
+            pruned = _prune(*problem, _interior_support(*problem))
+        if pruned is None or np.abs(pruned[1]).sum() <= dual:
             break
-        kept, multiples, intercept = pruned
+        (kept, multiples, intercept), dual = pruned, np.abs(pruned[1]).sum()
         support, gram = support[kept], gram[np.ix_(kept, kept)]
         point = np.append(X[support].T @ multiples, intercept)
         objective.rows.tally.rows += len(signs)
@@ -98,11 +105,10 @@ def _joining(shortfalls: np.ndarray, signs: np.ndarray, most: int) -> np.ndarray
 
 
 def _prune(
-    gram: np.ndarray, signs: np.ndarray, slack: np.ndarray, fit_intercept: bool
+    gram: np.ndarray, signs: np.ndarray, slack: np.ndarray, fit_intercept: bool, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float] | None:
     """Drops rows until each has the right sign. Returns those kept, their a, and the intercept."""
-    kept = np.arange(len(signs))
-    while True:
+    while len(kept):
         matrix = gram[kept][:, kept]
         matrix.flat[:: len(kept) + 1] += slack[kept]
         if (factor := Cholesky.of(matrix)) is None:
@@ -113,3 +119,26 @@ def _prune(
         if (is_right := multiples * signs[kept] >= 0).all():
             return kept, multiples, intercept
         kept = kept[is_right]
+    return None
+
+
+def _interior_support(
+    gram: np.ndarray, signs: np.ndarray, slack: np.ndarray, fit_intercept: bool
+) -> np.ndarray:
+    """The support vectors among these rows, by a primal-dual interior-point method.
+
+    It minimises u'Qu / 2 - sum(u) over u = t a >= 0, while the products of u with the rows' leads
+    over the margin shrink to 0 together (Nocedal and Wright, section 16.6).
+    """
+    Q = gram * signs * signs[:, None] + np.diag(slack)
+    u, leads = 1 / Q.diagonal(), np.ones(len(signs))
+    for _ in range(_MOST_INTERIOR_STEPS):
+        if u @ leads < _INSIDE * u.sum() or not (factor := Cholesky.of(Q + np.diag(leads / u))):
+            break
+        barrier = _SHRINKING * (u @ leads) / len(u) / u
+        (step,), (of_signs,) = factor.solve(1 - Q @ u + barrier), factor.solve(signs)
+        step -= fit_intercept * signs @ (u + step) / (signs @ of_signs) * of_signs
+        change = barrier - leads * (1 + step / u)
+        length = 0.99 / max(0.99, -(step / u).min(), -(change / leads).min())
+        u, leads = u + length * step, leads + length * change
+    return np.flatnonzero(u > leads * u.mean())

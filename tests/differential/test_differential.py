@@ -1,0 +1,50 @@
+"""A slice of `make differential`, and checks that the tester can see a fault."""
+
+import numpy as np
+import problems
+import pytest
+import run
+import trial
+from sklearn.exceptions import ConvergenceWarning
+
+from fastdisc._training import stopping
+
+#: Each of these once drew a fit that claimed convergence above the minimum.
+MISSED_BEFORE = [40, 131, 351, 607, 667, 1435]
+
+
+@pytest.mark.parametrize("seed", [*range(100_000, 100_100), *MISSED_BEFORE])
+def test_no_fault_in_a_drawn_problem(seed):
+    outcome = trial.run(problems.draw(seed), verifies=seed % 10 == 0)
+    assert not set(outcome.faults) & set(run.FATAL), outcome
+
+
+def first_of(kind):
+    drawn = map(problems.draw, range(5000))
+    return next(
+        each for each in drawn if (each.kind, each.shape) == (kind, "small") and not each.traits
+    )
+
+
+@pytest.mark.parametrize("kind", problems.KINDS)
+def test_the_oracle_sees_spoilt_weights(kind, monkeypatch):
+    problem = first_of(kind)
+    model = problem.fit()
+    for part in getattr(model, "estimators_", [model]):
+        vars(part)["_factors" if kind == "qda" else "coef_"] *= 0.9
+    monkeypatch.setattr(problem, "fit", lambda: model)
+    assert trial.run(problem).faults == ["silent miss"]
+
+
+def test_a_needless_warning_is_reported(monkeypatch):
+    monkeypatch.setattr(stopping.GapTest, "_gap", lambda *_: (np.inf, 1.0, False))
+    problem = first_of("svc")
+    with pytest.warns(ConvergenceWarning):
+        problem.fit()
+    assert trial.run(problem).faults == ["needless warning"]
+
+
+def test_a_jump_in_passes_is_reported():
+    usual = trial.Outcome("usual", "group", 0.0, True, False, 10, ())
+    found = run.findings([usual, usual, usual._replace(problem="slow", passes=1000)])
+    assert [line.split()[0] for line in found["jump in passes"]] == ["slow"]
