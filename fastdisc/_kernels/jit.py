@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -12,6 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, register_jitable
 
 # These flags let sums vectorise; full fastmath would also assume that NaN never occurs.
@@ -33,15 +37,35 @@ _DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 ).hexdigest()[:12]
 
+# A full disk, a quota or lost permission; and the cut-off files that those can leave.
+_CACHE_FAILURES = (OSError, EOFError, UnpicklingError)
+
+
+class _OptionalCache(FunctionCache):
+    """The cache only saves time, so its failures must not end a fit, as Numba lets them."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(*_CACHE_FAILURES):
+            return super().load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except _CACHE_FAILURES:
+            # The index is written first, and may now name an old file of another signature.
+            with suppress(OSError):
+                os.remove(self._cache_file._index_path)
+
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compiles `function` on first use, to run without the GIL."""
     function.__qualname__ += f"_{_DIGEST}"
     options = {"nogil": True, "no_cfunc_wrapper": True, **OPTIONS, **options}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no cache folder is writable
-        return numba.njit(**options)(function)
+    compiled = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # no cache folder is writable
+        compiled._cache = _OptionalCache(function)
+    return compiled
 
 
 @inlined_helper

@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
+import numba
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -17,6 +18,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastdisc as fd
+from fastdisc._kernels.jit import kernel
 from fastdisc._rows import matrices
 from fastdisc._rows.pool import Pool, usable_cores
 
@@ -163,6 +165,31 @@ from fastdisc._kernels.solver.hessian import standardise
 print(type(standardise._cache).__name__)
 """
     assert run(script) == ["True", "NullCache"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_disk_that_fills_while_the_cache_is_written(tmp_path):
+    """The limit leaves room for a kernel's index, but not for the code that the index names."""
+    fit = "print(fd.Perceptron().partial_fit(X[:9], y[:9], [False, True]).coef_.any())"
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))\n"
+    assert run(limit + fit, NUMBA_CACHE_DIR=str(tmp_path)) == ["True"]
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_a_cache_that_was_cut_off_is_written_again(tmp_path, monkeypatch):
+    def compiled():
+        def twice(x):
+            return 2 * x
+
+        function = kernel(twice)
+        assert function(3) == 6
+        return function
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    compiled()
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    assert [bool(compiled().stats.cache_hits) for _ in range(3)] == [False, False, True]
 
 
 def test_a_second_process_compiles_nothing(tmp_path):
