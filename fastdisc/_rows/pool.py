@@ -1,19 +1,19 @@
-"""The threads behind a pass, and the limit on BLAS that keeps them from competing with it."""
+"""The threads behind a pass."""
 
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import copy_context
-from functools import cache, cached_property
+from functools import cached_property
 from numbers import Integral
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import joblib
-from threadpoolctl import ThreadpoolController
+
+from fastdisc._rows.blas import limit_this_thread, open_pools
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,45 +24,6 @@ def usable_cores() -> int:
     cores = int(joblib.cpu_count())
     share = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(share)) if share.isdecimal() and int(share) > 0 else cores
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (the controller sees only libraries that are loaded)
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _OpenPools:
-    """Holds BLAS to one thread from the first pool in to the last pool out."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._lock = threading.Lock()
-        self._limit: Any = None
-
-    def enter(self) -> None:
-        with self._lock:
-            if self.count == 0:
-                self._limit = _blas().limit(limits=1)
-            self.count += 1
-
-    def leave(self) -> None:
-        with self._lock:
-            if self.count == 1:
-                self._limit.restore_original_limits()
-            self.count = max(self.count - 1, 0)
-
-    def reset_after_fork(self) -> None:
-        if self.count:
-            self._limit.restore_original_limits()
-        self.count = 0
-        self._lock = threading.Lock()
-
-
-_open_pools = _OpenPools()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open_pools.reset_after_fork)
 
 
 class Pool:
@@ -80,7 +41,7 @@ class Pool:
         self._kept_open: ExitStack | None = None
 
     def __enter__(self) -> Self:
-        _open_pools.enter()
+        open_pools.enter()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -89,7 +50,7 @@ class Pool:
                 self._executor.shutdown()
                 self._executor = None
         finally:
-            _open_pools.leave()
+            open_pools.leave()
             if self._kept_open is not None:
                 self._kept_open.close()
 
@@ -140,7 +101,7 @@ class Pool:
                 self._abandoned = True
 
         if self._executor is None:
-            self._executor = ThreadPoolExecutor(self.n_threads - 1, "fastdisc")
+            self._executor = ThreadPoolExecutor(self.n_threads - 1, "fastdisc", limit_this_thread)
         self._abandoned = False
         try:
             # The context carries NumPy's error state.
@@ -158,5 +119,5 @@ class Pool:
     def share_of_threads(self) -> int:
         """Fits that run side by side in one process split the cores, unless told otherwise."""
         if self._n_jobs is None:
-            return max(self.n_threads // max(_open_pools.count, 1), 1)
+            return max(self.n_threads // max(open_pools.count, 1), 1)
         return self.n_threads
