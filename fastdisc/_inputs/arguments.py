@@ -66,8 +66,9 @@ def make_generator(random_state: Any) -> np.random.Generator:
 def check_weights_fit(n_columns: int, n_outputs: int, copies: int = _WORKING_COPIES) -> None:
     size, memory = 8 * n_columns * n_outputs, machine_memory()
     if size * copies > memory:
+        classes = f" and y has {n_outputs:,} classes" * (n_outputs > 2)
         raise ValueError(
-            f"X has {n_columns:,} columns, so the weights would take {size / 1e9:,.1f} GB and the "
-            f"fit about {size * copies / 1e9:,.0f} GB, but this machine has "
-            f"{memory / 1e9:,.0f} GB of memory. Renumber or hash the columns into a smaller range."
+            f"X has {n_columns:,} columns{classes}, so the weights would take {size / 1e9:,.1f} GB "
+            f"and the fit about {size * copies / 1e9:,.1f} GB, but this machine has "
+            f"{memory / 1e9:,.1f} GB of memory. Renumber or hash the columns into a smaller range."
         )

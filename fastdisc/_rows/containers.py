@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
+from fastdisc._rows.cgroups import memory_limit
 from fastdisc._rows.device.arrays import (
     check_on_host,
     device_name,
@@ -29,10 +30,10 @@ _INDICES_PER_TASK = 1 << 21
 
 
 def machine_memory() -> float:
-    """In bytes; inf where the system does not tell."""
+    """In bytes, within any container's limit; inf where the system does not tell."""
     if not hasattr(os, "sysconf"):
         return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit())
 
 
 def column_names(X: Any) -> np.ndarray | None:

@@ -231,7 +231,7 @@ def _check_size(basis: Basis, n_rows: int, width: int, advice: str) -> None:
         count = f"{width:,}" if width < 10**18 else "over 1e18"
         raise ValueError(
             f"The basis {type(basis).__name__} has {count} columns, too many for this machine's "
-            f"{machine_memory() / 1e9:,.0f} GB of memory. {advice}"
+            f"{machine_memory() / 1e9:,.1f} GB of memory. {advice}"
         )
 
 
@@ -254,7 +254,7 @@ def positions_of(
     if 8 * _ROWS_OF_WORK * len(chosen) > machine_memory():
         raise ValueError(
             f"A basis reads its columns densely, and {len(chosen):,} are too many for this "
-            f"machine's {machine_memory() / 1e9:,.0f} GB of memory. Choose fewer with columns=."
+            f"machine's {machine_memory() / 1e9:,.1f} GB of memory. Choose fewer with columns=."
         )
     if isinstance(chosen, range):
         return np.arange(chosen.start, chosen.stop, chosen.step)

@@ -56,7 +56,7 @@ def check_parts_fit(owner: str, n_parts: int, n_rows: int) -> None:
     if (size := 24 * n_parts * n_rows) > machine_memory():
         raise ValueError(
             f"{owner} gives each of {n_rows:,} rows {n_parts:,} values, which would take "
-            f"{size / 1e9:,.0f} GB, but this machine has {machine_memory() / 1e9:,.0f} GB of "
+            f"{size / 1e9:,.1f} GB, but this machine has {machine_memory() / 1e9:,.1f} GB of "
             "memory. Cross fewer columns."
         )
 
