@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,9 +62,11 @@ def cg(
     Returns
     -------
     Result
-        If A or M proves unfit, `reason` says how, and `x` is the iterate of least residual.
+        `x` has the shape of b. If A or M proves unfit, `reason` says how, and `x` is the iterate
+        of least residual.
     """
-    b, log, pool = _vector("b", b), Log(callback), Pool(n_jobs)
+    shape, b = np.shape(b), _vector("b", b)
+    log, pool = Log(callback, shape), Pool(n_jobs)
     x = np.zeros(len(b)) if x0 is None else _vector("x0", x0)
     if len(x) != len(b):
         raise ValueError(f"x0 has {len(x)} entries, but b has {len(b)}.")
@@ -74,11 +77,12 @@ def cg(
     operator = as_operator("A", A, len(b), pool)
     inverse = _preconditioner(M, operator, pool)
     if not b.any():
-        return Result(np.zeros(len(b)), Reason.CONVERGED, 0.0, 0.0, [])
+        return Result(np.zeros(shape), Reason.CONVERGED, 0.0, 0.0, [])
     # An open pool holds BLAS to one thread, which would slow the user's own product.
     needs_pool = not (isinstance(operator, Function) and isinstance(inverse, Function | None))
     with pool if needs_pool else nullcontext(), np.errstate(all="ignore"):
-        return _Solver(operator, inverse, b, target, maxiter, log).solve(x)
+        result = _Solver(operator, inverse, b, target, maxiter, log).solve(x)
+    return replace(result, x=result.x.reshape(shape))
 
 
 def _vector(name: str, values: Any) -> np.ndarray:

@@ -50,15 +50,15 @@ class Result:
 class Log:
     """Keeps the history, and shows each iterate to the user's callback."""
 
-    def __init__(self, callback: Callback | None) -> None:
+    def __init__(self, callback: Callback | None, shape: tuple[int, ...] | None = None) -> None:
         if not (callback is None or callable(callback)):
             raise ValueError(f"callback must be a function of x, or None, got {callback!r}.")
         self.history: list[dict[str, float]] = []
-        self._callback = callback
+        self._callback, self._shape = callback, shape
         self._started = time.perf_counter()
 
     def record(self, x: np.ndarray, objective: float, residual: float) -> None:
         seconds = time.perf_counter() - self._started
         self.history.append({"objective": objective, "residual": residual, "seconds": seconds})
         if self._callback is not None:
-            self._callback(x.copy())
+            self._callback(x.copy() if self._shape is None else x.reshape(self._shape).copy())

@@ -135,7 +135,7 @@ def test_any_container_gives_the_solution():
     ]
     strided = np.kron(A, np.ones((2, 2)))[::2, ::2]
     for given in (A, A.tolist(), A.astype(">f8"), strided, A.dot, *sparse):
-        np.testing.assert_allclose(cg(given, np.c_[b]).x, np.linalg.solve(A, b))
+        np.testing.assert_allclose(cg(given, np.c_[b]).x, np.linalg.solve(A, np.c_[b]))
 
 
 @any_form
@@ -280,3 +280,13 @@ MISTAKES = [
 def test_mistakes_are_named(message, arguments):
     with pytest.raises(ValueError, match=message):
         cg(**{"A": np.eye(3), "b": np.ones(3), **arguments})
+
+
+@any_form
+@pytest.mark.parametrize("scale", [0, 1])
+@pytest.mark.parametrize("start", [None, np.ones(12), np.ones((12, 1))])
+def test_x_has_the_shape_of_b(form, scale, start):
+    (A, b), seen = kernel_system(12), []
+    x = cg(form(A), scale * b[:, None], start, callback=seen.append).x
+    assert {each.shape for each in [x, *seen]} == {(12, 1)}
+    np.testing.assert_array_equal(x[:, 0], cg(form(A), scale * b, start).x)
