@@ -111,3 +111,42 @@ def test_a_decimal_that_cannot_be_used(text, tmp_path):
     rewrite(path, lambda description: description["parameters"].update(frequency={"decimal": text}))
     with pytest.raises(ValueError, match=f"{REFUSAL}: .*out of range"):
         fd.load(path)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+@pytest.mark.parametrize(
+    ("estimator", "names"),
+    [
+        (fd.LogisticRegression(), "coef_ intercept_"),
+        (fd.LogisticRegressionCV(Cs=[1]), "coef_ intercept_ coefs_paths_"),
+        (fd.LinearSVC(), "coef_ intercept_"),
+        (fd.LeastSquaresClassifier(), "coef_ intercept_"),
+        (fd.LinearDiscriminantAnalysis(), "coef_ intercept_ priors_"),
+        (fd.SGDClassifier(), "coef_ intercept_"),
+        (fd.PairwiseRanker(), "coef_"),
+        (fd.OneVsOneClassifier(fd.LogisticRegression()), "coef_ intercept_"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_weights_that_are_not_finite(estimator, names, value, assert_refused):
+    for name in names.split():
+        getattr(model := estimator.fit(X, Y), name).flat[-1] = value
+        assert_refused(model, f"its {name} holds NaN or infinity")
+
+
+def test_nan_weights_inside_a_wrapper(assert_refused):
+    model = fd.OneVsRestClassifier(fd.LogisticRegression()).fit(X, Y)
+    model.estimators_[1].coef_[0, 0] = np.nan
+    assert_refused(model, "its coef_ holds NaN")
+
+
+def test_a_score_may_be_nan(tmp_path):
+    model = fd.LogisticRegressionCV(Cs=[1, 2], scoring=lambda m, X, y: np.nan if m.C == 1 else 0)
+    fd.save(model.fit(X, Y).set_params(scoring=None), tmp_path / "model")
+    assert np.isnan(fd.load(tmp_path / "model").scores_[..., 0]).all()
+
+
+@pytest.mark.parametrize("kind", [fd.LinearDiscriminantAnalysis, fd.QuadraticDiscriminantAnalysis])
+def test_a_class_that_has_no_rows_yet_is_no_damage(kind, tmp_path):
+    fd.save(model := kind().partial_fit(X, Y, [0, 1, 2, 3]), tmp_path / "model")
+    np.testing.assert_array_equal(fd.load(tmp_path / "model").predict(X), model.predict(X))

@@ -23,6 +23,8 @@ from fastdisc.io._model_file.values import decode, encode
 
 FORMAT, VERSION = "fastdisc-model", 1
 _DESCRIPTION = "model.json"
+# Not every fitted number: a score, for one, may be NaN.
+_WEIGHTS = ("coef_", "intercept_", "coefs_paths_", "priors_")
 
 
 class _NewerVersion(Exception):
@@ -79,7 +81,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _restore(archive: zipfile.ZipFile) -> Any:
     size = sum(member.file_size for member in archive.infolist())
     if size > machine_memory():
-        raise ValueError(f"it unpacks to {size / 1e9:,.0f} GB, more than this machine's memory")
+        raise ValueError(f"it unpacks to {size / 1e9:,.1f} GB, more than this machine's memory")
     description = json.loads(archive.read(_DESCRIPTION))
     if description["format"] != FORMAT:
         raise ValueError(f"its format is {description['format']!r}")
@@ -146,6 +148,7 @@ def _build(estimator: str, parameters: dict, attributes: dict, state: dict) -> A
     if attributes:
         _check_columns(attributes)
         model._restore(state)
+        _check_weights(attributes)
     return model
 
 
@@ -164,6 +167,12 @@ def _check_columns(attributes: dict[str, Any]) -> None:
         fitted = attributes["basis_"]
         if not isinstance(fitted, Basis) or fitted.n_features_in_ != width:
             raise ValueError("its columns and its basis do not match")
+
+
+def _check_weights(attributes: dict[str, Any]) -> None:
+    for name in _WEIGHTS:
+        if not np.isfinite(attributes.get(name, 0)).all():
+            raise ValueError(f"its {name} holds NaN or infinity")
 
 
 def _is_fitted_name(name: str) -> bool:

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from fastdisc.io._model_file.splitters import build_splitter, describe_splitter, is_splitter
+
 _MOST_DIGITS = 1000
 _BIT_GENERATORS = {
     generator.__name__: generator
@@ -82,6 +84,8 @@ def encode(
         return {type(value).__name__: each([value.start, value.stop, value.step])}
     if isinstance(value, BaseEstimator):
         return {"estimator": one(describe(value))}
+    if is_splitter(value):
+        return {"splitter": one(describe_splitter(value))}
     raise TypeError(
         f"Cannot save {owner}: a model file holds no {type(value).__name__}. "
         "Use text or numbers there, or save the model with joblib.dump."
@@ -120,6 +124,8 @@ def decode(value: Any, read_array: Callable[[str], np.ndarray], build: Callable[
             return range(*content)
         case "estimator":
             return build(**content)
+        case "splitter":
+            return build_splitter(**content)
         case "dict":
             return dict(content)
         case "objects":
