@@ -12,11 +12,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning
 
+from fastdisc._rows.chunked.dask_order import warn_of_pairing
 from fastdisc._rows.containers import as_frame, as_storage, names_and_labels
 from fastdisc._rows.frames.columns import Kind
 from fastdisc._rows.frames.frame import Frame, are_dicts
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
+from fastdisc._rows.stream import is_dask
 from fastdisc.basis import Formula, Table
 from fastdisc.basis._base import Basis, known_labels
 from fastdisc.basis._numerical import Numerical
@@ -132,6 +134,11 @@ def finds_columns_by_name(attributes: Mapping[str, Any], X: Any) -> bool:
 def check_aligned(X: Any, **by_row: Any) -> None:
     """Rows are paired by position, which pandas' users may not expect."""
     for name, values in by_row.items():
+        if values is None or type(values) is np.ndarray:
+            continue
+        if is_dask(values):
+            warn_of_pairing(X, {name: values})
+            continue
         if not (hasattr(X, "iloc") and hasattr(values, "iloc") and hasattr(X.index, "equals")):
             continue
         own, index = values.index, X.index

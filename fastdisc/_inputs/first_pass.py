@@ -11,6 +11,7 @@ import numpy as np
 from fastdisc._inputs.design import through_basis
 from fastdisc._inputs.errors import bad_cell_error
 from fastdisc._inputs.labels import as_weights, encode_labels, encode_targets
+from fastdisc._rows.by_row import as_cells
 from fastdisc._rows.chunked.chunks import Chunk, Chunks
 from fastdisc._rows.chunked.reservoir import Reservoir
 from fastdisc._rows.chunked.source import WINDOW_BYTES, ChunkedRows, Extent
@@ -127,7 +128,7 @@ def is_long_memmap(X: Any, y: Any) -> bool:
 
 
 def memmap_stream(X: np.ndarray, y: Any, sample_weight: Any) -> Stream:
-    labels, step = np.asarray(y), max(_MAPPED_BATCH_VALUES // max(X.shape[1], 16), 1)
+    labels, step = as_cells(y), max(_MAPPED_BATCH_VALUES // max(X.shape[1], 16), 1)
     weight = None if sample_weight is None else as_weights(sample_weight, len(X))
 
     def batches() -> Iterator[Batch]:

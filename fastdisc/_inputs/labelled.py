@@ -13,7 +13,7 @@ from fastdisc._inputs.design import check_aligned, design
 from fastdisc._inputs.device import label_device_rows, uploaded
 from fastdisc._inputs.errors import explaining
 from fastdisc._inputs.first_pass import first_pass, is_long_memmap, memmap_stream
-from fastdisc._inputs.labels import encode_targets, weigh_classes
+from fastdisc._inputs.labels import check_not_ids, encode_targets, weigh_classes
 from fastdisc._rows.chunked.opening import open_chunks
 from fastdisc._rows.device.arrays import is_on_device
 from fastdisc._rows.device.device import Device
@@ -93,6 +93,8 @@ def labelled(
         data = _label_memmap(estimator, X, y, sample_weight, class_weight, pool)
     else:
         data = label_rows(estimator, X, y, sample_weight, class_weight, pool)
+    if not isinstance(X, Part):
+        check_not_ids(len(data.classes), data.rows.n_rows, is_exact=may_narrow)
     if device is not None and data.rows.device is None:
         data = replace(data, rows=uploaded(data.rows, device))
     if not may_narrow:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -9,11 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from fastdisc._rows.containers import as_weights
+from fastdisc._rows.by_row import as_cells, first_missing, is_missing
+from fastdisc._rows.containers import as_weights, machine_memory
 from fastdisc._rows.device.arrays import check_on_host, to_host
 from fastdisc._rows.targets import Targets
 
 _CHUNK = 1 << 16
+# Fewer classes than this cost little, and a small table may well have a row or two of each.
+_MANY_CLASSES = 100
+# The exact solver's preconditioner decomposes a matrix of classes by classes.
+_CLASS_MATRICES = 4
 
 
 class Labels(NamedTuple):
@@ -50,6 +56,28 @@ def encode_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -
     return Labels(classes, codes, weight)
 
 
+def check_not_ids(n_classes: int, n_rows: int, is_exact: bool = False) -> None:
+    """Warns of a class for nearly every row, and refuses it if the exact solver lacks the room."""
+    if n_classes < _MANY_CLASSES or 2 * n_classes <= n_rows:
+        return
+    cause = (
+        f"y has {n_classes:,} classes in {n_rows:,} rows, so it looks like a column of ids or "
+        "amounts. Check that y is the column of class labels."
+    )
+    size, memory = 8 * _CLASS_MATRICES * n_classes**2, machine_memory()
+    if is_exact and size > memory:
+        raise ValueError(
+            f"{cause} The fit could take {size / 1e9:,.1f} GB, but this machine has "
+            f"{memory / 1e9:,.1f} GB of memory."
+        )
+    warnings.warn(cause, stacklevel=2)
+
+
+def check_labels_present(labels: np.ndarray, name: str = "y") -> None:
+    if (row := first_missing(labels)) is not None:
+        raise ValueError(f"{name} contains a missing label (NaN or None) at row {row}.")
+
+
 def chunk_classes(given: Any, known: np.ndarray | None) -> np.ndarray:
     """The classes for a call of partial_fit, from its argument and those of earlier calls."""
     if given is None:
@@ -59,7 +87,9 @@ def chunk_classes(given: Any, known: np.ndarray | None) -> np.ndarray:
                 "any chunk may hold."
             )
         return known
-    labels = np.ravel(sorted(given) if isinstance(given, set | frozenset) else to_host(given))
+    listed = list(given) if isinstance(given, set | frozenset) else to_host(given)
+    labels = np.ravel(as_cells(listed))
+    check_labels_present(labels, "classes")
     classes = _encode(_as_labels(labels, len(labels)))[0] if len(labels) else labels
     if known is not None and not np.array_equal(classes, known):
         raise ValueError(f"classes={classes.tolist()} differs from the model's, {known.tolist()}.")
@@ -96,9 +126,9 @@ def _as_labels(y: Any, n_rows: int) -> np.ndarray:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     check_on_host(y, "y")
-    labels = np.asarray(y)
+    labels = as_cells(y)
     if labels.ndim != 1:
-        labels = column_or_1d(y, warn=True)
+        labels = column_or_1d(labels, warn=True)
     if len(labels) != n_rows:
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {n_rows} rows and {len(labels)} labels."
@@ -162,11 +192,8 @@ def _encode_integers(
 
 def _encode_objects(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distinct = set(labels)
-    for label in distinct:
-        # NaN, NaT and pandas' NA are the values that do not equal themselves.
-        if label is None or (label == label) not in {True}:
-            row = next(row for row, other in enumerate(labels) if other is label)
-            raise ValueError(f"y contains a missing label (NaN or None) at row {row}.")
+    if any(map(is_missing, distinct)):
+        check_labels_present(labels)
     try:
         ordered = sorted(distinct)
     except TypeError as error:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastdisc._inputs.labels import as_weights
 from fastdisc._objectives.ranking.preferences import Queries
+from fastdisc._rows.by_row import as_cells, check_present
 from fastdisc._rows.device.arrays import to_host
 from fastdisc._rows.memory import MemoryRows
 
@@ -29,7 +30,7 @@ def as_numbers(values: Any, name: str, n_rows: int | None = None) -> np.ndarray:
     """A finite float64 for each row."""
     if values is None:
         raise ValueError(f"Ranking requires {name} to be passed, but the target {name} is None.")
-    numbers = np.asarray(to_host(values))
+    numbers = as_cells(to_host(values))
     if numbers.dtype.kind not in "biufO":
         raise ValueError(f"{name} must be real numbers, where more is better; got {numbers.dtype}.")
     try:
@@ -54,18 +55,14 @@ def group(qid: Any, n_rows: int) -> Grouping:
         return Grouping(np.zeros(1), np.array([0, n_rows]), None)
     # NumPy would make rows of tuples, and turn numbers among text into text.
     is_mixed = isinstance(qid, list) and any(isinstance(id_, tuple | str) for id_ in qid)
-    ids = np.fromiter(qid, object, len(qid)) if is_mixed else np.asarray(to_host(qid))
+    ids = np.fromiter(qid, object, len(qid)) if is_mixed else as_cells(to_host(qid))
     ids = ids[:, 0] if ids.shape[1:] == (1,) else ids
     if ids.shape != (n_rows,):
         raise ValueError(
             f"qid must have an id for each of the {n_rows} rows, got the shape {ids.shape}. "
             "Turn group sizes into ids with np.repeat(np.arange(len(sizes)), sizes)."
         )
-    if ids.dtype.kind in "OfmM":
-        # NaN, NaT and pandas' NA are the values that do not equal themselves.
-        is_present = ids == ids if ids.dtype.kind != "O" else np.array(list(map(_is_id, ids)))
-        if not is_present.all():
-            raise ValueError(f"qid is missing (NaN or None) at row {is_present.argmin()}.")
+    check_present(ids, "qid")
     starts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     if ids.dtype.kind == "O":
         seen: dict[Any, int] = {}
@@ -79,10 +76,6 @@ def group(qid: Any, n_rows: int) -> Grouping:
     order = codes.argsort(kind="stable")
     edges = np.flatnonzero(np.diff(codes[order], prepend=-1, append=-1))
     return Grouping(ids[order[edges[:-1]]], edges, order)
-
-
-def _is_id(value: Any) -> bool:
-    return value is not None and (value == value) in {True}
 
 
 def pair_factors(grouping: Grouping, sample_weight: Any, query_weight: Any) -> np.ndarray | None:

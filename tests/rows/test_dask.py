@@ -79,6 +79,48 @@ def test_a_merged_frame_keeps_each_label_with_its_row(scheduler, request):
             model.fit(each[["a", "b"]].values, each["weight"].values)
 
 
+def shuffled(how):
+    frame = dd.from_pandas(FRAME.assign(weight=1 + Y, key=np.arange(len(Y)) % 50), npartitions=4)
+    if how != "merge":
+        return getattr(frame, how)("key")
+    keys = dd.from_pandas(pd.DataFrame({"key": np.arange(50)}), npartitions=3)
+    return frame.merge(keys, on="key", broadcast=False)
+
+
+@pytest.mark.parametrize("scheduler", ["cluster", "threads"])
+@pytest.mark.parametrize("how", ["merge", "shuffle", "set_index", "sort_values"])
+def test_whatever_is_computed_apart_from_a_shuffled_frame_warns(how, scheduler, request):
+    if scheduler == "cluster":
+        request.getfixturevalue("cluster")
+    lazy, names = shuffled(how), list("abcdef")
+    model = fd.LinearDiscriminantAnalysis().fit(FRAME[names], FRAME["tree"])
+    steady = dd.from_pandas(FRAME[names], npartitions=2)
+    for call, message in [
+        (lambda: model.fit(lazy[names], lazy.tree, lazy.weight.values), "sample_weight may not"),
+        (lambda: model.score(lazy[names], lazy.tree, 1 + Y), "sample_weight may not"),
+        (lambda: model.fit(steady, lazy.tree), "^y comes from a shuffle"),
+        (lambda: model.fit(FRAME[names], lazy.tree), "^y comes from a shuffle"),
+        (lambda: model.predict(lazy[names]), "outputs may not match"),
+        (lambda: model.transform(lazy[names]), "outputs may not match"),
+    ]:
+        with pytest.raises(UserWarning, match=message):
+            call()
+
+
+@pytest.mark.parametrize("scheduler", ["cluster", "threads"])
+@pytest.mark.parametrize("how", ["merge", "shuffle"])
+def test_a_persisted_shuffle_keeps_its_order_and_needs_no_warning(how, scheduler, request):
+    if scheduler == "cluster":
+        request.getfixturevalue("cluster")
+    lazy, names = shuffled(how).persist(), list("abcdef")
+    model = fd.LinearDiscriminantAnalysis().fit(lazy[names], lazy.tree, lazy.weight.values)
+    assert_is_the_fit_in_memory(model, FRAME[names], FRAME["tree"], sample_weight=1 + Y)
+    is_right = model.predict(lazy[names]).compute() == lazy.tree.compute()
+    assert is_right.mean() == model.score(FRAME[names], FRAME["tree"])
+    both = shuffled(how).map_partitions(lambda part: part.assign(p=model.predict(part[names])))
+    assert (both.p == both.tree).mean().compute() == is_right.mean()
+
+
 def test_a_frame_with_labels_and_weights_from_elsewhere():
     rows, labels = dd.from_pandas(FRAME.iloc[:, :6], 3), dd.from_pandas(FRAME["tree"], 3)
     model = fd.LinearDiscriminantAnalysis().fit(rows, labels, 1 + Y)

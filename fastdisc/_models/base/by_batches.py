@@ -8,6 +8,7 @@ from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from functools import partial, wraps
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs.design import check_aligned
-from fastdisc._inputs.labels import as_weights
+from fastdisc._inputs.labels import as_weights, check_labels_present, encode_labels
+from fastdisc._rows.by_row import as_cells, check_present
 from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, joined
 from fastdisc._rows.chunked.opening import map_batches, sum_batches
 from fastdisc._rows.containers import column_names
@@ -61,6 +63,8 @@ def scored_rows(ranker: Any, stream: Stream) -> list[Any]:
         for batch in batches:
             with naming(batch.origin):
                 if len(chunk := Chunk.of(batch, 0)):
+                    if chunk.qid is not None:  # once joined to text, NaN would be text
+                        check_present(chunk.qid, "qid")
                     scores = DenseStorage(ranker.predict(batch.X)[:, None])
                     chunks.append(joined([replace(chunk, storage=scores)]))
                     chunks[0].schema.check(chunks[-1].schema)
@@ -80,6 +84,7 @@ def for_batches_of(X: Any, model: Any) -> Any:
 
 
 class Classifier(ClassifierMixin):
+    classes_: np.ndarray
     predict: Callable[[Any], np.ndarray]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -105,8 +110,26 @@ class Classifier(ClassifierMixin):
     def _accuracy(self, predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
         if y is None:
             raise ValueError("score needs the true labels, but y is None.")
+        # scikit-learn's metrics refuse many labels that a fit takes, so they are compared here.
+        labels = column_or_1d(as_cells(y))
+        check_consistent_length(predicted, labels)
         if getattr(self, "reject_label", None) is None:
-            return float(accuracy_score(y, predicted, sample_weight=sample_weight))
-        # scikit-learn's metrics refuse NaN, and a mixture of text and numbers.
-        check_consistent_length(predicted, y, sample_weight)
-        return float(np.average(predicted == column_or_1d(y), weights=sample_weight))
+            _check_comparable(encode_labels(labels)[0], self.classes_)
+        else:  # y may then hold that label too, and cannot always be sorted
+            check_labels_present(labels)
+        is_right = predicted == labels
+        return float(accuracy_score(np.ones_like(is_right), is_right, sample_weight=sample_weight))
+
+
+def _check_comparable(labels: np.ndarray, classes: np.ndarray) -> None:
+    """The text "1" never equals 1 or b"1", and a score of 0 would hide that."""
+
+    def kind(label: Any) -> type:
+        kinds = (kind for kind in (str, bytes, Number) if isinstance(label, kind))
+        return Number if isinstance(label, np.bool_) else next(kinds, type(label))
+
+    if kind(labels[0]) is not kind(classes[0]) and not (labels[:, None] == classes).any():
+        raise ValueError(
+            f"y holds labels such as {labels[:1].tolist()[0]!r}, but the classes are of another "
+            f"type, such as {classes[:1].tolist()[0]!r}."
+        )

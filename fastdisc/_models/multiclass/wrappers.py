@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
 from fastdisc._inputs.labelled import label_rows
-from fastdisc._inputs.labels import encode_targets
+from fastdisc._inputs.labels import check_not_ids, encode_targets
 from fastdisc._models.base.by_batches import Classifier, by_batches
 from fastdisc._models.base.linear import LinearModel, probabilities
 from fastdisc._models.base.model import Scorer, _ScoresNotFinite
@@ -80,7 +80,7 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
         n_jobs = self.estimator.n_jobs if self.n_jobs is None else self.n_jobs
         with Pool(n_jobs) as pool, np.errstate(all="ignore"):
             data = label_rows(self.estimator, X, y, sample_weight, self.class_weight, pool)
-            problems = self._checked_problems(data.classes, data.width)
+            problems = self._checked_problems(data.classes, data.rows.n_rows, data.width)
             with self._counting(len(problems)) as on_fit:
                 return fit_in_place(self.estimator, data, problems, on_fit), data.attributes
 
@@ -95,7 +95,7 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
         if not n_rows:
             raise ValueError("X has no rows: found 0 sample(s) while a minimum of 1 is required.")
         targets = encode_targets(y, sample_weight, self.class_weight, n_rows)
-        problems = self._checked_problems(targets.classes, 0)
+        problems = self._checked_problems(targets.classes, n_rows, 0)
         with self._counting(len(problems)) as on_fit:
             models = fit_on_copies(self.estimator, X, targets, problems, self.n_jobs, on_fit)
         attributes = {"classes_": targets.classes}
@@ -127,14 +127,15 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
                 "the estimator in sklearn.multiclass.OneVsRestClassifier."
             )
 
-    def _checked_problems(self, classes: np.ndarray, width: int) -> list[Problem]:
+    def _checked_problems(self, classes: np.ndarray, n_rows: int, width: int) -> list[Problem]:
         self._rule(classes)
+        check_not_ids(len(classes), n_rows)
         count = self._count_problems(len(classes))
         size, memory = count * (_BYTES_PER_MODEL + _BYTES_PER_WEIGHT * width), machine_memory()
         if size > memory:
             raise ValueError(
                 f"y has {len(classes):,} classes, whose {count:,} models would take about "
-                f"{size / 1e9:,.0f} GB, but this machine has {memory / 1e9:,.0f} GB of memory. "
+                f"{size / 1e9:,.1f} GB, but this machine has {memory / 1e9:,.1f} GB of memory. "
                 "Use fewer classes or columns."
             )
         return self._problems(len(classes))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastdisc._rows.by_row import as_cells
 from fastdisc._rows.containers import as_storage, column_names
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Rows, Storage, stacked
@@ -126,7 +127,7 @@ def _bit_sum(values: np.ndarray) -> int:
 
 
 def _by_row(values: Any, name: str, n_rows: int) -> np.ndarray:
-    array = np.asarray(values)
+    array = as_cells(values)
     if name == "sample_weight" and array.ndim == 0:
         return np.full(n_rows, array)
     array = array[:, 0] if array.shape[1:] == (1,) else array

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import pickle
 import pkgutil
-import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import reduce
@@ -18,13 +17,13 @@ import dask.array as da
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
+from fastdisc._rows.by_row import as_cells
 from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, Chunks, Regroup, Result, Schema
+from fastdisc._rows.chunked.dask_order import warn_of_outputs, warn_of_pairing
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import Batch, is_dask, naming
 
 _FAN_IN = 8
-# Dask's tasks that pass rows on in the order that they happen to arrive.
-_SHUFFLES = ("shuffle-transfer", "hash-join-transfer", "diskshuffle")
 _NANOSECONDS_PER_ROUND, _NANOSECONDS_PER_BLOCK = 3e7, 2e6
 
 
@@ -36,13 +35,12 @@ class DaskChunks(Chunks):
             raise ValueError("fit requires y to be passed, but the target y is None.")
         X, by_row = _in_row_blocks(X), {"y": y, "sample_weight": sample_weight}
         own = {name: values for name, values in by_row.items() if _shares_partitions(X, values)}
-        if "y" not in own and _is_shuffled(X):
-            warnings.warn(
-                "X comes from a shuffle or merge, whose rows may be in another order at each run, "
-                "so y may not match them. Pass columns of the one Dask frame as X and y, or "
-                "persist that frame first.",
-                stacklevel=2,
-            )
+        apart = {
+            name: values
+            for name, values in by_row.items()
+            if values is not None and name not in own
+        }
+        warn_of_pairing(X, {name: each for name, each in apart.items() if not np.isscalar(each)})
         if own:
             self._blocks = _held(_bundled(X=X, **own))
             lengths = dask.compute(*(block["X"].shape[0] for block in self._blocks))
@@ -53,11 +51,7 @@ class DaskChunks(Chunks):
         self._numbers = np.flatnonzero(lengths).tolist()
         if not self._numbers:
             raise ValueError(NO_ROWS)
-        self._cuts = {
-            name: _cut_like(values, self._edges, name)
-            for name, values in by_row.items()
-            if values is not None and name not in own
-        }
+        self._cuts = {name: _cut_like(values, self._edges, name) for name, values in apart.items()}
         self._schema: Schema | None = None
         self._checksums: dict[str | None, int] = {}
 
@@ -158,11 +152,6 @@ def _shares_partitions(X: Any, values: Any) -> bool:
     return bool(X.npartitions == values.npartitions and are_co_aligned(X.expr, values.expr))
 
 
-def _is_shuffled(X: Any) -> bool:
-    graph = (X if isinstance(X, da.Array) else X.optimize()).__dask_graph__()
-    return any(isinstance(key, tuple) and str(key[0]).startswith(_SHUFFLES) for key in graph)
-
-
 def _bundled(**frames: Any) -> list[Any]:
     """Each partition's parts as one dict.
 
@@ -200,7 +189,7 @@ def _measured(collection: Any) -> tuple[list[Any], Sequence[int]]:
 def _cut_like(values: Any, edges: list[int], name: str) -> list[Any]:
     """A value for each row, cut at X's block edges, whatever blocks it came in."""
     if not is_dask(values):
-        array = np.asarray(values)
+        array = as_cells(values)
         values = np.broadcast_to(array, edges[-1]) if array.ndim == 0 else array
         values = da.from_array(values, 1 << 20, name=False)
     blocks, lengths = _measured(values)
@@ -219,13 +208,14 @@ def _cut_like(values: Any, edges: list[int], name: str) -> list[Any]:
 
 
 def _cut(skipped: int, length: int, *parts: Any) -> np.ndarray:
-    arrays = [np.asarray(part) for part in parts if len(part)] or [np.empty(0)]
+    arrays = [as_cells(part) for part in parts if len(part)] or [np.empty(0)]
     return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[skipped : skipped + length]
 
 
 def lazily(function: Callable[[Any], np.ndarray], X: Any, empty: np.ndarray) -> Any:
     """A Dask array of `function` of each block. `empty` is its result on no rows."""
     X = _in_row_blocks(X)
+    warn_of_outputs(X)
     if not isinstance(X, da.Array):
         return X.map_partitions(function, meta=empty, enforce_metadata=False)
     tail = empty.shape[1:]
