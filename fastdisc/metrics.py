@@ -127,7 +127,12 @@ class _Scorer:
     def __init__(self, metric: Callable[..., float], **options: Any) -> None:
         self._metric, self._options = metric, options
 
-    def __call__(self, estimator: Any, X: Any, y: Any, *, qid: Any = None) -> float:
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None
+    ) -> float:
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if weights and not self._accept_sample_weight():
+            raise ValueError(f"{self!r} takes no sample_weight; pairwise_accuracy_scorer() does.")
         last = estimator
         while isinstance(last, Pipeline) or hasattr(last, "best_estimator_"):
             last = last[-1] if isinstance(last, Pipeline) else last.best_estimator_
@@ -135,7 +140,11 @@ class _Scorer:
             raise ValueError(MISSING_QID)
         has_scores = hasattr(estimator, "decision_function")
         scores = estimator.decision_function(X) if has_scores else estimator.predict(X)
-        return self._metric(y, scores, qid, **self._options)
+        return self._metric(y, scores, qid, **self._options, **weights)
+
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn asks this of every scorer in a dict."""
+        return self._metric is pairwise_accuracy
 
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=repr(self))

@@ -1,4 +1,5 @@
 import pickle
+from contextlib import nullcontext
 from functools import partial
 from itertools import permutations
 
@@ -7,7 +8,7 @@ import pytest
 import sklearn
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
-from sklearn.metrics import average_precision_score, ndcg_score
+from sklearn.metrics import average_precision_score, make_scorer, ndcg_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -187,3 +188,47 @@ def test_several_scorers_measure_another_librarys_regressor():
 def test_a_ranker_of_one_list_is_scored_without_qid(scorer, metric):
     model = fd.PairwiseRanker().fit(X, Y)
     assert scorer(model, X, Y) == metric(Y, model.predict(X))
+
+
+WEIGHT = np.arange(240) % 3.0
+FOLDS = list(GroupKFold(3).split(X, groups=QID))
+
+
+@pytest.mark.parametrize(("scorer", "metric"), SCORERS)
+def test_a_scorer_in_a_dict_or_in_cross_validation_with_weights(scorer, metric):
+    y, is_weighted, expected = Y > 0, metric is pairwise_accuracy, []
+    for train, test in FOLDS:
+        scores = fd.LogisticRegression().fit(X[train], y[train], WEIGHT[train]).decision_function(X)
+        for rows in test, test[WEIGHT[test] > 0]:
+            weights = {"sample_weight": WEIGHT[rows]} if is_weighted else {}
+            expected.append(metric(y[rows], scores[rows], **weights))
+    search = GridSearchCV(fd.LogisticRegression(), {}, scoring={"a": scorer}, refit="a", cv=FOLDS)
+    model = fd.LogisticRegressionCV(Cs=[1], scoring=scorer, cv=FOLDS)
+    for each in search, model:
+        with nullcontext() if is_weighted else pytest.warns(UserWarning, match="sample_weight"):
+            each.fit(X, y, sample_weight=WEIGHT)
+    found = [search.best_score_, model.scores_.mean()]
+    np.testing.assert_allclose(found, np.reshape(expected, (-1, 2)).mean(axis=0))
+
+
+@pytest.mark.parametrize("scoring", [lambda m, X, y: len(y), make_scorer(lambda y, _: len(y))])
+def test_any_scorer_without_weights_is_called_without_them(scoring):
+    model = fd.LogisticRegressionCV(Cs=[1], scoring=scoring, cv=FOLDS)
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        assert model.fit(X, Y, WEIGHT).scores_.sum() == np.count_nonzero(WEIGHT)
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        assert model.score(X, Y, WEIGHT) == len(Y)
+
+
+def test_weights_that_a_metric_cannot_use_are_refused():
+    with pytest.raises(ValueError, match="takes no sample_weight"):
+        fd.metrics.ndcg_scorer()(Ridge().fit(X, Y), X, Y, sample_weight=WEIGHT)
+
+
+def test_scorers_in_a_dict_with_routed_queries_and_weights():
+    scoring = dict(zip("abc", (scorer for scorer, _ in SCORERS), strict=True))
+    with sklearn.config_context(enable_metadata_routing=True):
+        ranker = fd.PairwiseRanker().set_fit_request(qid=True, sample_weight=True)
+        search = GridSearchCV(ranker, {}, scoring=scoring, refit="a", cv=FOLDS, error_score="raise")
+        search.fit(X, Y, qid=QID, sample_weight=1 + WEIGHT)
+    assert min(search.cv_results_[f"mean_test_{name}"][0] for name in scoring) > 0.7

@@ -7,6 +7,7 @@ import sys
 import warnings
 from dataclasses import dataclass, field, replace
 from numbers import Integral
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.logistic import folds
 from fastdisc._models.logistic.fold_scores import Scoring
 from fastdisc._models.logistic.grid import GridFits, LogisticGrid
+from fastdisc._models.logistic.grid_ends import warn_at_an_end
 from fastdisc._models.logistic.regression import checked_solver
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import machine_memory
@@ -35,6 +37,8 @@ from fastdisc._training.progress import Progress
 from fastdisc._training.result import SOLVERS, Settings, Solution, Status
 
 _MOST_CS = 10_000
+#: Stands for a fold's number in the history of the fit to all rows.
+_REFIT = -1
 _SEPARATIONS = {
     Status.SEPARATED: "Some training rows are separable, so C=np.inf has no best weights.",
     Status.PARTLY_SEPARATED: "Some rows are perfectly separable from another class, so with "
@@ -96,7 +100,8 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     converged_ : bool
         Whether every fit converged.
     n_passes_, history_, route_
-        As in `LogisticRegression`, over all the fits.
+        As in `LogisticRegression`, over all the fits. Each step in `history_` also has its fit's
+        "C", "l1_ratio" and "fold", which is -1 for the refit.
     """
 
     Cs_: np.ndarray = field(init=False)
@@ -173,10 +178,12 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
             objective_=choice.value,
             converged_=all(each.status.is_converged for each in solutions),
             n_passes_=progress.passes,
-            history_=progress.history,
+            history_=sorted(progress.history, key=itemgetter("seconds")),
             route_=progress.route,
         )
         _warn_of_absent_classes(fits, data.classes)
+        ratio = np.abs(ratios - choice.l1_ratio).argmin()
+        warn_at_an_end(choice.C, Cs, scores[:, ratio].mean(axis=0), self.coef_)
         for solution in {each.status: each for each in solutions}.values():
             remedies = "finite Cs", "try lower Cs"
             warn_of_status(solution, settings, _SEPARATIONS, remedies=remedies)
@@ -194,7 +201,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     ) -> list[_Tested]:
         def test(fold: folds.Fold) -> _Tested:
             try:
-                fits = grid.fit(fold.train)
+                fits = grid.fit(fold.train, fold.number)
                 return _Tested(fits, scoring.of_fold(fold, fits.points, grid, data, X))
             except Exception as error:
                 error.add_note(f"In fold {fold.number} of the cross-validation, counting from 0.")
@@ -213,7 +220,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         splitter = folds.splitter_for(self.cv, codes, groups)
         _check_paths_fit(grid, data, folds.fold_count(self.cv) or 1)
         # scikit-learn cannot stratify every sortable label, and the numbers give the same folds.
-        labels = codes if labels.dtype.kind == "O" else labels
+        labels = codes if labels.dtype.kind in "OST" else labels
         tested: list[_Tested] = []
         for fold in folds.split(rows, splitter.split(table, labels, groups)):
             _check_paths_fit(grid, data, fold.number + 1)
@@ -311,7 +318,7 @@ def _refitted(
     row, column = _best(scores.sum(axis=0))
     starts = [each.points[row, column] for each in fits if not len(each.absent)]
     best = replace(grid, Cs=grid.Cs[[column]], l1_ratios=grid.l1_ratios[[row]])
-    final = best.fit(data.rows, start=np.mean(starts, axis=0) if starts else None)
+    final = best.fit(data.rows, _REFIT, start=np.mean(starts, axis=0) if starts else None)
     penalty = float(best.Cs[0]), float(best.l1_ratios[0])
     return _Choice(*penalty, final.points[0, 0], float(final.values[0, 0]), final.solutions)
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
+import inspect
+import warnings
+from copy import copy
+from decimal import Decimal
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -11,16 +15,19 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, indexable
 
 from fastdisc._inputs.labelled import Labelled, Part
-from fastdisc._inputs.labels import encode_known
+from fastdisc._inputs.labels import check_labels_present, encode_known
 from fastdisc._models.base.by_batches import for_batches_of, on_batch
 from fastdisc._models.logistic.folds import Fold
 from fastdisc._models.logistic.grid import LogisticGrid
 from fastdisc._models.logistic.regression import LogisticRegression
 from fastdisc._models.logistic.row_scores import ROW_SCORES, RowScore
+from fastdisc._rows.by_row import as_cells
 from fastdisc._rows.chunked.opening import sum_batches
 from fastdisc._rows.device.arrays import is_on_device, plain, to_host
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.stream import Batch, is_batched
+
+_NO_LABELS = "score needs the true labels, but y is None."
 
 
 class Scoring:
@@ -32,6 +39,17 @@ class Scoring:
             )
         self._scorer = get_scorer(scoring)
         self._by_rows = ROW_SCORES.get(scoring) if isinstance(scoring, str) else None
+
+    @cached_property
+    def _takes_weights(self) -> bool:
+        """Warns at the first weights that it cannot take, as scikit-learn's searches do."""
+        takes = _has_weights_argument(self._scorer)
+        if not takes:
+            warnings.warn(
+                f"scoring={self._given!r} takes no sample_weight, so the scores are unweighted.",
+                stacklevel=2,
+            )
+        return takes
 
     def for_batches(self) -> RowScore:
         if self._by_rows is None:
@@ -52,8 +70,12 @@ class Scoring:
         rows, positions = data.rows.indexable, fold.test_positions
         assert rows is not None
         assert positions is not None
+        if (weight := rows.targets.take(positions).weight) is not None and not self._takes_weights:
+            positions = positions[weight > 0]  # the others stand for absent rows
         (X_test, attributes), targets = _test_rows(X, positions, data), rows.targets.take(positions)
-        y_test, weight, scores = data.classes[targets.y], targets.weight, np.empty(shape)
+        classes = self._readable(data.classes)
+        attributes = attributes | {"classes_": classes}
+        y_test, weight, scores = classes[targets.y], targets.weight, np.empty(shape)
         for at in np.ndindex(shape):
             model = LogisticRegression(C=grid.Cs[at[1]], l1_ratio=grid.l1_ratios[at[0]])
             model.n_jobs = data.rows.pool.n_threads
@@ -65,6 +87,13 @@ class Scoring:
     def of_model(self, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
         y, sample_weight = to_host(y), to_host(sample_weight)
         if self._by_rows is None and not is_batched(X):
+            if y is None:
+                raise ValueError(_NO_LABELS)
+            check_labels_present(as_cells(y))
+            if (classes := self._readable(model.classes_)) is not model.classes_:
+                y = classes[encode_known(y, None, None, len(y), model.classes_).codes]
+                model = copy(model)
+                model.classes_ = classes
             return self._called(model, to_host(X), y, sample_weight)
         score = self.for_batches()
         if is_batched(X):
@@ -74,11 +103,38 @@ class Scoring:
             sums = _sums(score, model, to_host(model.decision_function(X)), y, sample_weight)
         return score.finish(sums)
 
+    def _readable(self, classes: np.ndarray) -> np.ndarray:
+        """Stand-ins, in the same order, for labels that scikit-learn's named scorers refuse."""
+        kind = classes.dtype.kind
+        is_text = kind == "O" and isinstance(classes[0], str)
+        if kind not in "OST" or is_text or not isinstance(self._given, str):
+            return classes
+        labels = classes.tolist()
+        # Integers keep their values, since "f1" and its like take the label 1 as positive.
+        if all(map(_is_whole, labels)):
+            return np.array(list(map(int, labels)))
+        return np.strings.zfill(np.arange(len(labels)).astype(str), len(str(len(labels))))
+
     def _called(self, model: Any, X: Any, y: Any, weight: Any) -> float:
-        score = self._scorer(model, X, y, **({} if weight is None else {"sample_weight": weight}))
+        is_weighted = weight is not None and self._takes_weights
+        score = self._scorer(model, X, y, **({"sample_weight": weight} if is_weighted else {}))
         if not isinstance(score, Real):
             raise ValueError(f"scoring must return one number, got {score!r}.")
         return float(score)
+
+
+def _is_whole(label: Any) -> bool:
+    number: Any = label
+    return isinstance(label, Real | Decimal) and abs(number) < 2**53 and not number % 1
+
+
+def _has_weights_argument(scorer: Any) -> bool:
+    # A scorer of scikit-learn's takes the argument whether or not its metric does.
+    metric = getattr(scorer, "_score_func", None)
+    if metric is None and hasattr(scorer, "_accept_sample_weight"):
+        return bool(scorer._accept_sample_weight())
+    parameters = inspect.signature(metric or scorer).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _batch_sums(score: RowScore, model: Any, batch: Batch) -> np.ndarray:
@@ -88,7 +144,7 @@ def _batch_sums(score: RowScore, model: Any, batch: Batch) -> np.ndarray:
 
 def _sums(score: RowScore, model: Any, scores: np.ndarray, y: Any, weight: Any) -> np.ndarray:
     if y is None:
-        raise ValueError("score needs the true labels, but y is None.")
+        raise ValueError(_NO_LABELS)
     _, codes, weight = encode_known(y, weight, None, len(scores), model.classes_)
     scores = scores.reshape(len(scores), len(model.intercept_))
     return score.sums(scores, codes, np.ones(len(codes)) if weight is None else weight)

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from fastdisc._inputs.arguments import check_count
+from fastdisc._rows.by_row import as_cells, check_present
 from fastdisc._rows.device.arrays import to_host
 from fastdisc._rows.device.source import DeviceRows
 from fastdisc._rows.memory import MemoryRows
@@ -43,6 +44,8 @@ def splitter_for(cv: Any, labels: np.ndarray, groups: Any) -> Any:
             "groups would be ignored, as cv is not a splitter. Use one that keeps groups "
             "together, such as cv=sklearn.model_selection.StratifiedGroupKFold(5)."
         )
+    if groups is not None:
+        check_present(as_cells(groups), "groups")
     return check_cv(fold_count(cv) or cv, labels, classifier=True)
 
 

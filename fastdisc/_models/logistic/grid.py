@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,23 +67,33 @@ class LogisticGrid:
             rows, cross_entropy(n_classes), Penalty(), self.fit_intercept
         ), is_present
 
-    def fit(self, rows: RowSource, start: np.ndarray | None = None) -> GridFits:
-        """`start` is a guess at the first fit."""
+    def fit(self, rows: RowSource, fold: int, start: np.ndarray | None = None) -> GridFits:
+        """`fold` marks these fits' steps in the history. `start` is a guess at the first fit."""
         objective, is_present = self.objective(rows)
         shape = len(self.l1_ratios), len(self.Cs)
         points, values = np.empty(shape + objective.shape), np.empty(shape)
         n_steps, solutions = np.zeros(shape, np.int32), []
+        # Folds may run side by side, so each notes its steps apart until a fit ends.
+        progress = copy(self.progress)
+        progress.history = []
 
         for row, ratio in enumerate(self.l1_ratios.tolist()):
-            path = Path(objective, self.settings, self.progress, self.ellipsoid)
+            path = Path(objective, self.settings, progress, self.ellipsoid)
             x = start if is_present.all() else None
             for column in np.argsort(self.Cs, kind="stable").tolist():
                 solution = path.minimise(Penalty.of(float(self.Cs[column]), ratio), x)
                 at, x = (row, column), solution.x
                 points[at], values[at], n_steps[at] = x, solution.value, solution.n_steps
                 solutions.append(solution._replace(x=np.empty(0)))
+                self._take_over(progress, fold=fold, C=float(self.Cs[column]), l1_ratio=ratio)
         absent = np.flatnonzero(~is_present)
         return GridFits(_for_all_classes(points, is_present), values, n_steps, solutions, absent)
+
+    def _take_over(self, progress: Progress, **marks: float) -> None:
+        self.progress.history.extend([step | marks for step in progress.history])
+        progress.history.clear()
+        for name in progress.route:
+            self.progress.ran(name)
 
 
 def _for_all_classes(points: np.ndarray, is_present: np.ndarray) -> np.ndarray:

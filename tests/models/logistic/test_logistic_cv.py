@@ -82,6 +82,7 @@ def assert_is_a_plain_loop(model, X, y, weight=None, groups=None):
     ids=lambda options: "-".join(options),
 )
 @pytest.mark.usefixtures("either_start")
+@pytest.mark.filterwarnings("ignore:The best C")
 def test_scores_are_those_of_a_plain_loop(options, classes):
     model = fd.LogisticRegressionCV(**{"Cs": CS, "cv": 3} | options)
     assert_is_a_plain_loop(model, *tables.ordinary(300, 4, classes), WEIGHT)
@@ -101,6 +102,7 @@ def test_wide_sparse_rows_with_empty_columns(scoring):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("flaw", tables.FLAWS)
 @pytest.mark.usefixtures("either_start")
+@pytest.mark.filterwarnings("ignore:The best C")
 def test_every_fit_on_a_path_is_within_tol(flaw, classes):
     X, y = tables.flawed([flaw], 2000, 6, classes, 1)
     splits = list(check_cv(2, y, classifier=True).split(X, y))
@@ -178,6 +180,7 @@ def test_a_fold_that_lacks_a_class_is_fitted_without_it(classes):
 
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc"])
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+@pytest.mark.filterwarnings("ignore:The best C")
 def test_inside_one_vs_rest(scoring, container):
     X, y = tables.ordinary(200, 4, 3)
     inner = fd.LogisticRegressionCV(Cs=CS, cv=3, scoring=scoring, tol=1e-14)

@@ -16,6 +16,7 @@ ROWS = np.arange(120)
 
 
 @pytest.mark.filterwarnings("ignore:The least populated class", "ignore:The training rows of folds")
+@pytest.mark.filterwarnings("ignore:The best C")
 @parametrize_with_checks([fd.LogisticRegressionCV(Cs=3, cv=3)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -99,10 +100,9 @@ def test_a_saved_model_comes_back(cv, tmp_path):
     np.testing.assert_array_equal(loaded.fit(X, Y).scores_, model.scores_)
 
 
-@pytest.mark.parametrize("option", [{"cv": KFold()}, {"scoring": get_scorer("f1")}])
-def test_objects_are_left_to_joblib(option, tmp_path):
-    model = fd.LogisticRegressionCV(Cs=2, **option).fit(X, Y)
-    with pytest.raises(TypeError, match=f"Cannot save {next(iter(option))}.*joblib"):
+def test_a_scorer_object_is_left_to_joblib(tmp_path):
+    model = fd.LogisticRegressionCV(Cs=2, scoring=get_scorer("f1")).fit(X, Y)
+    with pytest.raises(TypeError, match=r"Cannot save scoring.*joblib"):
         fd.save(model, tmp_path / "model")
 
 
