@@ -5,6 +5,7 @@ Each function draws on `ax`, or on a new figure, and returns the axes.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,7 +16,9 @@ from sklearn.utils.validation import check_array, check_consistent_length
 
 from fastdisc import optimize
 from fastdisc._inputs.arguments import check_choice, check_count
+from fastdisc._inputs.labels import check_labels_present
 from fastdisc._models.online.perceptron import Perceptron
+from fastdisc._rows.by_row import as_cells
 from fastdisc._rows.containers import column_names
 from fastdisc.basis import Calendar, Categorical
 
@@ -75,7 +78,8 @@ def convergence(models: Any, *, x: str = "passes", minimum: Any = None, ax: Any 
 
     `models` is a fitted estimator, or a dict of them by the names for the legend. Objectives are
     drawn as their relative distance above `minimum`, by default the lowest that any reached.
-    Online learners show their mistakes or their loss.
+    A cross-validation has a line for each of its fits, above that fit's own minimum. Online
+    learners show their mistakes or their loss.
     """
     check_choice("x", x, ("passes", "seconds", "steps"))
     named = models if isinstance(models, Mapping) else {type(models).__name__: models}
@@ -89,14 +93,18 @@ def convergence(models: Any, *, x: str = "passes", minimum: Any = None, ax: Any 
         raise ValueError("These models record different figures; draw them on separate axes.")
 
     ax = _axes(ax)
-    lowest = min(step[figure] for history in records for step in history)
-    lowest = lowest if minimum is None else minimum
+    single = [history for history in records if "fold" not in history[0]]
+    if minimum is None and single:
+        minimum = min(step[figure] for history in single for step in history)
+    handles = []
     for history in records:
+        if "fold" in history[0]:
+            handles.append(_draw_each_fit(ax, history, x))
+            continue
         along = [step.get(x, number) for number, step in enumerate(history, 1)]
         values = np.array([step[figure] for step in history], float)
-        if figure == "objective":
-            values = np.where(values > lowest, (values - lowest) / (abs(lowest) or 1), np.nan)
-        ax.plot(along, values, marker="o" if len(values) <= 40 else "", markersize=4)
+        values = _above(values, minimum) if figure == "objective" else values
+        handles += ax.plot(along, values, marker="o" if len(values) <= 40 else "", markersize=4)
     ax.set(xlabel="passes over the data" if x == "passes" else x, ylabel=f"{figure} in the epoch")
     if figure == "objective":
         ax.set(yscale="log", ylabel="objective above the minimum (relative)")
@@ -104,8 +112,26 @@ def convergence(models: Any, *, x: str = "passes", minimum: Any = None, ax: Any 
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_xlim(left=0)
     ax.grid(alpha=0.3)
-    ax.legend(ax.lines[-len(records) :], list(map(_text, histories)), frameon=False)
+    ax.legend(handles, list(map(_text, histories)), frameon=False)
     return ax
+
+
+def _above(values: np.ndarray, lowest: float) -> np.ndarray:
+    return np.where(values > lowest, (values - lowest) / (abs(lowest) or 1), np.nan)
+
+
+def _draw_each_fit(ax: Any, history: list[dict[str, float]], x: str) -> Any:
+    """Each fold and penalty has an objective of its own, so no line joins two of them."""
+    fits = defaultdict(list)
+    for number, step in enumerate(history, 1):
+        fit = step["fold"], step["C"], step["l1_ratio"]
+        fits[fit].append((step.get(x, number), step["objective"]))
+    line = None
+    for steps in fits.values():
+        along, values = np.transpose(steps)
+        colour = None if line is None else line.get_color()
+        (line,) = ax.plot(along, _above(values, values.min()), ".-", color=colour, linewidth=1)
+    return line
 
 
 class _Update(NamedTuple):
@@ -122,7 +148,8 @@ def perceptron_steps(
     `step=k` draws the k-th update: the row that was wrong, and the boundary before and after.
     Otherwise the first ten are drawn, from faint to dark. `estimator` gives the settings.
     """
-    points, labels = _plane(X), np.asarray(y)
+    points, labels = _plane(X), as_cells(y)
+    check_labels_present(labels)
     check_consistent_length(points, labels)
     classes = np.unique(labels)
     if len(classes) != 2:
@@ -135,7 +162,9 @@ def perceptron_steps(
 
     ax = _axes(ax)
     handles, names = _scatter(ax, points, labels, classes.tolist()), list(map(_text, classes))
-    across, up = np.meshgrid(*_spans(points))
+    last = updates[-1]
+    drawn = [update.after for update in updates] if step is None else [last.before, last.after]
+    across, up = np.meshgrid(*_spans(np.vstack([points, *_nearest_points(drawn, points)])))
 
     def scores(weights: np.ndarray) -> np.ndarray:
         return np.asarray(weights[0] * across + weights[1] * up + weights[2])
@@ -147,7 +176,6 @@ def perceptron_steps(
             )
             names.append(name)
 
-    last = updates[-1]
     shades = [_colour(0, 2), _colour(1, 2)]
     reach = np.abs(scores(last.after)).max() + 1
     ax.contourf(across, up, scores(last.after), [-reach, 0, reach], colors=shades, alpha=0.12)
@@ -165,6 +193,18 @@ def perceptron_steps(
     _name_axes(ax, X)
     ax.legend(handles, names, **_LEGEND_BESIDE)
     return ax
+
+
+def _nearest_points(boundaries: list[np.ndarray], points: np.ndarray) -> list[np.ndarray]:
+    """A point on each boundary, for the picture to include: early ones pass far from the rows."""
+    spans = np.array(_spans(points))
+    middle, size = spans.mean(axis=1), np.ptp(spans, axis=1)
+    nearest = []
+    for weights in boundaries:
+        if (normal := weights[:2] * size).any():  # in the picture's units
+            score = weights[:2] @ middle + weights[2]
+            nearest.append(middle - score / (normal @ normal) * normal * size)
+    return nearest
 
 
 def _updates(model: Any, points: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> Any:

@@ -3,7 +3,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_iris, make_blobs
+from sources import stream_of
 
 import fastdisc as fd
 
@@ -59,6 +60,25 @@ def test_convergence_of_the_perceptron_counts_mistakes():
     assert line.get_ydata().tolist() == [step["mistakes"] for step in model.history_]
     with pytest.raises(ValueError, match="different figures"):
         fd.plot.convergence({"a": model, "b": fd.LogisticRegression().fit(X, Y)})
+
+
+@pytest.mark.parametrize("data", [(X, Y), (stream_of(X, Y),)], ids=["in memory", "side by side"])
+def test_convergence_of_a_cross_validation_has_a_falling_line_for_each_fit(data):
+    model = fd.LogisticRegressionCV(Cs=[0.1, 10], cv=3, refit=False).fit(*data)
+    ax = fd.plot.convergence({"cv": model, "one": fd.LogisticRegression().fit(X, Y)})
+    assert (len(ax.lines), legend(ax)) == (7, ["cv", "one"])
+    assert len({line.get_color() for line in ax.lines}) == 2
+    for line in ax.lines:
+        assert (np.diff(line.get_ydata()[:-1]) < 0).all()
+        assert np.isnan(line.get_ydata()[-1])  # at its own minimum
+
+
+def test_every_perceptron_step_is_in_view_on_rows_far_from_the_origin():
+    rows, labels = load_iris(return_X_y=True)
+    ax = fd.plot.perceptron_steps(rows[:100, :2], labels[:100])
+    assert legend(ax)[2:] == [f"after update {number}" for number in range(1, 11)]
+    ax = fd.plot.perceptron_steps(rows[:100, :2], labels[:100], step=3)
+    assert legend(ax)[2:] == ["before", "after", "mistake"]
 
 
 def test_a_perceptron_step_marks_the_row_that_was_wrong():
