@@ -53,3 +53,9 @@ def test_mistakes_get_one_line(run, options, cause):
     result = run(f"train data -o other {options}")
     assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
     assert cause in result.err
+
+
+def test_a_choice_at_an_end_of_the_grid_is_a_warning(run):
+    result = run("train data -o out --model logistic-cv -p Cs=[1e-4,1e-3,1e-2] cv=2")
+    assert result.status == 0
+    assert "warning: The best C, 0.01, is the largest" in result.err

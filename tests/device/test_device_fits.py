@@ -125,6 +125,7 @@ def test_narrow_rows_are_widened_a_block_at_a_time(backend, dtype, small_blocks,
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("source", ["device", "host", "stream"])
 @pytest.mark.parametrize("free_bytes", [np.inf, 330_000])
+@pytest.mark.filterwarnings("ignore:The best C")
 def test_any_source_gives_the_hosts_model(
     backend, estimator, classes, source, free_bytes, small_blocks, monkeypatch
 ):

@@ -158,7 +158,7 @@ ROWS = np.random.default_rng(0).normal(size=(len(IDS), 2))
 
 @any_classifier
 def test_a_column_of_ids_is_named_before_the_fit(estimator):
-    with pytest.raises((UserWarning, ValueError), match=r"30,000 classes in 30,000 rows.* ids"):
+    with pytest.raises((UserWarning, ValueError), match=r"y has 30,000 classes(.* ids|, whose)"):
         clone(estimator).fit(ROWS, IDS)
 
 

@@ -129,7 +129,6 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
 
     def _checked_problems(self, classes: np.ndarray, n_rows: int, width: int) -> list[Problem]:
         self._rule(classes)
-        check_not_ids(len(classes), n_rows)
         count = self._count_problems(len(classes))
         size, memory = count * (_BYTES_PER_MODEL + _BYTES_PER_WEIGHT * width), machine_memory()
         if size > memory:
@@ -138,6 +137,7 @@ class _Multiclass(MetaEstimatorMixin, Classifier, LinearModel, ABC):
                 f"{size / 1e9:,.1f} GB, but this machine has {memory / 1e9:,.1f} GB of memory. "
                 "Use fewer classes or columns."
             )
+        check_not_ids(len(classes), n_rows)
         return self._problems(len(classes))
 
     @contextmanager
