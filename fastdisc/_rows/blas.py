@@ -7,10 +7,11 @@ import threading
 from functools import cache
 from typing import Any, NamedTuple
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 #: Libraries, each with the number of threads that it had.
 Held = list[tuple[Any, int]]
+_disown = getattr(OpenBLASController, "clear_controlling_thread", lambda force: None)
 
 
 class _Libraries(NamedTuple):
@@ -40,28 +41,27 @@ def _is_per_thread(library: Any) -> bool:
         return False
 
 
-def _set_threads(library: Any, count: int) -> None:
+def _set_threads(counts: Held) -> None:
     """threadpoolctl 3.8 lets one thread own OpenBLAS's limit, and ignores every other's calls.
 
     The last pool may close in any thread, so this takes the limit over and gives it up at once.
     """
-    release = getattr(library, "clear_controlling_thread", lambda force: None)
-    release(force=True)
-    library.set_num_threads(count)
-    release(force=True)
+    if counts:
+        _disown(force=True)
+        for library, count in counts:
+            library.set_num_threads(count)
+        _disown(force=True)
 
 
 def _hold(libraries: list[Any]) -> Held:
-    held = [(library, count) for library in libraries if (count := library.num_threads or 1) > 1]
-    for library, _ in held:
-        _set_threads(library, 1)
+    held = [(each, count) for each in libraries if (count := each.get_num_threads() or 1) > 1]
+    _set_threads([(library, 1) for library, _ in held])
     return held
 
 
 def _restore(held: Held) -> None:
-    for library, count in held:
-        if library.num_threads == 1:  # or someone has set another limit since
-            _set_threads(library, count)
+    # Above 1, someone has set another limit since.
+    _set_threads([(library, count) for library, count in held if library.get_num_threads() == 1])
 
 
 def limit_this_thread() -> None:
@@ -88,18 +88,20 @@ class _OpenPools:
             if self.count == 0:
                 self._held = _hold(_libraries().per_process)
             self.count += 1
-        if self._own.count == 0:
-            self._own.held = _hold(_libraries().per_thread)
-        self._own.count += 1
+        if libraries := _libraries().per_thread:
+            if self._own.count == 0:
+                self._own.held = _hold(libraries)
+            self._own.count += 1
 
     def leave(self) -> None:
         with self._lock:
             if self.count == 1:
                 _restore(self._held)
             self.count = max(self.count - 1, 0)
-        if self._own.count == 1:
-            _restore(self._own.held)
-        self._own.count = max(self._own.count - 1, 0)
+        if self._own.count:
+            self._own.count -= 1
+            if self._own.count == 0:
+                _restore(self._own.held)
 
     def reset_after_fork(self) -> None:
         if self.count:

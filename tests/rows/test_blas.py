@@ -64,6 +64,9 @@ class PerThreadLibrary(threading.local):
 
     num_threads = 4
 
+    def get_num_threads(self):
+        return self.num_threads
+
     def set_num_threads(self, count):
         self.num_threads = count
 
