@@ -25,7 +25,7 @@ NORMAL_EQUATIONS_MOST_PASSES, UNNOTICED_COST = 32, 2e8
 #: [support-vectors] A mean row's squared length over the penalty. Below this, CG in the scores
 #: is sooner than factoring the support vectors' products.
 SUPPORT_LEAST_STIFFNESS = 20
-#: Those products and their factor then take 256 MB.
+#: Those products and their factor then take 256 MB. Dense rows are copied, if they are no larger.
 SUPPORT_MOST_ROWS = 4000
 #: Up to this many dense rows a column, almost any labels are separable (Cover, 1965).
 SUPPORT_ROWS_PER_DENSE_COLUMN = 2
@@ -41,7 +41,7 @@ SCORES_LEAST_STIFFNESS, SCORES_LEAST_STIFFNESS_IF_DEAR, SCORES_COLUMNS_PER_ROW =
 #: The method cannot scale columns, so the largest one's squares may be this many median ones.
 SCORES_MOST_IMBALANCE = 1e7
 #: It leaves the rest to the descent once it has cost this many Hessians, and this many passes.
-SCORES_MOST_HESSIANS, SCORES_LEAST_PASSES = 5, 100
+SCORES_MOST_HESSIANS, SCORES_LEAST_PASSES = 5, 200
 
 #: [tiny] Entries of the rows' outer squares. Beyond this, arithmetic outweighs Python's overhead.
 TINY_MOST_WORK = 1 << 21

@@ -14,10 +14,11 @@ _LIGHT = 1e-6
 
 
 def judge_weights(solution: Solution, objective: Objective, tol: float) -> Solution:
-    """Withdraws convergence if what may have gone unseen is a large share of the objective."""
+    """Withdraws convergence, or explains a stall, if much of the objective may have gone unseen."""
     baseline = objective.baseline
     unseen = max(tol * OBJECTIVE_FLOOR * baseline.value, _LEAST_LOSS * baseline.total_weight)
-    if not solution.status.is_converged or unseen <= max(tol, _HARMLESS) * solution.value:
+    is_over = solution.status.is_converged or solution.status is Status.STALLED
+    if not is_over or unseen <= max(tol, _HARMLESS) * solution.value:
         return solution
     # With even weights, so small an objective means that everything is fitted.
     if objective.least_weight() >= _LIGHT * baseline.total_weight / baseline.n_terms:

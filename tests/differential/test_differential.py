@@ -21,9 +21,8 @@ def test_no_fault_in_a_drawn_problem(seed):
 
 def first_of(kind):
     drawn = map(problems.draw, range(5000))
-    return next(
-        each for each in drawn if (each.kind, each.shape) == (kind, "small") and not each.traits
-    )
+    plain = (each for each in drawn if each.shape == "small" and not each.traits)
+    return next(each for each in plain if each.kind == kind)
 
 
 @pytest.mark.parametrize("kind", problems.KINDS)
@@ -31,7 +30,8 @@ def test_the_oracle_sees_spoilt_weights(kind, monkeypatch):
     problem = first_of(kind)
     model = problem.fit()
     for part in getattr(model, "estimators_", [model]):
-        vars(part)["_factors" if kind == "qda" else "coef_"] *= 0.9
+        weights = part._factors if kind == "qda" else part.coef_
+        weights.flat[0] += 0.1
     monkeypatch.setattr(problem, "fit", lambda: model)
     assert trial.run(problem).faults == ["silent miss"]
 

@@ -34,4 +34,4 @@ def test_passes_in_the_span_count_as_their_share(monkeypatch):
     X, y = uneven_columns(200)
     model = fd.LinearSVC().fit(X[:100], y[:100])
     assert model.route_[0] == "span"
-    assert model.n_passes_ > model.n_iter_ * 99 / 200
+    assert model.n_passes_ > model.n_iter_ * 99 / 200 > 10

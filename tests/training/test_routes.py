@@ -67,10 +67,13 @@ def readings():
     return X, y
 
 
-def lone_sentinels():
-    """In columns that no other row uses, so nothing shows them to be outliers."""
+def mostly_sentinels():
+    """They outnumber the ordinary values of their column, so nothing marks them as outliers."""
     X, y = tables.ordinary(100, 20, 3)
-    return np.c_[X, 1e9 * np.eye(100)[:, :12]], y
+    column = np.zeros(100)
+    for k, value in zip(np.bincount(y).argsort(), [1e9, 1e9, 3], strict=True):
+        column[np.flatnonzero(y == k)[: 2 if value == 3 else 4]] = value
+    return np.c_[X, column], y
 
 
 def correlated(n, d, classes):
@@ -113,7 +116,7 @@ CASES = [
     ("span", Logit(), wide),
     ("score-space", Logit(), counts),
     ("support-vectors", Svc(), counts),
-    ("support-vectors", Svc(), wide),
+    ("support-vectors", Svc(), lambda: wide(100, 60)),
     ("normal-equations", Squares(alpha=1), lambda: SMALL),
     *((name, Logit(solver=name), lambda: SMALL) for name in ("lbfgs", "cg", "gd")),
     *((name, Logit(solver=name), lambda: SMALL) for name in ("newton-cholesky", "newton-cg")),
@@ -140,7 +143,7 @@ CASES = [
     ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
     ("sparse-hessian", Logit(), levels),
     ("outlier-hessian", Logit(), lambda: tables.flawed(["missing records"], 9000, 6, 3, 1)),
-    ("root-hessian", Logit(), lone_sentinels),
+    ("root-hessian", Logit(), mostly_sentinels),
     ("rotated-columns", Logit(), readings),
     ("l1-roots", Logit(l1_ratio=1), readings),
     ("row-space", Squares(alpha=1, tol=1e-14), lambda: counts(300, 30_000), {"UNNOTICED_COST": 0}),
@@ -181,6 +184,7 @@ def test_streams_and_rankers_tell_their_routes():
     assert fd.PairwiseRanker().fit(X, y).route_ == ("constant", "exact-hessian", "lbfgs")
 
 
+@pytest.mark.filterwarnings("ignore:The best C")
 @pytest.mark.parametrize(
     ("name", "make"), [("tiny", tables.ordinary), ("span", wide), ("score-space", counts)]
 )

@@ -5,6 +5,7 @@ import public_data
 import pytest
 import scipy.sparse as sp
 import tables
+import trial
 from scipy.special import logsumexp, softmax, xlogy
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -103,11 +104,10 @@ def test_sentinels_do_not_end_the_fit_early(seed):
     )
 
 
-def test_a_fit_that_rounding_blinds_says_so():
+def test_sentinels_in_rows_of_both_classes():
     X, y = tables.ordinary(100, 4)
     X[:2, :3], y[:2] = 999999999, [0, 1]
-    with pytest.warns(ConvergenceWarning, match="extreme values"):
-        assert not lasso().fit(X, y).converged_
+    assert trial.classifier_excess(lasso().fit(X, y), X, y, np.ones(len(y))) < 1e-7
 
 
 @pytest.mark.parametrize("flaws", [["units"], ["rare flag", "heavy tails"], ["rare class"]])

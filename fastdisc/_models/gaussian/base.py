@@ -175,7 +175,7 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
         if (size := 8 * width**2 * copies) > machine_memory():
             raise ValueError(
                 f"Covariances of {width:,} columns in {n_classes:,} classes would need about "
-                f"{size / 1e9:,.0f} GB, but this machine has {machine_memory() / 1e9:,.0f} GB of "
+                f"{size / 1e9:,.1f} GB, but this machine has {machine_memory() / 1e9:,.1f} GB of "
                 "memory. Use fewer columns, or LogisticRegression, which needs no such matrix."
             )
 

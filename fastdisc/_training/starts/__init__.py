@@ -9,4 +9,4 @@ from fastdisc._training.starts.support_vectors import SupportVectors
 from fastdisc._training.starts.tiny import Tiny
 
 #: Every fit takes the first of these that applies and finds a point.
-STARTS: tuple[type[Start], ...] = (NormalEquations, SupportVectors, Span, ScoreSpace, Tiny, Sample)
+STARTS: tuple[type[Start], ...] = (NormalEquations, Span, SupportVectors, ScoreSpace, Tiny, Sample)

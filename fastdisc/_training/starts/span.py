@@ -26,6 +26,7 @@ from fastdisc._training.precondition.policy import Policy
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Status
 from fastdisc._training.starts.base import Guess, Request, Start, Starter
+from fastdisc._training.starts.support_vectors import SupportVectors
 from fastdisc._training.stopping import Evidence, GapTest, StoppingTest
 
 _TILE_ROWS, _TILE_COLUMNS, _MOST_VALUES_READ = 256, 512, 1 << 23
@@ -78,8 +79,9 @@ class Span(Start):
         objective, settings = replace(request.objective, rows=self._rows), request.settings
         unseen, progress = Progress(self._rows), request.progress.steps_only()
         policy, tol = Policy(Context(objective, settings.rng), unseen), settings.usable_tol
-        point, _ = Starter([]).first_point(Request(objective, settings, unseen, policy, self._x))
-        rule, n_steps = rule_for(objective, settings, policy.count_pass), 0
+        inner = Request(objective, settings, progress, policy, self._x)
+        point, guess = Starter([SupportVectors]).first_point(inner)
+        rule, n_steps = rule_for(objective, settings, policy.count_pass), guess.n_steps
         policy.begin(point.x, rule)
         within, bounded = GapTest(objective, tol), _PenaltyBoundTest(objective, tol / 2)
         for test, most in (within, settings.max_iter), (bounded, _MOST_EXTRA_STEPS):

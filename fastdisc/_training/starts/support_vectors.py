@@ -32,7 +32,8 @@ class SupportVectors(Start):
     def applies(request: Request) -> bool:
         source, is_hinge = request.objective.rows, isinstance(request.objective.loss, SquaredHinge)
         most = 1 if source.is_sparse else routes.SUPPORT_ROWS_PER_DENSE_COLUMN
-        is_wide = source.n_rows <= most * source.n_columns
+        may_copy = source.is_sparse or source.n_stored <= routes.SUPPORT_MOST_ROWS**2
+        is_wide = may_copy and source.n_rows <= most * source.n_columns
         if request.is_warm or not (is_hinge and is_wide and request.is_ridge_problem):
             return False
         objective, rows = request.ridge_problem()

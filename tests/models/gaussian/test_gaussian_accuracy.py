@@ -1,6 +1,7 @@
 """The Gaussian discriminants beside their twins, scikit-learn, theory and awkward data."""
 
 import numpy as np
+import oracle
 import pandas as pd
 import pytest
 import scipy.sparse as sp
@@ -257,11 +258,13 @@ def test_a_sentinel_in_one_class_does_not_blur_the_others():
     assert_allclose(*scores, atol=1e-12)
 
 
-def test_whole_records_of_sentinels_lose_directions_but_nothing_else():
-    """The documented limit: beside 1e18, a covariance cannot tell those columns apart."""
+def test_whole_records_of_sentinels_lose_no_direction():
     X, y = tables.ordinary(d=4, classes=3)
     spoilt = X.copy()
     spoilt[(y == 2).argmax(), :3] = 999999999
-    assert LDA().fit(spoilt, y).rank_ == 2
+    for model in LDA(), QDA():
+        exact = oracle.gaussian_log_posteriors(spoilt, y, np.ones(len(y)), isinstance(model, LDA))
+        assert model.fit(spoilt, y).rank_ == 4
+        assert_allclose(model.predict_proba(spoilt), np.exp(exact), atol=1e-6)
     scores = [QDA().fit(table, y).decision_function(X)[:, :2] for table in (spoilt, X)]
     assert_allclose(*scores, atol=1e-12)

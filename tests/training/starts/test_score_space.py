@@ -14,6 +14,7 @@ from fastdisc._rows.containers import as_storage
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.targets import Targets
+from fastdisc._training import routes
 from fastdisc._training.linalg import by_column
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings
@@ -42,8 +43,9 @@ FORMS = {
 
 
 @pytest.fixture
-def solve():
+def solve(monkeypatch):
     """The start alone, since the descent that follows it would mend any error."""
+    monkeypatch.setattr(routes, "SCORES_LEAST_PASSES", np.inf)
 
     def solve(X, y, loss, C, weight=None, fit_intercept=True):
         with Pool() as pool, np.errstate(all="ignore"):
@@ -144,6 +146,7 @@ def test_threads_change_no_bit(monkeypatch):
     np.testing.assert_array_equal(one.coef_, three.coef_)
 
 
+@pytest.mark.filterwarnings("ignore:The best C")
 def test_a_path_of_penalties_equals_that_of_plain_steps():
     X, y = counts(60, 300, 3)
     ours, plain = (

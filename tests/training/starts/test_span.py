@@ -43,7 +43,8 @@ def test_weighted_rows_in_several_tiles_equal_newton_on_all_columns(fit_intercep
         fd.LogisticRegression(solver=solver, fit_intercept=fit_intercept).fit(X, y, weight)
         for solver in ("auto", "newton-cholesky")
     )
-    assert ours.n_passes_ < 8
+    assert ours.route_[0] == "span"
+    assert ours.n_passes_ - ours.history_[-1]["passes"] < 1.5  # the descent only confirmed it
     assert ours.objective_ == pytest.approx(newton.objective_, rel=1e-8)
 
 
