@@ -68,12 +68,10 @@ def readings():
 
 
 def mostly_sentinels():
-    """They outnumber the ordinary values of their column, so nothing marks them as outliers."""
-    X, y = tables.ordinary(100, 20, 3)
-    column = np.zeros(100)
-    for k, value in zip(np.bincount(y).argsort(), [1e9, 1e9, 3], strict=True):
-        column[np.flatnonzero(y == k)[: 2 if value == 3 else 4]] = value
-    return np.c_[X, column], y
+    """They outnumber the ordinary values of their columns, so nothing marks them as outliers."""
+    X = sp.random_array((100, 60), density=0.02, random_state=np.random.default_rng(1)).tolil()
+    X[:4, :2] = 999_999_999
+    return X.tocsr(), np.arange(100) % 3
 
 
 def correlated(n, d, classes):
