@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# A thousand products of two such numbers still add up exactly.
+_BITS = 21
+
 
 class Rotation(NamedTuple):
     columns: np.ndarray
@@ -18,8 +21,16 @@ class Rotation(NamedTuple):
     axes: np.ndarray
 
     def of_values(self, values: np.ndarray) -> np.ndarray:
-        """The new values of `columns`, from their old ones."""
-        return np.asarray((values - self.centre) @ self.axes)
+        """The new values of `columns`, from their old ones.
+
+        Rounding a huge sum would leave noise in a small one, which a fit could take for data. So
+        the leading bits are multiplied apart, which is exact (Ozaki et al., 2012).
+        """
+        sizes = np.maximum(np.abs(values), np.abs(self.centre)).max(axis=1, keepdims=True)
+        (high, low), (own, rest) = _split(values, sizes), _split(self.centre, sizes)
+        coarse, fine = _split(self.axes, np.ones(1))
+        high -= own
+        return np.asarray(high @ coarse + (high @ fine + (low - rest) @ self.axes))
 
     def of_point(self, x: np.ndarray) -> np.ndarray:
         """The weights and intercepts that give the scores of x on the new columns."""
@@ -34,3 +45,19 @@ class Rotation(NamedTuple):
         old[self.columns] = self.axes @ x[self.columns]
         old[-1] -= self.centre @ old[self.columns]
         return old
+
+    def rounded(self, x: np.ndarray) -> np.ndarray:
+        """The point that `undone(x)` really stands for, as float64 has rounded it."""
+        old, new = self.undone(x).astype(np.longdouble), x.copy()
+        new[self.columns] += self.axes.T @ (
+            old[self.columns] - self.axes @ x[self.columns].astype(old.dtype)
+        )
+        new[-1] = old[-1] + self.centre @ old[self.columns]
+        return new
+
+
+def _split(values: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bits down to `_BITS` below the size, and the rest."""
+    unit = np.ldexp(1.0, np.maximum(np.frexp(sizes)[1] - _BITS, -1000))
+    high = np.rint(values / unit) * unit
+    return high, values - high

@@ -16,6 +16,8 @@ GRADIENT_SOLVERS = ("cg", "gd")
 LEAST_TOL = 1e-16
 #: `tol` is relative to the objective, or to this share of the constant model's if that is larger.
 OBJECTIVE_FLOOR = 1e-10
+#: However small `tol` is, rounding may cost this share of the objective without a warning.
+HARMLESS = 1e-7
 
 
 class Settings(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastdisc._objectives.objective import Objective
+from fastdisc._rows.rotation import Rotation
 from fastdisc._training import routes
 from fastdisc._training.descent import descend
 from fastdisc._training.directions import rule_for
@@ -12,7 +13,7 @@ from fastdisc._training.l1.proximal import minimise_l1
 from fastdisc._training.precondition.base import Context
 from fastdisc._training.precondition.policy import NeedsRotation, Policy
 from fastdisc._training.progress import Progress
-from fastdisc._training.result import Settings, Solution
+from fastdisc._training.result import HARMLESS, Settings, Solution, Status
 from fastdisc._training.starts import STARTS
 from fastdisc._training.starts.base import Request, Starter
 from fastdisc._training.starts.sample import draw_sample
@@ -47,15 +48,27 @@ def solve(
     progress.ran("rotated-columns")
     objective = request.objective.rotated(rotation)
     x = reached if n_steps else request.x
+    x = None if x is None else objective.project(rotation.of_point(x))
     request = request._replace(
         objective=objective,
         settings=settings._replace(max_iter=max(settings.max_iter - n_steps, 0)),
         policy=Policy(Context(objective, settings.rng), progress),
-        x=None if x is None else objective.project(rotation.of_point(x)),
+        x=x,
     )
-    solution, _ = solve(request, Starter(STARTS), None, n_rotations - 1)
-    x = objective.project(rotation.undone(solution.x))
-    return solution._replace(x=x, n_steps=n_steps + solution.n_steps), None
+    known = objective.at(x) if x is not None and n_steps else None
+    solution, _ = solve(request, Starter(STARTS), known, n_rotations - 1)
+    return _unrotated(solution, rotation, request)._replace(
+        n_steps=n_steps + solution.n_steps
+    ), None
+
+
+def _unrotated(solution: Solution, rotation: Rotation, request: Request) -> Solution:
+    """Huge columns may need more digits in their weights than float64 has."""
+    test = GapTest(request.objective, max(request.settings.tol, HARMLESS))
+    point = request.objective.at(rotation.rounded(solution.x))
+    if solution.status.is_converged and (rise := point.value - solution.value) > test.target(point):
+        solution = solution._replace(status=Status.STALLED, relative_gap=rise / test.size(point))
+    return solution._replace(x=rotation.undone(solution.x), value=point.value)
 
 
 def _solve(

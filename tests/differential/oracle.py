@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
+from scipy.linalg import qr, solve_triangular, svd
 
 LONG = np.longdouble
 # On columns of unit length, a direction this short is rounding error in float64 data.
@@ -132,7 +132,7 @@ class Objective(NamedTuple):
             if is_penalised:
                 solved = solve_triangular(root, solve_triangular(root, downhill, trans="T"))
             else:
-                _, sizes, axes = np.linalg.svd(root)
+                _, sizes, axes = svd(root, lapack_driver="gesvd")
                 solved = axes.T @ (
                     axes @ downhill / np.where(sizes > _ROUNDING, sizes, np.inf) ** 2
                 )

@@ -135,7 +135,9 @@ def draw(seed):
     params = {}
     if has("weights", 0.3):
         params["sample_weight"] = rng.lognormal(rng.uniform(-3, 3), rng.uniform(0, 3), n)
-        params["sample_weight"][4 * n_classes :] *= rng.random(n - 4 * n_classes) > 0.1
+        is_kept = np.r_[np.ones(4 * n_classes), rng.random(n - 4 * n_classes) > 0.1]
+        # The rows of a rare class all keep their weight, so that each fold has some.
+        params["sample_weight"] *= np.maximum(is_kept, np.bincount(y)[y] < 10)
     if kind == "ranker":
         params["qid"] = np.arange(n) // round(_between(rng, 2, max(min(n, 40_000 / n), 3)))
         params["qid"][: 4 * n_classes] = 0  # these hold every class, and so a pair

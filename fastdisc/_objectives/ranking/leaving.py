@@ -24,13 +24,16 @@ if TYPE_CHECKING:
 _RESIDUAL, _MOST_STEPS = 1e-4, 20
 # CG gives up at a direction that has kept under this share of its curvature.
 _FLAT = 1e-2
+# A step from a nearly singular factor may be wrong by this share.
+_STEP_ERROR = 1e-2
 
 
 class LeavingPairs(NamedTuple):
     #: Over the pairs that P was summed from.
     objective: RankingObjective
     built_at: np.ndarray
-    beyond: np.ndarray
+    x: np.ndarray
+    step: np.ndarray
 
     def overstatement(self, solve: Callable[[np.ndarray], np.ndarray]) -> float:
         objective, rng = self.objective, np.random.default_rng(0)
@@ -45,6 +48,14 @@ class LeavingPairs(NamedTuple):
             )
 
         objective.preferences.scan(add)
-        product = objective.hessian_at(self.beyond)
+        product = objective.hessian_at(self._beyond())
         v, is_solved = truncated_cg(product, solve, b, _RESIDUAL, _MOST_STEPS, _FLAT)
         return max(np.vdot(b, v) / (np.vdot(b, solve(b)) or 1), 1.0) if is_solved else UNBOUNDED
+
+    def _beyond(self) -> np.ndarray:
+        """Twice the step, with each lead lengthened by as much as the step's error could add."""
+        loss, baseline, step = self.objective.loss, self.objective.baseline, self.step
+        energy = abs(np.vdot(step, self.objective.hessian_at(self.x)(step)))
+        of_a_pair = baseline.total_weight / baseline.n_terms * (1 / loss.width if loss.width else 2)
+        error = _STEP_ERROR * np.sqrt(energy / of_a_pair) / loss.margin
+        return np.asarray((self.x + 2 * step) * (1 + error))

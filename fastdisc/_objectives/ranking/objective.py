@@ -217,7 +217,7 @@ class RankingObjective(Objective):
         is_crowded = n_curved >= _CROWD * len(squares) and not self.rows.is_sparse
         if is_crowded or not self.loss.has_edge:
             return drift
-        return drift._replace(leaving=LeavingPairs(self, built_at, x + 2 * step))
+        return drift._replace(leaving=LeavingPairs(self, built_at, x, step))
 
     def _drift(self, squares: np.ndarray, x: np.ndarray, step: np.ndarray) -> Drift:
         """Compares each column's curvature with that beyond the step, where a few pairs that now
