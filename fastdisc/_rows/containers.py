@@ -191,6 +191,11 @@ def _check_indices(indices: np.ndarray, count: int, size: int, shape: tuple, poo
 
 def as_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray:
     check_on_host(sample_weight, name)
+    if np.ma.is_masked(sample_weight):
+        row = np.ma.getmaskarray(sample_weight).argmax()
+        raise ValueError(
+            f"{name} is masked at row {row}, counting from 0. Fill it, perhaps with 0."
+        )
     weight = np.asarray(sample_weight)
     if weight.dtype.kind not in "biufO":
         raise ValueError(f"{name} must be real numbers, got {weight.dtype}.")

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import tables
 from numpy.dtypes import StringDType
@@ -180,3 +181,15 @@ def test_many_classes_are_still_fitted():
         ]
     assert counts == [100, 200]
     assert [str(each.message)[:17] for each in caught] == ["y has 200 classes"]
+
+
+def test_a_masked_weight_is_refused():
+    weight = np.ma.masked_equal([1, 2, -1, 1], -1)
+    with pytest.raises(ValueError, match="sample_weight is masked at row 2"):
+        fd.LogisticRegression().fit(np.eye(4), [0, 1, 0, 1], sample_weight=weight)
+
+
+def test_a_rankers_score_warns_of_targets_in_another_order():
+    X, y = pd.DataFrame(np.eye(4)), pd.Series([0, 1, 2, 3])
+    with pytest.warns(UserWarning, match="another order"):
+        fd.PairwiseRanker().fit(X, y).score(X, y[::-1])

@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.design import check_aligned
 from fastdisc._inputs.ranked import Ranked, by_pairs, by_queries
 from fastdisc._kernels.ranking.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
 from fastdisc._models.base.by_batches import by_batches, scored_rows
@@ -157,6 +158,7 @@ class PairwiseRanker(LinearModel):
             check_alone(y=y, qid=qid, sample_weight=sample_weight)
             scores, y, qid, sample_weight = scored_rows(self, X)
         else:
+            check_aligned(X, y=y, qid=qid, sample_weight=sample_weight)
             scores = self.predict(X)
         if qid is None and self.n_queries_:
             raise ValueError(MISSING_QID)
