@@ -9,10 +9,13 @@ import numpy as np
 
 from fastdisc._inputs.labels import encode_targets
 from fastdisc._verify.plain import class_codes, plain_rows_and_columns, row_weights
+from fastdisc._verify.predictions import of_linear_classifier
 from fastdisc._verify.twin import Sampling, Twin
 
 
 class ClassifierTwin(Twin):
+    prediction_errors = staticmethod(of_linear_classifier)
+
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
         self._model, self._X = model, X
         coef = np.asarray(model.coef_, dtype=float)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +9,15 @@ import numpy as np
 
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import PlainRows, plain_design, row_weights
-from fastdisc._verify.twin import LEAST_TOLERANCE, Findings, Twin, timed
+from fastdisc._verify.predictions import of_decisions, of_linear_classifier
+from fastdisc._verify.twin import LEAST_TOLERANCE, Errors, Findings, Twin, timed
 from fastdisc.reference import GaussianModel, fit_lda, fit_qda, gaussian_scores
 
 # Two correct fits differ by about this much, times what the data does to magnify rounding.
 _ROUNDING = 2e-15
 _MOST_TOLERANCE = 1e-3
+# Beyond this a fit changes its columns before it squares them.
+_MOST_CONDITION = 1e11
 
 
 class _FullRows(PlainRows):
@@ -36,7 +38,7 @@ class GaussianTwin(Twin):
     sampling = staticmethod(ClassifierTwin.sampling)
 
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
-        self._model, self._X = model, X
+        self._model, self._X, self._score_seconds = model, X, 0.0
         self._rows = _FullRows(plain_design(model, X), model.means_.shape[1])
         labels = y.tolist()
         self._weights = row_weights(labels, sample_weight, None)
@@ -49,11 +51,23 @@ class GaussianTwin(Twin):
     def predict(self) -> object:
         return self._model.decision_function(self._X)
 
+    @staticmethod
+    def prediction_errors(model: Any, X: Any) -> Findings:
+        """The quadratic has no weights; its scores meet the reference's as log-odds."""
+        if hasattr(model, "coef_"):
+            return of_linear_classifier(model, X)
+        scores = np.column_stack([model.decision_function(X)])
+        return timed(of_decisions, model, X, scores, np.zeros_like(scores))
+
+    def of_predictions(self) -> Findings:
+        errors, seconds = super().of_predictions()
+        return errors, self._score_seconds or seconds
+
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         twin, seconds = timed(self._fit, list(self._rows), check_time)
-        return self._errors(twin, check_time)[0], seconds
+        return self._errors(twin, check_time), seconds
 
-    def at_own_weights(self, max_seconds: float) -> Findings:
+    def at_own_weights(self, max_seconds: float) -> Errors:
         return self._errors(self._fit(self._rows, lambda: None), lambda: None)
 
     def _fit(self, rows: Any, callback: Callable[[], None]) -> GaussianModel:
@@ -64,19 +78,20 @@ class GaussianTwin(Twin):
             return fit_qda(*shared, model.reg_param, callback)
         return fit_lda(*shared, callback)
 
-    def _errors(self, twin: GaussianModel, check_time: Callable[[], None]) -> Findings:
-        started, scores = time.perf_counter(), []
-        for x in self._rows:
+    def _errors(self, twin: GaussianModel, check_time: Callable[[], None]) -> Errors:
+        def scores_of(x: Any) -> list[float]:
             check_time()
-            scores.append(gaussian_scores(twin, x))
-        seconds = time.perf_counter() - started
+            return gaussian_scores(twin, x)
+
+        scores, self._score_seconds = timed(lambda: list(map(scores_of, self._rows)))
 
         model, means, covariances = self._model, np.array(twin.means), np.array(twin.covariances)
         variances = covariances.diagonal(axis1=1, axis2=2)
         spreads = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
         sizes = np.maximum(spreads, np.abs(means).max(axis=0))
         units = np.where(spreads > 1e-15 * sizes, spreads, np.where(sizes > 0, sizes, 1))
-        magnified = _ROUNDING * (twin.condition + (sizes / units).max() * twin.condition**0.5)
+        of_squares = min(twin.condition, _MOST_CONDITION)
+        magnified = _ROUNDING * (of_squares + (sizes / units).max() * twin.condition**0.5)
         self.tolerance = min(max(LEAST_TOLERANCE, magnified), _MOST_TOLERANCE)
         errors = {
             "priors_": model.priors_ - twin.priors,
@@ -84,7 +99,7 @@ class GaussianTwin(Twin):
             "covariance_, likewise": (model.covariance_ - covariances) / units / units[:, None],
             "log-odds, over each row's largest": self._log_odds_errors(twin, np.array(scores)),
         }
-        return {name: float(np.abs(error).max()) for name, error in errors.items()}, seconds
+        return {name: float(np.abs(error).max()) for name, error in errors.items()}
 
     def _log_odds_errors(self, twin: GaussianModel, expected: np.ndarray) -> np.ndarray:
         """Against each row's likeliest class; a class with a prior of 0 must be impossible."""

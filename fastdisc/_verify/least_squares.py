@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from fastdisc import reference
-from fastdisc._verify.minimum import MinimumTwin
+from fastdisc._verify.minimum import SEPARATED, MinimumClassifierTwin
 from fastdisc._verify.twin import Findings
 
+_LOSSES = {"identity": "squared_error", "sigmoid": "sigmoid_squared_error"}
 
-class LeastSquaresTwin(MinimumTwin):
+
+class LeastSquaresTwin(MinimumClassifierTwin):
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         """With the sigmoid link two sound fits can end in different minima, so there the
         reference sets out from the fitted weights.
@@ -20,18 +22,17 @@ class LeastSquaresTwin(MinimumTwin):
         name = "objective lost by the reference's descent"
         return self._against_fit_from(self._fitted, name, check_time)
 
-    def _fit(self, rows: Any, **options: Any) -> Any:
+    def _make_objective(self) -> reference.PreciseObjective:
+        return self._of_rows(_LOSSES[self._model.link], float(self._model.alpha))
+
+    def _fit(self, start: Any, check_time: Callable[[], None]) -> Any:
         alpha, link = float(self._model.alpha), self._model.link
+        options = self._fit_options(start, check_time)
         return reference.fit_least_squares(
-            rows, self._y, alpha, self._weights, link=link, **options
+            list(self._rows), self._y, alpha, self._weights, link=link, **options
         )
 
-    def _objective(self, weights: Any) -> float:
-        (coef, intercept), alpha, link = weights, float(self._model.alpha), self._model.link
-        return reference.least_squares_objective(
-            self._rows, self._y, coef, intercept, alpha, self._weights, link=link
-        )
-
-    def _is_finished(self, value: float) -> bool:
-        """Every target is met, and the rest of the way to 0 changes nothing."""
-        return value < 1e-4 * self._floor and not self._model.alpha
+    def _is_separated(self, value: float) -> bool:
+        """The sigmoid meets every target, and the rest of the way to 0 changes nothing."""
+        is_unbounded = self._model.link == "sigmoid" and not self._model.alpha
+        return is_unbounded and value < 1e-4 * SEPARATED * sum(self._weights)

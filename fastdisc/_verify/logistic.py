@@ -10,12 +10,12 @@ import numpy as np
 
 from fastdisc import reference
 from fastdisc._models.logistic.regression import l1_share
-from fastdisc._verify.minimum import MinimumTwin
+from fastdisc._verify.minimum import SEPARATED, MinimumClassifierTwin
 from fastdisc._verify.plain import relative_error
 from fastdisc._verify.twin import Errors, Findings, timed
 
 
-class LogisticTwin(MinimumTwin):
+class LogisticTwin(MinimumClassifierTwin):
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
         super().__init__(model, X, y, sample_weight)
         self._C = math.inf if model.penalty is None else float(model.C)
@@ -30,16 +30,16 @@ class LogisticTwin(MinimumTwin):
             return super().against_own_fit(check_time)
         replayed, seconds = timed(self._replay, list(self._rows), check_time)
         if not self._model.converged_:
-            return replayed | self._errors(self._objective(self._fitted), {})[0], seconds
+            return replayed | self._stated_objective(self._objective.value(*self._fitted)), seconds
         errors, fit_seconds = super().against_own_fit(check_time)
         return replayed | errors, seconds + fit_seconds
 
-    def at_own_weights(self, max_seconds: float) -> Findings:
+    def at_own_weights(self, max_seconds: float) -> Errors:
         model = self._model
         if model.step is None or model.converged_ or model.warm_start:
             return super().at_own_weights(max_seconds)
-        errors, seconds = self._errors(self._objective(self._fitted), {})
-        return self._replay(self._rows, lambda: None) | errors, seconds
+        stated = self._stated_objective(self._objective.value(*self._fitted))
+        return self._replay(self._rows, lambda: None) | stated
 
     def _replay(self, rows: Any, check_time: Callable[[], None]) -> Errors:
         """Makes as many fixed steps as the model did, and compares the weights."""
@@ -57,27 +57,19 @@ class LogisticTwin(MinimumTwin):
         error = relative_error(np.column_stack(self._fitted), np.column_stack(replayed))
         return {"weights after the same updates": error}
 
-    def _fit(self, rows: Any, **options: Any) -> Any:
+    def _make_objective(self) -> reference.PreciseObjective:
+        return self._of_rows("logistic", (1 - self._l1_ratio) / self._C, self._l1_ratio / self._C)
+
+    def _fit(self, start: Any, check_time: Callable[[], None]) -> Any:
+        rows, options = list(self._rows), self._fit_options(start, check_time)
         if self._l1_ratio:
             options["l1_ratio"] = self._l1_ratio
             return reference.fit_elastic_net(rows, self._y, self._C, self._weights, **options)
         return reference.fit_logistic(rows, self._y, self._C, self._weights, **options)
 
-    def _objective(self, weights: Any) -> float:
-        coef, intercept = weights
-        return reference.elastic_net_objective(
-            self._rows, self._y, coef, intercept, self._C, self._weights, l1_ratio=self._l1_ratio
-        )
-
-    def _is_finished(self, value: float) -> bool:
-        """Weights that separate the classes have no best size without a penalty."""
-        if not (math.isinf(self._C) and value < self._floor):
+    def _is_separated(self, value: float) -> bool:
+        if not (math.isinf(self._C) and value < SEPARATED * sum(self._weights)):
             return False
         probabilities = reference.logistic_probabilities(self._rows, *self._fitted)
         rows = zip(probabilities, self._y, self._weights, strict=True)
         return all(p[label] > 0.5 for p, label, weight in rows if weight)
-
-    def _prediction_errors(self) -> Findings:
-        expected, seconds = timed(reference.logistic_probabilities, self._rows, *self._fitted)
-        error = np.abs(self._model.predict_proba(self._X) - expected).max()
-        return {"probabilities at the same weights": float(error)}, seconds

@@ -15,9 +15,10 @@ from fastdisc._inputs.labels import encode_targets
 from fastdisc._models.logistic.regression import LogisticRegression
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.logistic import LogisticTwin
-from fastdisc._verify.minimum import solver_tolerance
+from fastdisc._verify.minimum import STATED_OBJECTIVE, solver_tolerance
 from fastdisc._verify.plain import plain_design, relative_error, take_rows
-from fastdisc._verify.twin import Errors, Findings, Sampling, Twin
+from fastdisc._verify.predictions import of_linear_classifier
+from fastdisc._verify.twin import Errors, Findings, Sampling, Twin, shares_of, worst_gap
 from fastdisc.reference._scores import SCORINGS, classification_score
 
 _Check = Callable[[LogisticTwin], Findings]
@@ -26,6 +27,8 @@ _SHARED = ("n_features_in_", "feature_names_in_", "basis_", "classes_", "objecti
 
 
 class LogisticCvTwin(Twin):
+    prediction_errors = staticmethod(of_linear_classifier)
+
     def __init__(
         self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None, groups: Any = None
     ) -> None:
@@ -70,35 +73,35 @@ class LogisticCvTwin(Twin):
         return self._model.predict_proba(self._X)
 
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
-        errors, seconds, fold_seconds = self._errors(lambda twin: twin.against_own_fit(check_time))
-        return errors, seconds + fold_seconds
+        return self._errors(lambda twin: twin.against_own_fit(check_time))
 
-    def at_own_weights(self, max_seconds: float) -> Findings:
-        each = max_seconds / (self._model.scores_.size + 1)
-        return self._errors(lambda twin: twin.at_own_weights(each))[:2]
+    def at_own_weights(self, max_seconds: float) -> Errors:
+        shares = shares_of(max_seconds)
+        return self._errors(lambda twin: (twin.at_own_weights(next(shares)), 0.0))[0]
 
-    def _errors(self, check: _Check) -> tuple[Errors, float, float]:
-        """Also the seconds of `check` on the final model, and on the folds' models."""
+    def _errors(self, check: _Check) -> Findings:
         model = self._model
         final = self._single(model.C_, model.l1_ratio_, model.coef_, model.intercept_)
-        errors, seconds = check(LogisticTwin(final, self._X, self._y, self._weight))
+        twin = LogisticTwin(final, self._X, self._y, self._weight)
+        (errors, seconds), self.gap = check(twin), twin.gap
         if not model.refit:  # an average of minima is no minimum
-            errors = {name: error for name, error in errors.items() if "same weights" in name}
-        excess, scores, fold_seconds = [], np.empty(model.scores_.shape), 0.0
+            errors, self.gap = {STATED_OBJECTIVE: errors[STATED_OBJECTIVE]}, None
+        excess, scores = [], np.empty(model.scores_.shape)
         for number, (train, test) in enumerate(self._folds):
             data = take_rows(self._X, train), self._y[train], self._weight[train]
             for row, column in np.ndindex(scores.shape[1:]):
                 weights = self._split(model.coefs_paths_[number, row, column])
                 fitted = self._single(model.Cs_[column], model.l1_ratios_[row], *weights)
                 scores[number, row, column] = self._score(fitted, test)
-                found, spent = check(LogisticTwin(_among(fitted, data[1][data[2] > 0]), *data))
-                excess += [error for name, error in found.items() if "same weights" not in name]
-                fold_seconds += spent
+                twin = LogisticTwin(_among(fitted, data[1][data[2] > 0]), *data)
+                found, spent = check(twin)
+                excess += [error for name, error in found.items() if name != STATED_OBJECTIVE]
+                self.gap, seconds = worst_gap([self.gap, twin.gap]), seconds + spent
         gaps = np.where(np.isnan(scores) & np.isnan(model.scores_), 0, scores - model.scores_)
         errors["the folds' objectives above their minima"] = float(np.max(excess))
         errors["scores_ at the same weights"] = float(np.abs(gaps).max())
         errors["the choice from scores_"] = self._error_of_choice()
-        return errors, seconds, fold_seconds
+        return errors, seconds
 
     def _split(self, path: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._model.fit_intercept:

@@ -13,14 +13,28 @@ from fastdisc import reference
 from fastdisc._inputs.labels import encode_targets
 from fastdisc._models.multiclass.wrappers import OneVsOneClassifier
 from fastdisc._verify.classifier import ClassifierTwin
-from fastdisc._verify.plain import class_codes, relative_error, row_weights, take_rows
+from fastdisc._verify.plain import class_codes, row_weights, take_rows
+from fastdisc._verify.predictions import (
+    PROBABILITIES,
+    linear_scores,
+    probability_error,
+    score_error,
+)
 from fastdisc._verify.run import twin_of
-from fastdisc._verify.twin import Findings, Sampling, Twin
+from fastdisc._verify.twin import (
+    LEAST_TOLERANCE,
+    Errors,
+    Findings,
+    Sampling,
+    Twin,
+    shares_of,
+    worst_gap,
+)
 
 
 class MulticlassTwin(Twin):
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
-        self._model, self._X = model, X
+        self._model, self._X, self._score_seconds = model, X, 0.0
         self._is_pairwise = isinstance(model, OneVsOneClassifier)
         labels = y.tolist()
         self._weights = np.array(row_weights(labels, sample_weight, model.class_weight))
@@ -47,9 +61,13 @@ class MulticlassTwin(Twin):
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         return self._findings(lambda twin: twin.against_own_fit(check_time))
 
-    def at_own_weights(self, max_seconds: float) -> Findings:
-        each = max_seconds / len(self._model.estimators_)
-        return self._findings(lambda twin: twin.at_own_weights(each))
+    def at_own_weights(self, max_seconds: float) -> Errors:
+        shares = shares_of(max_seconds)
+        return self._findings(lambda twin: (twin.at_own_weights(next(shares)), 0.0))[0]
+
+    def of_predictions(self) -> Findings:
+        errors, seconds = super().of_predictions()
+        return errors, seconds + self._score_seconds
 
     def _findings(self, check: Callable[[Twin], Findings]) -> Findings:
         """The worst of each error over the models, whose rows the reference chooses."""
@@ -59,32 +77,51 @@ class MulticlassTwin(Twin):
         for part, (rows, labels) in zip(model.estimators_, problems, strict=True):
             X = self._X if len(rows) == len(self._y) else take_rows(self._X, np.array(rows))
             twin = twin_of(part)(part, X, np.array(labels), sample_weight=self._weights[rows])
-            found, taken = check(twin)
-            seconds += taken
+            (found, taken), (of_scores, for_scores) = check(twin), twin.of_predictions()
+            seconds, self._score_seconds = seconds + taken, self._score_seconds + for_scores
             self.tolerance = max(self.tolerance, twin.tolerance)
-            for name, error in found.items():
+            self.gap = worst_gap([self.gap, twin.gap])
+            for name, error in (found | of_scores).items():
                 errors[name] = float(np.maximum(error, errors.get(name, 0)))  # keeps NaN
-        found, taken = self._of_rule()
-        return errors | found, seconds + taken
+        return errors, seconds
 
-    def _of_rule(self) -> Findings:
-        model, n_classes = self._model, len(self._model.classes_)
-        scores = model.two_class_scores(self._X)
-        singly = np.column_stack([part.decision_function(self._X) for part in model.estimators_])
+    @staticmethod
+    def prediction_errors(model: Any, X: Any) -> Findings:
+        """The stacked scores against each model's, and the rest by the rule from those."""
+        n_classes, is_pairwise = len(model.classes_), isinstance(model, OneVsOneClassifier)
+        scores = model.two_class_scores(X)
+        rows = scores.tolist()
         started = time.perf_counter()
         codes = [
             reference.one_vs_one_decision(row, n_classes, model.rule)
-            if self._is_pairwise
+            if is_pairwise
             else reference.one_vs_rest_decision(row, model.rule)
-            for row in scores.tolist()
+            for row in rows
         ]
         seconds = time.perf_counter() - started
         expected = [model.reject_label if code is None else model.classes_[code] for code in codes]
         n_wrong = sum(
             found != label and (found == found or label == label)  # NaN may mark a rejection
-            for found, label in zip(model.predict(self._X), expected, strict=True)
+            for found, label in zip(model.predict(X), expected, strict=True)
         )
-        return {
-            "stacked scores, beside each model's": relative_error(scores, singly),
+        merits = scores
+        if is_pairwise and n_classes > 2:
+            merits = np.array([reference.one_vs_one_merits(g, n_classes, model.rule) for g in rows])
+        errors = {
+            "stacked scores, beside each model's": _stacking_error(model, X, scores),
             "share of decisions against the rule": float(n_wrong / len(codes)),
-        }, seconds
+            "decision_function against the rule": score_error(model.decision_function(X), merits),
+        }
+        if hasattr(model, "predict_proba"):
+            chances = list(map(reference.one_vs_rest_probabilities, rows))
+            errors[f"joint {PROBABILITIES}"] = probability_error(model.predict_proba(X), chances)
+        return errors, seconds
+
+
+def _stacking_error(model: Any, X: Any, scores: np.ndarray) -> float:
+    singly = np.column_stack([part.decision_function(X) for part in model.estimators_])
+    error = score_error(scores, singly)
+    if error > LEAST_TOLERANCE and hasattr(model, "coef_"):  # the bound is slow, and seldom needed
+        rounding = np.hstack([linear_scores(part, X)[1] for part in model.estimators_])
+        error = score_error(scores, singly, rounding)
+    return error

@@ -14,7 +14,7 @@ from fastdisc._models.online.perceptron import Perceptron
 from fastdisc._training.online.epochs import epoch_seed, held_out
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import relative_error
-from fastdisc._verify.twin import Findings, timed
+from fastdisc._verify.twin import Errors, Findings, timed
 
 _ROWS_PER_TIME_CHECK = 256
 
@@ -44,9 +44,9 @@ class OnlineTwin(ClassifierTwin):
 
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         replayed, seconds = timed(self._replay, list(self._rows), check_time)
-        return self._errors(replayed)[0], seconds
+        return self._errors(replayed), seconds
 
-    def at_own_weights(self, max_seconds: float) -> Findings:
+    def at_own_weights(self, max_seconds: float) -> Errors:
         return self._errors(self._replay(self._rows, lambda: None))
 
     def _replay(self, rows: Any, check_time: Callable[[], None]) -> Any:
@@ -75,11 +75,11 @@ class OnlineTwin(ClassifierTwin):
                 check_time()
                 yield order[start : start + _ROWS_PER_TIME_CHECK].tolist()
 
-    def _errors(self, replayed: Any) -> Findings:
-        expected, seconds = timed(reference.linear_scores, self._rows, *replayed)
+    def _errors(self, replayed: Any) -> Errors:
+        expected = reference.linear_scores(self._rows, *replayed)
         scores = self._model.decision_function(self._X).reshape(len(self._y), -1)
         weights = (np.column_stack(model) for model in (self._fitted, replayed))
         return {
             "weights, given the same order of rows": relative_error(*weights),
             "scores, given the same order of rows": relative_error(scores, expected),
-        }, seconds
+        }

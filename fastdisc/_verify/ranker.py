@@ -10,15 +10,9 @@ import numpy as np
 from fastdisc import reference
 from fastdisc._inputs.queries import as_numbers, group, pair_factors
 from fastdisc._models.ranking.ranker import RULES
-from fastdisc._verify.minimum import (
-    ABOVE_FIT,
-    LOST_ALONG_GRADIENT,
-    OBJECTIVE_FLOOR,
-    affordable_cg_steps,
-    objective_errors,
-    solver_tolerance,
-)
+from fastdisc._verify.minimum import SEPARATED, MinimumTwin, solver_tolerance
 from fastdisc._verify.plain import plain_rows_and_columns, relative_error, row_weights
+from fastdisc._verify.predictions import SCORES, linear_scores, score_error
 from fastdisc._verify.twin import Errors, Findings, Sampling, Twin, timed
 
 _PAIRS_PER_TIME_CHECK = 4096
@@ -37,7 +31,7 @@ class _Pairs:
             yield pair
 
 
-class RankerTwin(Twin):
+class RankerTwin(MinimumTwin):
     def __init__(
         self,
         model: Any,
@@ -50,7 +44,7 @@ class RankerTwin(Twin):
         self._model, self._X = model, X
         coef = np.asarray(model.coef_, dtype=float)
         rows, columns = plain_rows_and_columns(X, coef[None], model)
-        self._rows, self._fitted = list(rows), coef[columns].tolist()
+        self._rows, self._fitted = list(rows), ([coef[columns].tolist()], [0.0])
         targets, ids = y.astype(float).tolist(), _plain_ids(qid, len(y))
         weights = row_weights(targets, sample_weight, None)
         self._lists = targets, ids, weights, _weights_by_id(query_weight, ids)
@@ -88,65 +82,49 @@ class RankerTwin(Twin):
     def predict(self) -> object:
         return self._model.predict(self._X)
 
-    def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
-        pairs, zeros = _Pairs(self._lists, check_time), [0.0] * len(self._fitted)
-        if self._model.solver in RULES:
-            errors, seconds = timed(self._replay, pairs)
-        else:
-            best, seconds = timed(reference.fit_ranker, self._rows, pairs, *self._loss, start=zeros)
-            errors = self._objective_errors(self._objective(self._fitted), best, ABOVE_FIT)
-        return errors | self._score_errors()[0], seconds
+    @staticmethod
+    def prediction_errors(model: Any, X: Any) -> Findings:
+        scores, rounding, seconds = linear_scores(model, X)
+        return {SCORES: score_error(model.predict(X), scores, rounding)}, seconds
 
-    def at_own_weights(self, max_seconds: float) -> Findings:
+    def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         if self._model.solver in RULES:
-            errors = self._replay(self._pairs)
-        else:
-            value, seconds = timed(self._objective, self._fitted)
-            passes_per_step = 20 if self._model.loss == "hinge" else 2
-            better = reference.fit_ranker(
-                self._rows,
-                self._pairs,
-                *self._loss,
-                start=self._fitted,
-                tol=self.tolerance / 100,
-                max_iter=1,
-                max_cg_steps=affordable_cg_steps(max_seconds, passes_per_step * seconds),
-            )
-            errors = self._objective_errors(value, better, LOST_ALONG_GRADIENT)
-        score_errors, seconds = self._score_errors()
-        return errors | score_errors, seconds
+            return timed(self._replay, _Pairs(self._lists, check_time))
+        return super().against_own_fit(check_time)
+
+    def at_own_weights(self, max_seconds: float) -> Errors:
+        if self._model.solver in RULES:
+            return self._replay(self._pairs)
+        return super().at_own_weights(max_seconds)
 
     def _replay(self, pairs: _Pairs) -> Errors:
-        model = self._model
+        model, (coef,) = self._model, self._fitted[0]
         replayed = reference.fit_ranking_rule(
             self._rows,
             pairs,
             model.margin,
             model.step or 1.0,
             batch=model.solver == "gd",
-            start=[0.0] * len(self._fitted),
+            start=[0.0] * len(coef),
             max_iter=model.max_iter,
         )
-        return {"weights, given the same order of pairs": relative_error(self._fitted, replayed)}
+        return {"weights, given the same order of pairs": relative_error(coef, replayed)}
 
-    def _objective(self, coef: list[float]) -> float:
-        twin = reference.ranking_objective_and_gradient
-        return twin(self._rows, self._pairs, coef, *self._loss)[0]
+    def _make_objective(self) -> reference.PreciseObjective:
+        (C, loss, margin), width = self._loss, len(self._fitted[0][0])
+        of_pairs = reference.PreciseObjective.of_pairs
+        return of_pairs(self._rows, self._pairs, loss, margin, l2=1 / C, width=width)
 
-    def _objective_errors(self, value: float, rival: list[float], name: str) -> Errors:
-        floor = OBJECTIVE_FLOOR * self._objective([0.0] * len(rival))
-        # Without a penalty, weights that order every pair have no best size.
-        is_finished = np.isinf(self._model.C) and value < floor and self._orders_every_pair()
-        rivals = {name: self._objective(rival)}
-        return objective_errors(self._model, value, rivals, floor, is_finished)
+    def _fit(self, start: Any, check_time: Callable[[], None]) -> Any:
+        pairs = _Pairs(self._lists, check_time)
+        return [reference.fit_ranker(self._rows, pairs, *self._loss, start=start[0][0])], [0.0]
 
-    def _orders_every_pair(self) -> bool:
-        scores = reference.ranking_scores(self._rows, self._fitted)
+    def _is_separated(self, value: float) -> bool:
+        objective = self._objective
+        if not (np.isinf(self._model.C) and value < SEPARATED * objective.value(*self._zeros())):
+            return False
+        scores = reference.ranking_scores(self._rows, self._fitted[0][0])
         return reference.pairwise_accuracy(scores, self._pairs) == 1
-
-    def _score_errors(self) -> Findings:
-        expected, seconds = timed(reference.ranking_scores, self._rows, self._fitted)
-        return {"scores at the same weights": relative_error(self.predict(), expected)}, seconds
 
 
 def _plain_ids(qid: Any, n_rows: int) -> list[Any]:

@@ -6,7 +6,8 @@ import inspect
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from importlib import import_module
 from typing import Any
@@ -20,9 +21,11 @@ from fastdisc._rows.containers import as_frame, as_storage
 from fastdisc._rows.device.arrays import is_on_device, to_host
 from fastdisc._rows.frames.frame import Frame
 from fastdisc._rows.pool import Pool
+from fastdisc._verify.given import with_given_model
 from fastdisc._verify.plain import take_rows
+from fastdisc._verify.predictions import METHODS
 from fastdisc._verify.report import Report
-from fastdisc._verify.twin import timed
+from fastdisc._verify.twin import Twin, timed
 
 #: Each estimator's twin, by module and class.
 _TWINS = {
@@ -51,7 +54,18 @@ def twin_of(estimator: Any) -> Any:
         if kind.__module__.startswith("fastdisc.") and kind.__name__ in _TWINS:
             module, name = _TWINS[kind.__name__]
             return getattr(import_module(f"fastdisc._verify.{module}"), name)
-    raise TypeError(f"verify takes fastdisc's own estimators, not {type(estimator).__name__}.")
+    raise TypeError(
+        "verify takes fastdisc's own estimators, or a fitted scikit-learn LogisticRegression by "
+        f"itself, not {type(estimator).__name__}."
+    )
+
+
+def _foreign_twin(estimator: Any) -> Any:
+    """None for fastdisc's estimators, which thus never import scikit-learn's."""
+    if any(kind.__module__.startswith("fastdisc.") for kind in type(estimator).__mro__):
+        return None
+    module = import_module("fastdisc._verify.scikit_learn")
+    return module.ScikitLearnTwin if module.is_supported(estimator) else None
 
 
 def verify(
@@ -70,11 +84,17 @@ def verify(
     queries, as large as about `max_seconds` and `max_rows` allow; the smallest sample is always
     finished. With `full=True` the fitted model itself is checked on all the rows that it was
     trained on, however long that takes. `fit_params` are those of `fit`, such as `qid`.
+
+    A fitted scikit-learn `LogisticRegression` is always checked as with `full=True`. The report is
+    false if a check failed.
     """
-    twin = twin_of(estimator)
+    foreign = _foreign_twin(estimator)
+    twin = foreign or twin_of(estimator)
     check_number("max_seconds", max_seconds, 0, math.inf, "0 or more")
     if unknown := sorted(set(fit_params) - set(inspect.signature(estimator.fit).parameters)):
         raise TypeError(f"Neither verify nor the estimator's fit takes {', '.join(unknown)}.")
+    if foreign and max_rows is not None:
+        raise ValueError("A scikit-learn model is checked on every row, so leave max_rows out.")
     if full and max_rows is not None:
         raise ValueError("full=True checks every row, so leave max_rows out.")
     if is_on_device(X) and hasattr(estimator, "device"):
@@ -85,15 +105,23 @@ def verify(
         n_rows = _count_rows(X, pool)
     order, least, why_least, parameters = twin.sampling(estimator, y, n_rows, fit_params)
     labels, name = np.asarray(y).ravel(), type(estimator).__name__
+    is_fitted = hasattr(estimator, "n_features_in_")
 
-    if full:
-        is_fitted = hasattr(estimator, "n_features_in_")
-        model = estimator if is_fitted else clone(estimator).fit(X, y, **fit_params)
+    def in_full(model: Any) -> Report:
         checks = twin(model, X, labels, **fit_params)
         fast_seconds = _warm_seconds(checks.predict)
-        errors, seconds = checks.at_own_weights(max_seconds)
-        title = f"{name} on all rows"
-        return Report(title, errors, checks.tolerance, n_rows, fast_seconds, seconds)
+        errors = checks.at_own_weights(max_seconds)
+        of_predictions, seconds = checks.of_predictions()
+        whose = "the given model" if model is estimator else "a clone fitted to all rows"
+        figures = checks.tolerance, n_rows, fast_seconds, seconds, checks.gap
+        return Report(
+            f"{name} on all rows", errors | of_predictions, *figures, _told(whose, checks, model)
+        )
+
+    if full or foreign:
+        return in_full(
+            estimator if is_fitted or foreign else clone(estimator).fit(X, y, **fit_params)
+        )
 
     if max_rows is not None and check_count("max_rows", max_rows) < least:
         raise ValueError(f"max_rows must be at least {least}, {why_least}, got {max_rows}.")
@@ -102,28 +130,63 @@ def verify(
     }
     template = clone(estimator).set_params(**quiet, **parameters)
 
-    def compare(size: int, check_time: Callable[[], None]) -> Report:
+    def compare(size: int, check_time: Callable[[], None]) -> tuple[Report, float]:
         rows = np.sort(order[:size])
         sample = take_rows(X, rows), labels[rows]
         params = twin.sample_params(fit_params, rows, n_rows)
         model = clone(template)
-        with warnings.catch_warnings():
-            # A small sample is often separable where the whole is not; the report tells the rest.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.simplefilter("ignore", DataConversionWarning)  # its levels look like ids
-            warnings.filterwarnings("ignore", "Some rows are perfectly separable")
-            warnings.filterwarnings("ignore", "Some pairs can be ordered")
+        with _without_warnings():
             if _took_tiny_start(model.fit(*sample, **params)) and size < n_rows:
                 solvers = [key for key in model.get_params() if key.endswith("solver")]
                 model.set_params(**dict.fromkeys(solvers, "lbfgs")).fit(*sample, **params)
             fast_seconds = timed(model.fit, *sample, **params)[1]  # the first call may compile
-        checks = twin(model, *sample, **params)
+        started, checks = time.perf_counter(), twin(model, *sample, **params)
         errors, seconds = checks.against_own_fit(check_time)
-        title = f"{name} on {'a sample' if size < n_rows else 'all rows'}"
-        return Report(title, errors, checks.tolerance, size, fast_seconds, seconds)
+        errors |= checks.of_predictions()[0]
+        where = "a sample" if size < n_rows else "all rows"
+        told = _told(f"a clone fitted to {where}", checks, model)
+        figures = checks.tolerance, size, fast_seconds, seconds, checks.gap
+        return Report(f"{name} on {where}", errors, *figures, told), time.perf_counter() - started
 
     most = min(len(order), max_rows or n_rows)
-    return _largest_in_time(compare, min(max(least, _FIRST_SAMPLE_ROWS), most), most, max_seconds)
+    first = min(max(least, _FIRST_SAMPLE_ROWS), most)
+    report = _largest_in_time(compare, first, most, max_seconds)
+    if not is_fitted:
+        return report
+    sample = take_rows(X, np.sort(order[: report.n_rows]))
+
+    def refit() -> Any:
+        # A small fit's time is mostly overhead, so this estimate errs on the high side.
+        if report.n_rows < n_rows and report.fast_seconds * n_rows / report.n_rows > max_seconds:
+            return None
+        with _without_warnings():
+            return clone(estimator).set_params(**quiet).fit(X, y, **fit_params)
+
+    return with_given_model(
+        report,
+        estimator,
+        sample,
+        lambda: twin.prediction_errors(estimator, sample)[0],
+        refit,
+        lambda: in_full(estimator),
+    )
+
+
+def _told(whose: str, checks: Twin, model: Any) -> tuple[str, ...]:
+    methods = ", ".join(method for method in METHODS if hasattr(model, method))
+    fit = "fit, which has no duality gap" if checks.gap is None else "fit, by a duality gap"
+    return (f"{whose}: its {fit}, and its {methods}",)
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """A small sample is often separable where the whole is not; the report tells the rest."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.simplefilter("ignore", DataConversionWarning)  # its levels look like ids
+        warnings.filterwarnings("ignore", "Some rows are perfectly separable")
+        warnings.filterwarnings("ignore", "Some pairs can be ordered")
+        yield
 
 
 def _count_rows(X: Any, pool: Pool) -> int:
@@ -146,23 +209,26 @@ def _took_tiny_start(model: Any) -> bool:
 
 
 def _largest_in_time(
-    compare: Callable[[int, Callable[[], None]], Report], size: int, most: int, seconds: float
+    compare: Callable[[int, Callable[[], None]], tuple[Report, float]],
+    size: int,
+    most: int,
+    seconds: float,
 ) -> Report:
     """The report on the largest sample that finishes in time, or on the first that fails."""
-    report = compare(size, lambda: None)
-    deadline = time.perf_counter() + seconds - report.reference_seconds
+    report, spent = compare(size, lambda: None)
+    deadline = time.perf_counter() + seconds - spent
 
     def check_time() -> None:
         if time.perf_counter() > deadline:
             raise _OutOfTime
 
     while report.ok and size < most:
-        growth = 0.7 * (deadline - time.perf_counter()) / report.reference_seconds
+        growth = 0.7 * (deadline - time.perf_counter()) / spent
         if growth < min(1.5, most / size):
             break
         size = min(math.ceil(size * min(growth, _MOST_GROWTH)), most)
         try:
-            report = compare(size, check_time)
+            report, spent = compare(size, check_time)
         except _OutOfTime:
             break
     return report

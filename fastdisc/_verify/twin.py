@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -38,7 +38,11 @@ class Twin(ABC):
     Subclasses are made from the model, X, y, and the other arguments of `fit`.
     """
 
+    _model: Any
+    _X: Any
     tolerance = LEAST_TOLERANCE
+    #: The duality gap that the last check found, relative to the objective.
+    gap: float | None = None
 
     @staticmethod
     @abstractmethod
@@ -54,12 +58,31 @@ class Twin(ABC):
 
     @abstractmethod
     def predict(self) -> object:
-        """The fast side of what `at_own_weights` times."""
+        """The fast side of what `of_predictions` times."""
+
+    @staticmethod
+    @abstractmethod
+    def prediction_errors(model: Any, X: Any) -> Findings:
+        """Of each method that predicts, on any rows; and the seconds of the reference's scores."""
+
+    def of_predictions(self) -> Findings:
+        return self.prediction_errors(self._model, self._X)
 
     @abstractmethod
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         """The errors beside an independent fit, and the seconds that this fit took."""
 
     @abstractmethod
-    def at_own_weights(self, max_seconds: float) -> Findings:
-        """The errors on all rows, and the seconds that the reference's predictions took."""
+    def at_own_weights(self, max_seconds: float) -> Errors:
+        """The errors of the fit, judged from the model's weights."""
+
+
+def worst_gap(gaps: Iterable[float | None]) -> float | None:
+    return max((gap for gap in gaps if gap is not None), default=None)
+
+
+def shares_of(max_seconds: float) -> Iterator[float]:
+    """Half the time that is left, for one check after another. Most need little of theirs."""
+    deadline = time.perf_counter() + max_seconds
+    while True:
+        yield max(deadline - time.perf_counter(), 0) / 2

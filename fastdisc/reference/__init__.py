@@ -26,17 +26,21 @@ from fastdisc.reference._least_squares import (
 )
 from fastdisc.reference._logistic import (
     fit_logistic,
+    log_probabilities,
     logistic_gradient,
     logistic_objective,
     logistic_probabilities,
 )
 from fastdisc.reference._multiclass import (
     one_vs_one_decision,
+    one_vs_one_merits,
     one_vs_rest_decision,
+    one_vs_rest_probabilities,
     two_class_problems,
 )
-from fastdisc.reference._online import fit_perceptron, linear_scores
+from fastdisc.reference._online import fit_perceptron, linear_scores, score_rounding
 from fastdisc.reference._optimize import cg, descend_logistic, minimize
+from fastdisc.reference._precise.objective import Certificate, PreciseObjective
 from fastdisc.reference._ranking import (
     each_ranking_pair,
     fit_ranker,
@@ -68,8 +72,10 @@ from fastdisc.reference._tables import (
 )
 
 __all__ = [
+    "Certificate",
     "Entry",
     "GaussianModel",
+    "PreciseObjective",
     "bin_of",
     "calendar_parts",
     "categorical_basis",
@@ -97,6 +103,7 @@ __all__ = [
     "least_squares_objective",
     "linear_scores",
     "log_basis",
+    "log_probabilities",
     "logistic_gradient",
     "logistic_objective",
     "logistic_probabilities",
@@ -105,7 +112,9 @@ __all__ = [
     "number_entry",
     "numeric_basis",
     "one_vs_one_decision",
+    "one_vs_one_merits",
     "one_vs_rest_decision",
+    "one_vs_rest_probabilities",
     "pairwise_accuracy",
     "parse_svmlight",
     "polynomial_basis",
@@ -113,6 +122,7 @@ __all__ = [
     "ranking_objective_and_gradient",
     "ranking_pairs",
     "ranking_scores",
+    "score_rounding",
     "sine_basis",
     "spline_basis",
     "svc_gradient",

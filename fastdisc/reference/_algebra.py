@@ -21,9 +21,23 @@ def add_entries(total: Vector, factor: float, x: Iterable[tuple[int, float]]) ->
         total[j] += factor * value
 
 
+def check_labels(y: Iterable[int], n_outputs: int | None = None) -> None:
+    """Labels index lists, where -1 would quietly stand for the last class."""
+    end = math.inf if n_outputs is None else max(n_outputs, 2)
+    for label in set(y):
+        if isinstance(label, str | bytes) or not 0 <= label < end or label % 1:
+            last = "K - 1" if n_outputs is None else end - 1
+            raise ValueError(f"Labels must be whole numbers from 0 to {last}, got {label!r}.")
+
+
 def row_weights(
-    X: Sequence[Row], y: Sequence[int], sample_weight: Sequence[float] | None
+    X: Sequence[Row],
+    y: Sequence[int],
+    sample_weight: Sequence[float] | None,
+    n_outputs: int | None = None,
 ) -> Sequence[float]:
+    """Also checks the lengths and the labels."""
+    check_labels(y, n_outputs)
     weights = [1.0] * len(y) if sample_weight is None else sample_weight
     if not len(X) == len(y) == len(weights):
         raise ValueError("X, y and sample_weight must have the same length.")
@@ -35,8 +49,16 @@ def width_of(X: Sequence[Row]) -> int:
 
 
 def zero_model(X: Sequence[Row], y: Sequence[int]) -> Model:
+    check_labels(y)
     n_outputs = 1 if max(y) == 1 else max(y) + 1
     return [[0.0] * width_of(X) for _ in range(n_outputs)], [0.0] * n_outputs
+
+
+def starting_model(X: Sequence[Row], y: Sequence[int], start: Model | None) -> Model:
+    if not start:
+        return zero_model(X, y)
+    check_labels(y, len(start[0]))
+    return start
 
 
 def dot(u: Vector, v: Vector) -> float:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from fastdisc.reference._algebra import Vector, add_multiple, dot
+from fastdisc.reference._algebra import Vector, add_multiple, check_labels, dot
 
 Matrix = list[Vector]
 Rows = Sequence[Sequence[float]]
@@ -89,6 +89,7 @@ def _fit(
     is_pooled: bool,
     callback: Callable[[], None],
 ) -> GaussianModel:
+    check_labels(y)
     weights = [1.0] * len(y) if weights is None else weights
     totals, means = _class_means(X, y, weights)
     shares = [total / sum(totals) for total in totals]

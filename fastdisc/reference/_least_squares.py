@@ -18,12 +18,13 @@ from fastdisc.reference._algebra import (
     Row,
     Vector,
     add_entries,
+    check_labels,
     dot,
     entries,
     row_weights,
     solve_by_cholesky,
     solve_by_conjugate_gradient,
-    zero_model,
+    starting_model,
 )
 from fastdisc.reference._newton import damped_newton, suits_cholesky
 
@@ -129,6 +130,7 @@ def each_output(
 ) -> Iterator[tuple[Regression, Vector]]:
     """Each output's problem, and its weights in `model`. A single output is for class 1."""
     coef, intercept = model
+    check_labels(y, len(coef))
     for k, (w, w0) in enumerate(zip(coef, intercept, strict=True)):
         own = 1 if len(coef) == 1 else k
         yield Regression(X, y, weights, alpha, residual, own, fit_intercept), [*w, w0]
@@ -192,7 +194,7 @@ def fit_least_squares(
     A step is solved by Cholesky, or by conjugate gradient if the model is wide or `max_cg_steps`
     is given. `callback` is called before each step.
     """
-    coef, intercept = start or zero_model(X, y)
+    coef, intercept = starting_model(X, y, start)
     weights, residual = row_weights(X, y, sample_weight), _residual(link, len(coef))
     outputs = each_output(X, y, (coef, intercept), alpha, weights, residual, fit_intercept)
     return as_model(

@@ -17,12 +17,13 @@ from fastdisc.reference._algebra import (
     Row,
     Vector,
     add_multiple,
+    check_labels,
     dot,
     entries,
     row_weights,
     solve_by_cholesky,
     solve_by_conjugate_gradient,
-    zero_model,
+    starting_model,
 )
 from fastdisc.reference._newton import damped_newton, suits_cholesky
 
@@ -39,7 +40,8 @@ def _scores(w: Vector, x: Entries, width: int) -> Vector:
     return [sum(w[first + j] * value for j, value in x) for first in range(0, len(w), width)]
 
 
-def _log_probabilities(scores: Vector) -> Vector:
+def log_probabilities(scores: Vector) -> Vector:
+    """From one row's scores; a single score is that of class 1 against class 0."""
     g = [0.0, *scores] if len(scores) == 1 else scores
     *others, top = sorted(g)
     log_total = math.log1p(sum(math.exp(score - top) for score in others))
@@ -65,7 +67,7 @@ class _Problem:
             x = list(entries(row))
             if self.fit_intercept:
                 x.append((self.width - 1, 1.0))
-            log_p = _log_probabilities(_scores(w, x, self.width))
+            log_p = log_probabilities(_scores(w, x, self.width))
             p = [math.exp(value) for value in log_p]
             errors = [*p[:label], math.expm1(log_p[label]), *p[label + 1 :]]
             yield x, s, -log_p[label], p[-n_outputs:], errors[-n_outputs:]
@@ -130,7 +132,7 @@ class _Problem:
 def logistic_probabilities(X: Sequence[Row], coef: list[Vector], intercept: Vector) -> list[Vector]:
     """Each row's probability of each class."""
     w, d = _flatten(coef, intercept), len(coef[0])
-    logs = (_log_probabilities(_scores(w, [*entries(row), (d, 1.0)], d + 1)) for row in X)
+    logs = (log_probabilities(_scores(w, [*entries(row), (d, 1.0)], d + 1)) for row in X)
     return [[math.exp(value) for value in log_p] for log_p in logs]
 
 
@@ -143,6 +145,7 @@ def logistic_objective(
     sample_weight: Sequence[float] | None = None,
 ) -> float:
     """The weighted sum of cross-entropies, plus |coef|^2 / 2C."""
+    check_labels(y, len(coef))
     return _Problem(X, y, C, sample_weight, len(coef[0]) + 1).objective(_flatten(coef, intercept))
 
 
@@ -155,6 +158,7 @@ def logistic_gradient(
     sample_weight: Sequence[float] | None = None,
 ) -> Model:
     """The objective's derivatives by `coef` and by `intercept`."""
+    check_labels(y, len(coef))
     problem = _Problem(X, y, C, sample_weight, len(coef[0]) + 1)
     return _unflatten(problem.gradient(_flatten(coef, intercept)), problem.width)
 
@@ -177,7 +181,7 @@ def fit_logistic(
     A step is solved by Cholesky, or by conjugate gradient if the model is large or `max_cg_steps`
     is given. `callback` is called before each step.
     """
-    start = start or zero_model(X, y)
+    start = starting_model(X, y, start)
     problem = _Problem(X, y, C, sample_weight, len(start[0][0]) + 1, fit_intercept)
     w = damped_newton(problem, _flatten(*start), tol, max_iter, max_cg_steps, callback)
     coef, intercept = _unflatten(w, problem.width)

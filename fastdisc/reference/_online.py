@@ -7,9 +7,10 @@ storage and organization in the brain").
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from fastdisc.reference._algebra import Entries, Model, Row, Vector, entries, zero_model
+from fastdisc.reference._algebra import Entries, Model, Row, Vector, entries, starting_model
 
 Orders = Iterable[Iterable[int]]
 
@@ -93,6 +94,16 @@ def linear_scores(X: Sequence[Row], coef: list[Vector], intercept: Vector) -> li
     return [weights.scores(non_zeros(row)) for row in X]
 
 
+def score_rounding(X: Sequence[Row], coef: list[Vector], intercept: Vector) -> list[Vector]:
+    """The most by which two float64 sums for each of `linear_scores` can differ.
+
+    In any order, a sum of d products errs by at most d epsilon / 2 of their absolute sum.
+    """
+    sizes = Weights(([list(map(abs, w)) for w in coef], list(map(abs, intercept))))
+    rows = ([(j, abs(value)) for j, value in non_zeros(row)] for row in X)
+    return [[(len(x) + 2) * sys.float_info.epsilon * g for g in sizes.scores(x)] for x in rows]
+
+
 def fit_perceptron(
     X: Sequence[Row],
     y: Sequence[int],
@@ -107,7 +118,7 @@ def fit_perceptron(
     start: Model | None = None,
 ) -> Model:
     """Returns `coef` and `intercept`. `orders` has a list of row numbers for each epoch."""
-    weights = Weights(start or zero_model(X, y), average)
+    weights = Weights(starting_model(X, y, start), average)
     for t, (x, label, s) in enumerate(turns(X, y, orders, sample_weight), 1):
         g = weights.scores(x)
         if multi_class == "joint" and len(g) > 1:

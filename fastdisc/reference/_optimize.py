@@ -11,7 +11,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from fastdisc.reference._algebra import Model, Row, Vector, add_multiple, dot, entries, zero_model
+from fastdisc.reference._algebra import (
+    Model,
+    Row,
+    Vector,
+    add_multiple,
+    dot,
+    entries,
+    starting_model,
+)
 from fastdisc.reference._logistic import logistic_gradient
 
 Function = Callable[[Vector], tuple[float, Vector]]
@@ -135,7 +143,7 @@ def descend_logistic(
     callback: Callable[[], None] | None = None,
 ) -> Model:
     """`coef` and `intercept` after `n_steps` of w += step (sum of s (r - p) x - w / C)."""
-    coef, intercept = start or zero_model(X, y)
+    coef, intercept = starting_model(X, y, start)
     for _ in range(n_steps):
         if callback is not None:
             callback()

@@ -6,6 +6,8 @@ import math
 import sys
 from collections.abc import Sequence
 
+from fastdisc.reference._algebra import check_labels
+
 SCORINGS = ("neg_log_loss", "neg_brier_score", "accuracy", "balanced_accuracy")
 
 
@@ -18,6 +20,7 @@ def classification_score(
     """The score that scikit-learn gives one of the names in `SCORINGS`."""
     if scoring not in SCORINGS:
         raise ValueError(f"scoring must be one of {SCORINGS}, got {scoring!r}.")
+    check_labels(y, len(probabilities[0]))
     weights = [1.0] * len(y) if sample_weight is None else sample_weight
     totals: dict[int, float] = {}
     sizes: dict[int, float] = {}

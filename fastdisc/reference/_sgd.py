@@ -12,8 +12,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from fastdisc.reference._algebra import Entries, Model, Row, Vector, dot, zero_model
-from fastdisc.reference._logistic import _log_probabilities
+from fastdisc.reference._algebra import Entries, Model, Row, Vector, dot, starting_model
+from fastdisc.reference._logistic import log_probabilities
 from fastdisc.reference._online import Orders, Weights, signs, turns
 
 Turns = Iterable[tuple[Entries, int, float]]
@@ -36,14 +36,14 @@ def _margin_loss(loss: str, margin: float) -> tuple[float, float]:
         return max(1 - margin, 0) ** 2, -2 * max(1 - margin, 0)
     if loss == "squared_error":
         return (1 - margin) ** 2 / 2, margin - 1
-    miss = math.exp(_log_probabilities([margin])[0])
+    miss = math.exp(log_probabilities([margin])[0])
     return miss**2 / 2, -(miss**2) * (1 - miss)
 
 
 def _slopes(loss: str, g: Vector, label: int) -> tuple[Vector, float]:
     """The derivatives by the scores, and the loss; for the log loss, 1 - p in its place."""
     if loss == "log_loss":
-        log_p = _log_probabilities(g)
+        log_p = log_probabilities(g)
         errors = [(math.expm1 if k == label else math.exp)(a) for k, a in enumerate(log_p)]
         return errors[-len(g) :], -errors[label]
     targets = signs(label, len(g))
@@ -127,7 +127,7 @@ def fit_sgd(
     """Returns `coef` and `intercept`. `orders` has a list of row numbers for each epoch."""
     if average == "auto":
         average = "recent" if learning_rate == "auto" else False
-    weights = Weights(start or zero_model(X, y), average)
+    weights = Weights(starting_model(X, y, start), average)
     rows = turns(X, y, orders, sample_weight)
     if learning_rate == "auto":
         _learn_automatically(weights, rows, loss, alpha, _GAINS[loss] * (eta0 or 1), fit_intercept)

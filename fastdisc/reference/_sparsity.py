@@ -19,7 +19,7 @@ from fastdisc.reference._algebra import (
     dot,
     solve_by_cholesky,
     solve_by_conjugate_gradient,
-    zero_model,
+    starting_model,
 )
 from fastdisc.reference._logistic import _flatten, _Problem, _unflatten, logistic_objective
 from fastdisc.reference._newton import suits_cholesky
@@ -100,7 +100,7 @@ def fit_elastic_net(
     callback: Callable[[], None] | None = None,
 ) -> Model:
     """Returns `coef` and `intercept`. The other arguments are as for `fit_logistic`."""
-    start = start or zero_model(X, y)
+    start = starting_model(X, y, start)
     width = len(start[0][0]) + 1
     problem = _Problem(X, y, _smooth_C(C, l1_ratio), sample_weight, width, fit_intercept)
     w = _flatten(*start)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
-from fastdisc.reference._algebra import Row, Vector, dot, solve_by_cholesky
+from fastdisc.reference._algebra import Row, Vector, check_labels, dot, solve_by_cholesky
 
 
 def logistic_summary(
@@ -28,6 +28,7 @@ def logistic_summary(
 
     These run through the classes after the first, each with its intercept first.
     """
+    check_labels(y, len(coef))
     by_class = [[w0, *w] if fit_intercept else w for w, w0 in zip(coef, intercept, strict=True)]
     if len(by_class) > 1:
         by_class = [[a - b for a, b in zip(w, by_class[0], strict=True)] for w in by_class[1:]]

@@ -19,7 +19,7 @@ from fastdisc.reference._algebra import (
     add_multiple,
     dot,
     row_weights,
-    zero_model,
+    starting_model,
 )
 from fastdisc.reference._least_squares import Regression, as_model, each_output
 
@@ -106,7 +106,7 @@ def fit_svc(
     """
     fitted = []
     for problem, w in _each_output(
-        X, y, start or zero_model(X, y), C, sample_weight, fit_intercept
+        X, y, starting_model(X, y, start), C, sample_weight, fit_intercept
     ):
         for _ in range(max_iter):
             if callback is not None:

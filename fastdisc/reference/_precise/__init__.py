@@ -1,0 +1,1 @@
+"""Objectives, Newton steps and duality gaps in 57-digit decimal arithmetic."""
