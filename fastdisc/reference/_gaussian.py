@@ -12,15 +12,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastdisc.reference._algebra import Vector, add_multiple, check_labels, dot
+from fastdisc.reference._precise.shear import Moments, Shear, precise_moments
 
 Matrix = list[Vector]
 Rows = Sequence[Sequence[float]]
 
 FLOOR = 1e-10
 _NO_VARIANCE, _MOST_INFLATION, _NO_SPREAD = 1e-13, 1e11, 1e-15
+# Up to this condition number, float64 inverts a covariance to about eight digits.
+_WELL_CONDITIONED = 1e8
 
 
 class GaussianModel(NamedTuple):
@@ -117,17 +120,16 @@ def _fit(
     def chosen(S: Matrix) -> Matrix:
         return [[S[i][j] for j in columns] for i in columns]
 
-    inverses = [_invert(chosen(S), [noise[j] for j in columns], callback) for S in covariances]
-    if is_pooled and inverses[0]:
-        white = [_times(inverses[0].whitening, [gap[j] for j in columns]) for gap in gaps]
-        if dot(shares, [dot(z, z) for z in white]) > 1 / FLOOR:
-            inverses = [None]
-    if not all(inverses):
-        span = _span(chosen(T), not any(inverses), callback)
-    found = [
-        inverse or _invert_with_floor(chosen(S), span, callback)
-        for inverse, S in zip(inverses, covariances, strict=True)
-    ]
+    def picked(x: Vector) -> Vector:
+        return [x[j] for j in columns]
+
+    found, is_exact = _inverses(
+        list(map(chosen, covariances)), chosen(T), list(map(picked, gaps)), shares, picked(noise), callback
+    )
+    if not shrinkage and not (is_exact and all(each.condition < _WELL_CONDITIONED for each in found)):
+        rows = [picked(list(x)) for x in X]
+        moments = precise_moments(rows, y, weights, is_pooled, reg_param, callback)
+        found = _sheared_inverses(moments, shares, picked(centre), callback) or found
 
     def widened(row: Vector) -> Vector:
         values = dict(zip(columns, row, strict=True))
@@ -195,6 +197,54 @@ class _Inverse(NamedTuple):
     whitening: Matrix
     log_determinant: float
     condition: float
+
+
+def _inverses(
+    covariances: list[Matrix],
+    T: Matrix,
+    gaps: Matrix,
+    shares: Vector,
+    noise: Vector,
+    callback: Callable[[], None],
+) -> tuple[list[_Inverse], bool]:
+    """Also whether all are exact, with no floor."""
+    inverses = [_invert(S, noise, callback) for S in covariances]
+    if len(covariances) == 1 and inverses[0]:
+        white = [_times(inverses[0].whitening, gap) for gap in gaps]
+        if dot(shares, [dot(z, z) for z in white]) > 1 / FLOOR:
+            inverses = [None]
+    if not all(inverses):
+        span = _span(T, not any(inverses), callback)
+    return [
+        inverse or _invert_with_floor(S, span, callback)
+        for inverse, S in zip(inverses, covariances, strict=True)
+    ], all(inverses)
+
+
+def _sheared_inverses(
+    moments: Moments, shares: Vector, centre: Vector, callback: Callable[[], None]
+) -> list[_Inverse] | None:
+    """With nearly equal columns replaced by their differences; None if there are no such columns."""
+    noise = [_NO_SPREAD * abs(value) for value in centre]
+
+    def undone(inverse: _Inverse, shear: Shear, S: Any) -> _Inverse:
+        W = list(map(shear.undone, inverse.whitening))
+        inflation = _inflation(W, [math.sqrt(line[j]) for j, line in enumerate(S)])
+        return _Inverse(W, inverse.log_determinant, max(inflation, inverse.condition))
+
+    shear = Shear.separating(moments.total, centre)
+    own = [Shear.separating(S, centre) for S in moments.covariances]
+    if len(own) > 1 and any(each.rows for each in own):  # an outlier is in one class alone
+        pairs = list(zip(own, moments.covariances, strict=True))
+        exact = [_invert(each.covariance(S), noise, callback) for each, S in pairs]
+        if all(exact):
+            return [undone(each, *pair) for each, pair in zip(exact, pairs, strict=True) if each]
+    if not shear.rows:
+        return None
+    covariances, gaps = map(shear.covariance, moments.covariances), map(shear.point, moments.gaps)
+    T = shear.covariance(moments.total)
+    found, _ = _inverses(list(covariances), T, list(gaps), shares, noise, callback)
+    return [undone(each, shear, S) for each, S in zip(found, moments.covariances, strict=True)]
 
 
 def _invert(S: Matrix, noise: Vector, callback: Callable[[], None]) -> _Inverse | None:
