@@ -9,7 +9,7 @@ import numpy as np
 
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import PlainRows, plain_design, row_weights
-from fastdisc._verify.predictions import of_decisions, of_linear_classifier
+from fastdisc._verify.predictions import SCORES, of_decisions, of_linear_classifier, score_error
 from fastdisc._verify.twin import LEAST_TOLERANCE, Errors, Findings, Twin, timed
 from fastdisc.reference import GaussianModel, fit_lda, fit_qda, gaussian_scores
 
@@ -56,8 +56,10 @@ class GaussianTwin(Twin):
         """The quadratic has no weights; its scores meet the reference's as log-odds."""
         if hasattr(model, "coef_"):
             return of_linear_classifier(model, X)
-        scores = np.column_stack([model.decision_function(X)])
-        return timed(of_decisions, model, X, scores, np.zeros_like(scores))
+        found = model.decision_function(X)
+        scores = np.reshape(found, (len(found), -1))
+        errors, seconds = timed(of_decisions, model, X, scores, np.zeros_like(scores))
+        return {SCORES: score_error(found, scores)} | errors, seconds
 
     def of_predictions(self) -> Findings:
         errors, seconds = super().of_predictions()
@@ -92,7 +94,7 @@ class GaussianTwin(Twin):
         units = np.where(spreads > 1e-15 * sizes, spreads, np.where(sizes > 0, sizes, 1))
         of_squares = min(twin.condition, _MOST_CONDITION)
         magnified = _ROUNDING * (of_squares + (sizes / units).max() * twin.condition**0.5)
-        self.tolerance = min(max(LEAST_TOLERANCE, magnified), _MOST_TOLERANCE)
+        self.tolerance = float(np.clip(magnified, LEAST_TOLERANCE, _MOST_TOLERANCE))
         errors = {
             "priors_": model.priors_ - twin.priors,
             "means_, over the columns' spreads": (model.means_ - means) / units,
@@ -104,6 +106,8 @@ class GaussianTwin(Twin):
     def _log_odds_errors(self, twin: GaussianModel, expected: np.ndarray) -> np.ndarray:
         """Against each row's likeliest class; a class with a prior of 0 must be impossible."""
         found, is_possible = self._model.predict_log_proba(self._X), np.array(twin.priors) > 0
+        if found.shape != expected.shape:
+            return np.array(np.inf)
         likeliest = np.arange(len(found)), expected.argmax(axis=1)
         found = found - found[likeliest][:, None]
         expected = (expected - expected[likeliest][:, None])[:, is_possible]

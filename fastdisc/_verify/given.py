@@ -30,6 +30,8 @@ def with_given_model(
     try:
         errors = of_predictions()
     except ValueError as refusal:
+        if not _is_finite(model):
+            raise
         return _with(report, {}, f"not the given model, which refuses these rows: {refusal}")
     report = _with(report, errors, "the given model's predictions against its own weights")
     unchecked = "not the given model's weights, as {}; full=True checks them"
@@ -50,6 +52,12 @@ def with_given_model(
 def _with(report: Report, errors: Errors, checked: str) -> Report:
     added = {f"given model: {name}": error for name, error in errors.items()}
     return replace(report, errors=report.errors | added, checked=(*report.checked, checked))
+
+
+def _is_finite(model: Any) -> bool:
+    parts = [model, *getattr(model, "estimators_", [])]
+    names = "coef_", "intercept_", "means_"
+    return all(np.isfinite(getattr(part, name, 0)).all() for part in parts for name in names)
 
 
 def _record(model: Any) -> np.ndarray:

@@ -16,8 +16,8 @@ from fastdisc._models.logistic.regression import LogisticRegression
 from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.logistic import LogisticTwin
 from fastdisc._verify.minimum import STATED_OBJECTIVE, solver_tolerance
-from fastdisc._verify.plain import plain_design, relative_error, take_rows
-from fastdisc._verify.predictions import of_linear_classifier
+from fastdisc._verify.plain import relative_error, take_rows
+from fastdisc._verify.predictions import linear_scores, of_linear_classifier
 from fastdisc._verify.twin import Errors, Findings, Sampling, Twin, shares_of, worst_gap
 from fastdisc.reference._scores import SCORINGS, classification_score
 
@@ -92,7 +92,8 @@ class LogisticCvTwin(Twin):
             for row, column in np.ndindex(scores.shape[1:]):
                 weights = self._split(model.coefs_paths_[number, row, column])
                 fitted = self._single(model.Cs_[column], model.l1_ratios_[row], *weights)
-                scores[number, row, column] = self._score(fitted, test)
+                stated = model.scores_[number, row, column]
+                scores[number, row, column] = self._nearest_score(fitted, test, stated)
                 twin = LogisticTwin(_among(fitted, data[1][data[2] > 0]), *data)
                 found, spent = check(twin)
                 excess += [error for name, error in found.items() if name != STATED_OBJECTIVE]
@@ -119,7 +120,8 @@ class LogisticCvTwin(Twin):
         )
         return single
 
-    def _score(self, fitted: LogisticRegression, test: np.ndarray) -> float:
+    def _nearest_score(self, fitted: LogisticRegression, test: np.ndarray, stated: float) -> float:
+        """Of the fold's scores that rounding allows, the nearest to the one `stated`."""
         X, weight = take_rows(self._X, test), self._weight[test]
         codes = {label: code for code, label in enumerate(fitted.classes_.tolist())}
         y = [codes.get(label, 0) for label in self._y[test].tolist()]  # the others weigh nothing
@@ -127,9 +129,13 @@ class LogisticCvTwin(Twin):
         if scoring not in SCORINGS:
             weighting = {"sample_weight": weight} if self._is_weighted else {}
             return float(get_scorer(scoring)(fitted, X, fitted.classes_[y], **weighting))
-        weights = fitted.coef_.tolist(), fitted.intercept_.tolist()
-        probabilities = reference.logistic_probabilities(plain_design(fitted, X), *weights)
-        return classification_score(scoring, probabilities, y, weight.tolist())
+        scores, rounding, _ = linear_scores(fitted, X)
+        is_own = np.equal.outer(y, range(len(codes)))[:, -scores.shape[1] :]
+        rounding, ends = np.where(is_own, rounding, -rounding), []
+        for moved in scores - rounding, scores + rounding:
+            chances = np.exp(list(map(reference.log_probabilities, moved.tolist()))).tolist()
+            ends.append(classification_score(scoring, chances, y, weight.tolist()))
+        return float(np.clip(np.nan_to_num(stated), *sorted(ends)))
 
     def _error_of_choice(self) -> float:
         model = self._model

@@ -100,10 +100,12 @@ class MulticlassTwin(Twin):
         ]
         seconds = time.perf_counter() - started
         expected = [model.reject_label if code is None else model.classes_[code] for code in codes]
-        n_wrong = sum(
-            found != label and (found == found or label == label)  # NaN may mark a rejection
-            for found, label in zip(model.predict(X), expected, strict=True)
-        )
+        n_wrong = len(codes)
+        if np.shape(chosen := model.predict(X)) == (len(codes),):
+            n_wrong = sum(
+                found != label and (found == found or label == label)  # NaN may mark a rejection
+                for found, label in zip(chosen, expected, strict=True)
+            )
         merits = scores
         if is_pairwise and n_classes > 2:
             merits = np.array([reference.one_vs_one_merits(g, n_classes, model.rule) for g in rows])

@@ -85,7 +85,9 @@ class RankerTwin(MinimumTwin):
     @staticmethod
     def prediction_errors(model: Any, X: Any) -> Findings:
         scores, rounding, seconds = linear_scores(model, X)
-        return {SCORES: score_error(model.predict(X), scores, rounding)}, seconds
+        found = model.predict(X), model.decision_function(X)
+        errors = [score_error(each, scores, rounding) for each in found]
+        return {SCORES: float(np.max(errors))}, seconds
 
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         if self._model.solver in RULES:

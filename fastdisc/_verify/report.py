@@ -29,7 +29,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return self.max_error <= self.tolerance
+        return bool(self.max_error <= self.tolerance)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -37,7 +37,7 @@ class Report:
     @property
     def proved(self) -> bool:
         """Whether nothing failed, and the gap shows the fit to be within the tolerance."""
-        return self.ok and self.gap is not None and self.gap <= self.tolerance
+        return self.ok and self.gap is not None and bool(self.gap <= self.tolerance)
 
     @property
     def status(self) -> str:

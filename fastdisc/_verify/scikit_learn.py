@@ -83,8 +83,8 @@ def _check_one_objective(model: Any) -> None:
 
 
 def _own_model(model: Any) -> OwnRegression:
-    if not isinstance(model.C, Real):
-        raise ValueError(f"verify needs the penalty's strength as a number C, got C={model.C!r}.")
+    if not isinstance(getattr(model, "C", None), Real):
+        raise ValueError("verify needs the penalty's strength as C, and does not take alpha.")
     # Where `penalty` is given it overrides `l1_ratio`; since version 1.8 it is deprecated.
     penalty = getattr(model, "penalty", "deprecated")
     ratio = {"l2": 0.0, "l1": 1.0, None: 0.0}.get(penalty, model.l1_ratio or 0.0)

@@ -124,9 +124,16 @@ def _fit(
         return [x[j] for j in columns]
 
     found, is_exact = _inverses(
-        list(map(chosen, covariances)), chosen(T), list(map(picked, gaps)), shares, picked(noise), callback
+        list(map(chosen, covariances)),
+        chosen(T),
+        list(map(picked, gaps)),
+        shares,
+        picked(noise),
+        callback,
     )
-    if not shrinkage and not (is_exact and all(each.condition < _WELL_CONDITIONED for each in found)):
+    if not shrinkage and not (
+        is_exact and all(each.condition < _WELL_CONDITIONED for each in found)
+    ):
         rows = [picked(list(x)) for x in X]
         moments = precise_moments(rows, y, weights, is_pooled, reg_param, callback)
         found = _sheared_inverses(moments, shares, picked(centre), callback) or found
@@ -224,7 +231,7 @@ def _inverses(
 def _sheared_inverses(
     moments: Moments, shares: Vector, centre: Vector, callback: Callable[[], None]
 ) -> list[_Inverse] | None:
-    """With nearly equal columns replaced by their differences; None if there are no such columns."""
+    """With nearly equal columns replaced by their differences; None if there are none."""
     noise = [_NO_SPREAD * abs(value) for value in centre]
 
     def undone(inverse: _Inverse, shear: Shear, S: Any) -> _Inverse:

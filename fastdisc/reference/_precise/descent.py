@@ -1,4 +1,4 @@
-"""Closes in on a minimum from both sides: Newton steps from above, and their dual points from below.
+"""Closes in on a minimum from above by Newton steps, and from below by their dual points.
 
 A small step proves nothing: an outlier that holds all of a column's curvature makes a plateau,
 beyond which the objective can fall a long way. So the descent ends when the bound meets the

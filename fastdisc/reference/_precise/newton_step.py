@@ -27,6 +27,8 @@ from fastdisc.reference._precise.arithmetic import (
 from fastdisc.reference._precise.problem import Problem
 
 _Solver = Callable[[list[int]], Numbers]
+#: A direction, the Hessian times it, and the curvature along it.
+_Direction = tuple[Numbers, Numbers, Decimal]
 
 # Without a penalty, a column within 1e-13 of a mix of the others differs by float64's rounding.
 _DEPENDENT = Decimal("1e-26")
@@ -62,8 +64,9 @@ class NewtonStep:
         while True:
             step = dict(zip(free, solve(free), strict=True))
             free = [j for j in free if w[j] or step[j] * self.pulls[j] >= 0]
-            if len(free) == len(step):
+            if len(free) == len(step) or time.perf_counter() > deadline:
                 break
+        step = {j: step[j] for j in free}
         self.direction = [step.get(j, ZERO) for j in range(len(w))]
         #: The objective's rate of descent along the direction: the squared Newton decrement.
         self.descent = dot(self._downhill, self.direction)
@@ -141,9 +144,26 @@ class NewtonStep:
     def _by_conjugate_gradient(self, free: list[int]) -> Numbers:
         scales, l2 = self._scales(free), self._problem.l2
         x, r = [ZERO] * len(free), [self._downhill[j] for j in free]
-        # Each direction is made conjugate to all that memory allows, or huge columns would return.
-        earlier: list[tuple[Numbers, Numbers, Decimal]] = []
-        first_size = None
+
+        def advance(s: Numbers, earlier: list[_Direction]) -> _Direction | None:
+            """To the minimum along s, once that is conjugate to the earlier directions."""
+            nonlocal x, r
+            for old, image, curvature in earlier:
+                s = add_multiple(s, -dot(s, image) / curvature, old)
+            image = self._hessian_times(free, s)
+            if (curvature := dot(s, image)) <= 0:
+                return None
+            length = dot(r, s) / curvature
+            x, r = add_multiple(x, length, s), add_multiple(r, -length, image)
+            return s, image, curvature
+
+        # The intercepts go first and stay solved, as the bound needs. Softmax has one to spare.
+        intercepts = [j for j in free if not self._problem.is_coef(j)]
+        earlier: list[_Direction] = []
+        for own in intercepts[:-1] or intercepts:
+            if found := advance([Decimal(j == own) for j in free], earlier):
+                earlier.append(found)
+        n_intercepts, first_size = len(earlier), None
         for count in range(min(len(free) + _LEAST_CG_STEPS, _MOST_CG_STEPS)):
             s = [a * b for a, b in zip(r, scales, strict=True)]
             size = dot(r, s)
@@ -151,16 +171,11 @@ class NewtonStep:
             is_solved = size <= _DEPENDENT * first_size
             if l2:
                 is_solved = count > 0 and dot(r, r) <= l2 * self._goal
-            if is_solved or (count >= _LEAST_CG_STEPS and time.perf_counter() > self._deadline):
+            is_late = count >= _LEAST_CG_STEPS and time.perf_counter() > self._deadline
+            if is_solved or is_late or not (found := advance(s, earlier)):
                 break
-            for old, image, curvature in earlier:
-                s = add_multiple(s, -dot(s, image) / curvature, old)
-            image = self._hessian_times(free, s)
-            if (curvature := dot(s, image)) <= 0:
-                break
-            length = dot(r, s) / curvature
-            x, r = add_multiple(x, length, s), add_multiple(r, -length, image)
+            # All directions that memory allows are kept, or rounding would bring huge columns back.
             if count >= _FEW_TERMS or count * len(free) > _MOST_REMEMBERED:
-                earlier.clear()
-            earlier.append((s, image, curvature))
+                del earlier[n_intercepts:]
+            earlier.append(found)
         return x

@@ -1,4 +1,4 @@
-"""`PreciseObjective`: a linear model's objective, and a proof of how near weights are to its minimum."""
+"""A linear model's objective, and a proof of how near weights are to its minimum."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ class PreciseObjective:
         l2: float = 0.0,
         width: int | None = None,
     ) -> PreciseObjective:
-        """A ranker's. Its `coef` is a list of one list, and its `intercept` [0]. Rereads `pairs`."""
+        """A ranker's, whose `coef` holds one list and whose `intercept` is [0]. Rereads `pairs`."""
         known = {
             "squared_hinge": losses.SquaredHinge(precise(margin)),
             "hinge": losses.Hinge(precise(margin), precise(margin or 1) * _FIRST_CORNER),

@@ -50,7 +50,9 @@ class Shear(NamedTuple):
             for _ in range(2):
                 S = list(map(list, zip(*map(self._times, S), strict=True)))
         variances = [max(float(line[j]), 0.0) for j, line in enumerate(S)]
-        return [[*map(float, S[j][:j]), v, *map(float, S[j][j + 1 :])] for j, v in enumerate(variances)]
+        return [
+            [*map(float, S[j][:j]), v, *map(float, S[j][j + 1 :])] for j, v in enumerate(variances)
+        ]
 
     def point(self, x: Numbers) -> Vector:
         with localcontext(CONTEXT):
@@ -98,7 +100,10 @@ def precise_moments(
             means.append(mean)
             r = precise(reg_param)
             covariances.append(
-                [[(1 - r) * c + r * (i == j) for j, c in enumerate(line)] for i, line in enumerate(S)]
+                [
+                    [(1 - r) * c + r * (i == j) for j, c in enumerate(line)]
+                    for i, line in enumerate(S)
+                ]
             )
         shares = [total / sum(totals) for total in totals]
         pooled = [
