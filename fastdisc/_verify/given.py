@@ -70,6 +70,8 @@ def _record(model: Any) -> np.ndarray:
 def _scores_alike(model: Any, fresh: Any, X: Any) -> bool:
     method = "decision_function" if hasattr(model, "decision_function") else "predict"
     found, expected = getattr(model, method)(X), getattr(fresh, method)(X)
-    classes = (getattr(each, "classes_", []) for each in (model, fresh))
+    has_same_classes = np.array_equal(
+        getattr(model, "classes_", []), getattr(fresh, "classes_", [])
+    )
     least = _SAME_SCORES * np.median(np.abs(expected))
-    return np.array_equal(*classes) and np.allclose(found, expected, _SAME_SCORES, least)
+    return has_same_classes and np.allclose(found, expected, _SAME_SCORES, least)

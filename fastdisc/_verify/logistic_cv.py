@@ -135,7 +135,7 @@ class LogisticCvTwin(Twin):
         for moved in scores - rounding, scores + rounding:
             chances = np.exp(list(map(reference.log_probabilities, moved.tolist()))).tolist()
             ends.append(classification_score(scoring, chances, y, weight.tolist()))
-        return float(np.clip(np.nan_to_num(stated), *sorted(ends)))
+        return float(np.clip(np.nan_to_num(stated), min(ends), max(ends)))
 
     def _error_of_choice(self) -> float:
         model = self._model

@@ -68,8 +68,8 @@ class MinimumTwin(Twin):
         value = objective.value(*self._fitted)
         if self._is_separated(value):
             return {name: 0.0} | self._stated_objective(value)
-        options = {"tol": LEAST_TOLERANCE / _SPARE, "max_seconds": max_seconds}
-        _, lowest, bound = objective.certify(*self._fitted, **options)
+        (coef, intercept), tol = self._fitted, LEAST_TOLERANCE / _SPARE
+        _, lowest, bound = objective.certify(coef, intercept, tol=tol, max_seconds=max_seconds)
         lowest = min(lowest, rival)
         if bound is not None:
             self.gap = max(value - bound, 0) / max(bound, objective.floor)
