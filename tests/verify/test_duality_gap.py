@@ -98,6 +98,7 @@ def test_a_fit_on_a_sentinels_plateau_fails(estimator):
         *(PENALISED[name] for name in ("logistic", "l1", "svc", "ridge")),
         fd.LogisticRegression(C=np.inf),
         fd.LeastSquaresClassifier(),
+        fd.LogisticRegressionCV(Cs=[1.0], cv=2, scoring="neg_log_loss"),
         fd.LinearDiscriminantAnalysis(),
         fd.QuadraticDiscriminantAnalysis(),
     ],

@@ -23,7 +23,7 @@ from fastdisc.reference._precise.arithmetic import (
     kept,
     precise,
 )
-from fastdisc.reference._precise.losses import ConvexLoss, Hinge
+from fastdisc.reference._precise.losses import ConvexLoss, Hinge, SquaredHinge
 from fastdisc.reference._precise.newton_step import NewtonStep
 from fastdisc.reference._precise.problem import Problem
 
@@ -32,6 +32,7 @@ _MOST_STEPS, _MOST_TRIALS = 300, 150
 _MOST_LOCAL_STEPS = 3
 # Without a bound, this many steps that gain nothing are enough to cross a plateau.
 _MOST_IDLE_STEPS = 6
+_REACHES = Decimal("1e-4"), Decimal("1e-2")
 _SMALL_MOVE = Decimal("0.01")
 _FLAT, _LONGEST = Decimal("0.01"), Decimal("1e30")
 
@@ -50,7 +51,7 @@ def bracket(problem: Problem, w: Numbers, tol: float, floor: float, deadline: fl
     scores = problem.terms.times(w)
     lowest = value = problem.value(w, scores)
     bound, n_idle = 0.0, 0  # no loss is negative
-    for _ in range(_MOST_STEPS if is_convex else _MOST_LOCAL_STEPS):
+    for count in range(_MOST_STEPS if is_convex else _MOST_LOCAL_STEPS):
         goal = tol * max(value, floor)
         if value - bound <= goal:
             break
@@ -60,6 +61,8 @@ def bracket(problem: Problem, w: Numbers, tol: float, floor: float, deadline: fl
             if value - bound <= goal:
                 break
         w = _moved(problem, w, scores, step, _LONGEST if is_convex else ONE)
+        if count == 0 and isinstance(problem.loss, SquaredHinge) and step.descent > goal:
+            w = _onto_margin(problem, problem.loss, w, goal, deadline)
         scores = problem.terms.times(w)
         value, last = problem.value(w, scores), value
         if value < lowest:
@@ -72,6 +75,22 @@ def bracket(problem: Problem, w: Numbers, tol: float, floor: float, deadline: fl
         if is_level or is_stuck or time.perf_counter() > deadline:
             break
     return Bracket(lowest, bound if has_bound else None)
+
+
+def _onto_margin(
+    problem: Problem, loss: SquaredHinge, w: Numbers, goal: float, deadline: float
+) -> Numbers:
+    """Tries steps that take in all terms just beyond the margin at once.
+
+    On separable data those are the support vectors, which plain steps would meet one at a time.
+    """
+    scores, points = problem.terms.times(w), [w]
+    for reach in _REACHES:
+        wider = replace(problem, loss=replace(loss, reach=reach * loss.margin))
+        points.append(add_multiple(w, ONE, NewtonStep(wider, w, scores, goal, deadline).direction))
+        if time.perf_counter() > deadline:
+            break
+    return min(points, key=problem.value)
 
 
 def _with_new_multipliers(problem: Problem, loss: Hinge, scores: Iterable[Numbers]) -> Problem:

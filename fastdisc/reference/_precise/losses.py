@@ -109,6 +109,8 @@ class Softmax(ConvexLoss):
 @dataclass
 class SquaredHinge(ConvexLoss):
     margin: Decimal = ONE
+    #: The derivatives follow the parabola this far beyond the margin.
+    reach: Decimal = ZERO
 
     def value(self, g: Numbers, t: int) -> float:
         short = float(max(self.margin - t * g[0], ZERO))
@@ -116,7 +118,7 @@ class SquaredHinge(ConvexLoss):
 
     def derivatives(self, g: Numbers, t: int) -> Derivatives:
         short = self.margin - t * g[0]
-        return ([-2 * t * short], [2 * ONE]) if short >= 0 else ([ZERO], [ZERO])
+        return ([-2 * t * short], [2 * ONE]) if short >= -self.reach else ([ZERO], [ZERO])
 
     def clipped(self, a: Numbers, t: int) -> Numbers:
         return a if t * a[0] <= 0 else [ZERO]

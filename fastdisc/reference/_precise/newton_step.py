@@ -89,7 +89,7 @@ class NewtonStep:
         terms, n_outputs, n = self._problem.terms, self._problem.n_outputs, len(free)
         share = len({j % terms.width for j in free}) / terms.width
         direct = terms.n_products * share**2 * n_outputs * (n_outputs + 1) / 2 + n**3 / 6
-        rank = min(n, self._problem.size)
+        rank = min(n, self._problem.most_rank)
         iterative = rank * (2 * terms.n_values * n_outputs + n * rank)
         affordable = max((self._deadline - time.perf_counter()) * _PER_SECOND, _ALWAYS_AFFORDABLE)
         is_cheaper = direct <= iterative or not self._problem.l2
@@ -132,8 +132,8 @@ class NewtonStep:
     def _scales(self, free: list[int]) -> Numbers:
         """The inverse of a diagonal preconditioner."""
         problem = self._problem
-        is_wide = problem.l2 and problem.size < len(free)
-        if is_wide and problem.size <= _FEW_TERMS:
+        is_wide = problem.l2 and problem.most_rank < len(free)
+        if is_wide and problem.most_rank <= _FEW_TERMS:
             # Unscaled, the Hessian has about one eigenvalue for each score, and l2 for the rest.
             return [ONE] * len(free)
         by_output = (self._curvatures(k, k) for k in range(problem.n_outputs))

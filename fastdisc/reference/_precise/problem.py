@@ -41,6 +41,11 @@ class Problem:
         """The number of scores."""
         return self.terms.count * self.n_outputs
 
+    @property
+    def most_rank(self) -> int:
+        """Of the losses' Hessian."""
+        return min(self.terms.count, self.terms.n_rows) * self.n_outputs
+
     def is_coef(self, j: int) -> bool:
         return (j + 1) % self.terms.width != 0
 
