@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings, Solution, Status
 
-_LINKS = {"identity": SquaredError, "sigmoid": SigmoidSquaredError}
+_LINKS = ("identity", "sigmoid")
 _SEPARATIONS = {
     Status.SEPARATED: "The classes are separable, so without a penalty no finite weights are "
     "best; those returned separate the training rows.",
@@ -93,7 +94,10 @@ class LeastSquaresClassifier(SolverClassifier):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
         alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")
-        loss_type = _LINKS[arguments.check_choice("link", self.link, _LINKS)]
+        is_linear = arguments.check_choice("link", self.link, _LINKS) == "identity"
+        loss_type = (
+            SquaredError if is_linear else partial(SigmoidSquaredError, is_penalised=alpha > 0)
+        )
         settings = solver_settings(self, "auto")
         solution = self._fit_loss(X, y, sample_weight, loss_type, Penalty(alpha), settings)
         warn_of_status(solution, settings, _SEPARATIONS, remedies=_REMEDIES)

@@ -22,8 +22,8 @@ _WIDEST_GAP = 300
 LEAST_OWN_FACTOR = 1e-6
 # Somewhat below where the kernels round a probability to 0, so all that has a gradient stays.
 NEGLIGIBLE_FACTOR = 1e-24
-# A bounded loss lets the line search accept any leap of a few saturated rows, so they keep this
-# much curvature, over their squared margin.
+# A bounded loss lets the line search accept any leap of a few saturated rows, so without a
+# penalty they keep this much curvature, over their squared margin.
 _LEAST_SIGMOID_CURVATURE = 1e-8
 
 
@@ -274,9 +274,10 @@ class SigmoidSquaredError(OneVsRest):
     is_convex = False
     dispersion = 0.1
 
-    def __init__(self, n_classes: int) -> None:
+    def __init__(self, n_classes: int, is_penalised: bool = False) -> None:
         super().__init__(n_classes)
         self.at_zero = self.n_outputs / 8
+        self._least_curvature = 0.0 if is_penalised else _LEAST_SIGMOID_CURVATURE
 
     def curvature(self, margins: np.ndarray) -> np.ndarray:
         error, rest = _both_sigmoids(margins)
@@ -287,7 +288,7 @@ class SigmoidSquaredError(OneVsRest):
         error, rest = _both_sigmoids(margins)
         # On a very wrong row that would fade faster than the gradient, and the step be endless.
         curvature = error * error * rest * np.maximum(rest, 0.01)
-        floor = _LEAST_SIGMOID_CURVATURE / (1 + margins * margins)
+        floor = self._least_curvature / (1 + margins * margins)
         return np.where(curvature > NEGLIGIBLE_FACTOR, np.maximum(curvature, floor), 0.0)
 
     def best_score(self, own: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

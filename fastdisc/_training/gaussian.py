@@ -12,12 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastdisc._objectives.class_moments import ClassMoments
-from fastdisc._objectives.hessian.grams import rows_per_product
 from fastdisc._objectives.objective import NotFinite, check_squares
-from fastdisc._rows.rotation import Rotation
-from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.linalg.cholesky import Cholesky
-from fastdisc._training.linalg.dependence import rows_needed, separating_rotation
 
 #: In a singular covariance, no direction keeps less than this share of its total variance.
 FLOOR = 1e-10
@@ -27,8 +23,6 @@ _NO_VARIANCE = 1e-13
 _MOST_INFLATION = 1e11
 # A column whose spread is under this share of its mean varies by rounding alone.
 _NO_SPREAD = 1e-15
-# A row that holds this share of a column's scatter is an outlier.
-_OUTLYING_SHARE = 0.1
 
 
 class Whitening(NamedTuple):
@@ -41,7 +35,8 @@ class Gaussians(NamedTuple):
     covariances: np.ndarray
     whitenings: list[Whitening]
     rank: int
-    is_singular: bool
+    #: For each covariance, whether it was inverted as it is.
+    are_exact: list[bool]
 
 
 def check_finite(moments: ClassMoments) -> None:
@@ -95,7 +90,7 @@ def fit_gaussians(moments: ClassMoments, shrinkage: float | str, reg_param: floa
         factor = np.zeros(covariance.shape)
         factor[chosen] = part
         whitenings.append(Whitening(factor, log_determinant))
-    return Gaussians(covariances, whitenings, rank, not all(exact))
+    return Gaussians(covariances, whitenings, rank, list(map(bool, exact)))
 
 
 def _regularise(
@@ -147,40 +142,12 @@ def _span(overall: np.ndarray, may_drop: bool) -> tuple[np.ndarray, float]:
 def _floored_whitening(covariance: np.ndarray, span: np.ndarray, log_volume: float) -> Whitening:
     shares, directions = np.linalg.eigh(span.T @ covariance @ span)
     shares = np.maximum(shares, FLOOR)
-    factor = _lower_triangle((span @ (directions / np.sqrt(shares))).T)
+    factor = lower_triangle((span @ (directions / np.sqrt(shares))).T)
     return Whitening(factor, np.log(shares).sum() + log_volume)
 
 
-def _lower_triangle(whitening: np.ndarray) -> np.ndarray:
+def lower_triangle(whitening: np.ndarray) -> np.ndarray:
     """A square one whose products have the same lengths."""
     factor = np.zeros((whitening.shape[1],) * 2)
     factor[-len(whitening) :] = np.flip(np.linalg.qr(whitening[:, ::-1], mode="r"))
     return factor
-
-
-def rotation_for(rows: RowSource, moments: ClassMoments) -> Rotation | None:
-    """For columns that only squaring makes twins. It reads evenly spaced rows, and outliers."""
-    step = rows.n_rows // rows_needed(rows.n_columns) + 1
-    limits = _OUTLYING_SHARE * moments.scatter.diagonal(axis1=1, axis2=2).max(axis=0)
-    means = moments.means
-
-    def choose(block: Block) -> tuple[np.ndarray, None]:
-        is_chosen = (block.start + np.arange(len(block.y))) % step == 0
-        for start in range(0, len(block.y), height := rows_per_product(len(limits))):
-            own = slice(start, start + height)
-            squares = np.square(block.X.rows(own).dense() - means[block.y[own]])
-            is_chosen[own] |= (squares * block.weight[own, None] > limits + 1e-300).any(axis=1)
-        return np.flatnonzero(is_chosen), None
-
-    if rows.device is not None:
-        sample = rows.some(rows_needed(rows.n_columns), len(means), np.random.default_rng(0))
-    else:
-        sample = rows.collect(choose)[0]
-    return separating_rotation(sample, 0.0, True)
-
-
-def unrotated(gaussians: Gaussians, rotation: Rotation) -> list[Whitening]:
-    """Their whitenings, for the columns as they were before the rotation."""
-    for factor, _ in gaussians.whitenings:
-        factor[:, rotation.columns] = factor[:, rotation.columns] @ rotation.axes.T
-    return [Whitening(_lower_triangle(factor), volume) for factor, volume in gaussians.whitenings]

@@ -171,7 +171,9 @@ def gaussian_log_posteriors(X, y, weight, is_pooled):
         own = np.full(len(y), True) if is_pooled else y == k
         root = np.linalg.qr((centred[own] / np.sqrt(weight[own].sum())).astype(float), mode="r")
         sizes = np.sqrt(weight[own] @ X[own] ** 2 / weight[own].sum())
-        if len(root) < X.shape[1] or (abs(root.diagonal()) <= 10 * _ROUNDING * sizes).any():
+        if len(root) < X.shape[1] or not sizes.all():
+            return None
+        if svd((root / sizes).astype(float), compute_uv=False).min() <= _ROUNDING:
             return None
         white = (X - means[k]) @ solve_triangular(root, np.eye(len(root))).astype(LONG)
         volume = np.log(abs(root.diagonal())).sum()

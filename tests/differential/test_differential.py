@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._training import stopping
 
 #: Each of these once drew a fit that claimed convergence above the minimum.
-MISSED_BEFORE = [40, 131, 351, 607, 667, 1435]
+MISSED_BEFORE = [40, 131, 351, 607, 667, 1435, 1728, 2658, 3149, 5742, 6415]
 
 
 @pytest.mark.parametrize("seed", [*range(100_000, 100_100), *MISSED_BEFORE])

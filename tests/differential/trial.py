@@ -19,7 +19,8 @@ MISS, TOL = 1e-6, 1e-8
 #: As for `tol`, an objective counts as at least this share of its value at zero weights.
 #: Without a penalty the minimum may be 0, which has no relative error, and below this it is met.
 _FLOOR = 1e-10
-_MOST_VERIFIED = 6000
+#: Up to this many cells, the oracle also sets out from zero, and `verify` may be run.
+_FEW_CELLS = 6000
 
 
 class Outcome(NamedTuple):
@@ -63,7 +64,7 @@ def run(problem, verifies=False):
     with np.errstate(all="ignore"):
         excess = _excess(problem, model)
     is_verified = None
-    if verifies and is_claimed and problem.X.size <= _MOST_VERIFIED and _has_same_folds(problem):
+    if verifies and is_claimed and problem.X.size <= _FEW_CELLS and _has_same_folds(problem):
         with warnings.catch_warnings(action="ignore"):
             report = fd.verify(model, problem.held(), problem.y, full=True, **problem.fit_params)
         is_verified = report.ok
@@ -102,10 +103,21 @@ def _excess(problem, model):
     )
 
 
-def _relative(objectives, starts, **options):
+def _lowest(objective, w, is_convex):
+    if not is_convex:  # only a stationary point is promised, so the oracle stays near it
+        return min(objective.value(w), objective.value(objective.descend(w, 3, 1)))
+    # Wild weights leave no row any curvature to steer by.
+    is_afresh = objective.Z.size * w.shape[1] <= _FEW_CELLS or objective.value(w) > objective.value(
+        0 * w
+    )
+    ends = [objective.descend(start) for start in [w, 0 * w][: 1 + is_afresh]]
+    return min(map(objective.value, [w, *ends]))
+
+
+def _relative(objectives, starts, is_convex=True):
     pairs = list(zip(objectives, starts, strict=True))
     value = sum(each.value(w) for each, w in pairs)
-    lowest = sum(min(each.value(w), each.value(each.descend(w, **options))) for each, w in pairs)
+    lowest = sum(_lowest(each, w, is_convex) for each, w in pairs)
     floor = _FLOOR * sum(each.value(0 * w) for each, w in pairs)
     is_penalised = any(each.l2.any() or each.l1.any() for each in objectives)
     return (value - lowest) / max(lowest, floor) if is_penalised or value > floor else 0.0
@@ -135,9 +147,7 @@ def classifier_excess(model, X, y, weight):
                 oracle.sigmoid_squared_error if link else loss,
             )
         objectives.append(oracle.Objective(rows, weight, loss, *(each[:, :1] for each in about)))
-    # The sigmoid link promises only a stationary point, so the oracle stays near it.
-    options = {"most_steps": 3, "longest": 1} if link == "sigmoid" else {}
-    return _relative(objectives, w.T[:, :, None], **options)
+    return _relative(objectives, w.T[:, :, None], link != "sigmoid")
 
 
 def _of_grid(model, X, y, weight, is_stratified):

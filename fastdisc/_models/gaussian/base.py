@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,14 +24,14 @@ from fastdisc._rows.device.arrays import is_on_device, to_host
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import RowSource
 from fastdisc._training.gaussian import (
     Gaussians,
     check_finite,
     fit_gaussians,
-    rotation_for,
-    unrotated,
 )
+from fastdisc._training.gaussian_rotation import separated
 from fastdisc._training.progress import Progress
 
 #: The log of a prior of 0. Scores stay finite, so that any other kind points to a flaw in X.
@@ -112,8 +113,9 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
             check_finite(moments)
             progress.record(rows=rows.n_rows)
             gaussians = fit_gaussians(moments, *regularisation)
-            if gaussians.is_singular and rows.n_rows and regularisation[0] != "auto":
-                gaussians = self._separated(rows, moments, gaussians, earlier is None)
+            if not all(gaussians.are_exact) and rows.n_rows and regularisation[0] != "auto":
+                again = partial(self._fit_rotated, rows, len(classes), earlier is None)
+                gaussians = separated(rows, moments, gaussians, again)
         if priors is None:
             priors = moments.totals if moments.totals.any() else np.ones(len(classes))
             priors = priors / priors.sum()
@@ -126,23 +128,19 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
             **self._discriminants(moments, gaussians, priors * (moments.totals > 0)),
         }
 
-    def _separated(
-        self, rows: RowSource, moments: ClassMoments, singular: Gaussians, has_all_rows: bool
-    ) -> Gaussians:
-        """Sums the moments again in rotated columns, if some are nearly equal."""
-        if (rotation := rotation_for(rows, moments)) is None:
-            return singular
-        if not has_all_rows:
-            warnings.warn(
-                f"The columns {sorted(rotation.columns.tolist())[:10]} nearly depend on one "
-                "another, and partial_fit loses their differences. Use fit, or replace one of two "
-                "nearly equal columns by their difference.",
-                stacklevel=4,
-            )
-            return singular
-        moments = self._class_moments(rows.rotated(rotation), len(moments.totals))
-        found = fit_gaussians(moments, *self._regularisation())
-        return singular._replace(whitenings=unrotated(found, rotation), rank=found.rank)
+    def _fit_rotated(
+        self, rows: RowSource, n_classes: int, has_all_rows: bool, rotation: Rotation
+    ) -> Gaussians | None:
+        if has_all_rows:
+            moments = self._class_moments(rows.rotated(rotation), n_classes)
+            return fit_gaussians(moments, *self._regularisation())
+        warnings.warn(
+            f"The columns {sorted(rotation.columns.tolist())[:10]} nearly depend on one another, "
+            "and partial_fit loses their differences. Use fit, or replace one of two nearly equal "
+            "columns by their difference.",
+            stacklevel=6,
+        )
+        return None
 
     def _discriminants(
         self, moments: ClassMoments, gaussians: Gaussians, priors: np.ndarray
