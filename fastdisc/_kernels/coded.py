@@ -145,47 +145,66 @@ def fill_csr(X: Picked, width: int, data: np.ndarray, indices: np.ndarray, indpt
 
 
 @row_helper
-def _mixed(key: Any, words: np.ndarray, row: int) -> Any:
-    """A hash that sums over the row, so its loop vectorises."""
+def _mixed(key: Any, words: np.ndarray, row: Any) -> Any:
     for j in range(words.shape[1]):
-        word = np.uint64(words[row, j]) + np.uint64(j + 1)
-        key += (word ^ (word >> np.uint64(31))) * (np.uint64(2 * j + 1) * _GOLDEN)
-    key = (key ^ (key >> np.uint64(29))) * _GOLDEN
-    return key ^ (key >> np.uint64(32))
-
-
-@row_helper
-def _differs(words: np.ndarray, row: int, other: int) -> bool:
-    count = 0
-    for j in range(words.shape[1]):
-        count += words[row, j] != words[other, j]
-    return count > 0
+        key = (key ^ np.uint64(words[row, j])) * _GOLDEN
+        key ^= key >> np.uint64(32)
+    return key
 
 
 @kernel
-def find_first_copies(X: Picked, y: np.ndarray, slots: np.ndarray, firsts: np.ndarray) -> None:
-    """For each row, the place of an equal row with its label, usually the first.
+def hash_rows(X: Picked, y: np.ndarray, hashes: np.ndarray) -> None:
+    """Of each row with its label."""
+    numbers, factors = X.whole.numbers.view(np.uint64), X.whole.factors.view(np.uint64)
+    for i in range(len(X.rows)):
+        _fetch_ahead(X, i)
+        row, label = np.uintp(X.rows[i]), np.uint64(y[i]) * _GOLDEN
+        of_codes = _mixed(_mixed(_GOLDEN, X.whole.codes, row), factors, row)
+        key = _mixed(label, numbers, row) + of_codes
+        hashes[i] = key * _GOLDEN >> np.uint64(32)
+
+
+@row_helper
+def _differs(words: np.ndarray, row: Any, other: Any) -> bool:
+    j = 0
+    while j < words.shape[1] and words[row, j] == words[other, j]:
+        j += 1
+    return j < words.shape[1]
+
+
+@kernel
+def find_first_copies(
+    X: Picked, y: np.ndarray, hashes: np.ndarray, parity: int, slots: np.ndarray, firsts: np.ndarray
+) -> None:
+    """For each row whose hash has this parity, the place of an equal row, usually the first.
 
     `slots` is a hash table of -1s, whose length is a power of 2. A row that meets too many others
     there stands for itself, so no table can make this slow.
     """
     numbers, codes = X.whole.numbers.view(np.uint64), X.whole.codes
-    factors, mask = X.whole.factors.view(np.uint64), np.uint64(len(slots) - 1)
-    for i, row in enumerate(X.rows):
-        key, firsts[i] = (
-            _mixed(_mixed(_mixed(np.uint64(y[i]), numbers, row), codes, row), factors, row),
-            i,
-        )
-        _fetch_ahead(X, i)
+    factors, mask = X.whole.factors.view(np.uint64), len(slots) - 1
+    own, count = np.empty(len(hashes) + 1, np.intp), 0
+    for i in range(len(hashes)):
+        own[count] = i
+        count += hashes[i] & 1 == parity
+    for at in range(count):
+        # The slots and the rows lie anywhere in memory, so both are fetched ahead.
+        i, ahead = own[at], own[min(at + _ROWS_AHEAD, count - 1)]
+        prefetch(slots, hashes[ahead] >> 1 & mask)
+        prefetch(codes, X.rows[ahead] * codes.shape[1])
+        prefetch(numbers, X.rows[ahead] * numbers.shape[1])
+        row, firsts[i] = np.uintp(X.rows[i]), i
         for probe in range(_MOST_PROBES):
-            slot = (key + np.uint64(probe)) & mask
+            slot = np.uintp((hashes[i] >> 1) + probe & mask)
             known = slots[slot]
             if known < 0:
                 slots[slot] = i
                 break
-            other = X.rows[known]
-            if y[known] != y[i] or _differs(codes, row, other):
+            if hashes[known] != hashes[i] or y[known] != y[i]:
                 continue
-            if not (_differs(numbers, row, other) or _differs(factors, row, other)):
+            other = np.uintp(X.rows[known])
+            if _differs(codes, row, other) or _differs(numbers, row, other):
+                continue
+            if not _differs(factors, row, other):
                 firsts[i] = known
                 break

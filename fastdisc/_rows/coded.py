@@ -7,16 +7,17 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.coded import Coded, fill_csr, find_first_copies
+from fastdisc._kernels.coded import Coded, fill_csr, find_first_copies, hash_rows
 from fastdisc._kernels.products import Csr, Layout, Picked
 from fastdisc._kernels.solver.sparse_hessian import Entries
 from fastdisc._rows.caching import cached
 from fastdisc._rows.matrices import BlockMatrix, SparseMatrix, counting
+from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.storage import Rows, Storage, inside
 from fastdisc._rows.targets import read_only
 
-_TILE_VALUES = 4096
+_TILE_VALUES, _HASHED_ROWS = 4096, 1 << 16
 _NO_POINTERS = read_only(np.empty(0, np.uint64))
 
 
@@ -132,12 +133,18 @@ class CodedStorage(Storage):
         numbers[:, places] = rotation.of_values(numbers[:, places])
         return CodedStorage(self._table._replace(numbers=numbers), self.shape[1])
 
-    def first_copies(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
-        slots, firsts = np.full(2 << len(rows).bit_length(), -1), np.empty(len(rows), np.intp)
-        find_first_copies(
-            Picked(self._table, inside(rows, self.shape[0])),
-            read_only(np.ascontiguousarray(y)),
-            slots,
-            firsts,
-        )
+    def first_copies(self, rows: np.ndarray, y: np.ndarray, pool: Pool) -> np.ndarray:
+        rows, y = inside(rows, self.shape[0]), read_only(np.ascontiguousarray(y))
+        hashes, firsts = np.empty(len(rows), np.uint32), np.empty(len(rows), np.intp)
+
+        def add_hashes(start: int) -> None:
+            own = slice(start, start + _HASHED_ROWS)
+            hash_rows(Picked(self._table, rows[own]), y[own], hashes[own])
+
+        def find(parity: int) -> None:
+            slots = np.full(1 << (len(rows) // 2).bit_length(), -1, np.intp)
+            find_first_copies(Picked(self._table, rows), y, hashes, parity, slots, firsts)
+
+        pool.map(add_hashes, range(0, len(rows), _HASHED_ROWS))
+        pool.map(find, (0, 1))
         return firsts

@@ -289,11 +289,13 @@ class MemoryRows(RowSource):
                 if self._selection is None
                 else self._selection[::step]
             )
-            if (firsts := self._storage.first_copies(rows, y[::step])) is None:
+            if (firsts := self._storage.first_copies(rows, y[::step], self.pool)) is None:
                 break
             self.tally.rows += len(rows)
             kept = np.flatnonzero(firsts == np.arange(len(rows)))
-            if len(kept) > most_distinct * len(rows):
+            # A probe finds a row's copy only if it holds that too: at least once in 2 * step.
+            least_share = (1 - most_distinct) / (2 * step if step > 1 else 1)
+            if not most_distinct or len(kept) > (1 - least_share) * len(rows):
                 break
             if step == 1:
                 targets = Targets(y[kept], np.bincount(firsts, weight)[kept].astype(float))

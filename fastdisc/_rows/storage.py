@@ -21,6 +21,7 @@ from fastdisc._rows.matrices import (
     DenseMatrix,
     SparseMatrix,
 )
+from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.targets import read_only
 
@@ -138,7 +139,7 @@ class Storage(ABC):
         """The column of each stored value, if these are fewer than the columns."""
         return None
 
-    def first_copies(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    def first_copies(self, rows: np.ndarray, y: np.ndarray, pool: Pool) -> np.ndarray | None:
         """The place among `rows` of each one's first copy; None if copies are not looked for."""
         return None
 

@@ -6,7 +6,7 @@ route. A route must gain 1.5 times there, unless an argument selects it or accur
 
 # --- Rows
 
-#: [merged-rows] A table's repeated rows are merged if a sample shows at most this share distinct.
+#: [merged-rows] A table's repeated rows are merged if at most this share are distinct.
 MERGE_MOST_DISTINCT = 0.6
 
 #: [rotated-columns] For accuracy: columns are rotated if one differs from a mix of the others by

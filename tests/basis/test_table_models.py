@@ -180,6 +180,14 @@ def test_the_ucla_admissions_table_is_rs(data_folder):
     )
 
 
+def test_rows_with_only_a_few_copies_each_are_merged_too():
+    (X, y), n_copies = mixed(20_000), 3
+    rows = np.random.default_rng(0).permutation(np.arange(len(y)).repeat(n_copies))
+    model, weighted = Logit().fit(X.iloc[rows], y[rows]), Logit().fit(X, y, n_copies)
+    assert model.objective_ == pytest.approx(weighted.objective_, 1e-8)
+    assert model.n_passes_ < weighted.n_passes_ / n_copies + 2
+
+
 @pytest.mark.parametrize("estimator", [Logit(), fd.LinearSVC(), Logit(l1_ratio=1)], ids=repr)
 def test_repeated_rows_are_merged_into_the_same_model(estimator, monkeypatch):
     X, y = mixed(30_000, 3)

@@ -9,14 +9,18 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._training import stopping
 
-#: Each of these once drew a fit that claimed convergence above the minimum.
-MISSED_BEFORE = [40, 131, 351, 607, 667, 1435, 1728, 2658, 3149, 5742, 6415]
+#: Rare cases of the stopping test: leaving pairs, a singular factor, rounding in a rotation.
+RARE = [40, 131, 351, 607, 667, 1435, 1728, 2658, 3149, 5742, 6415]
 
 
-@pytest.mark.parametrize("seed", [*range(100_000, 100_100), *MISSED_BEFORE])
+@pytest.mark.parametrize("seed", [*range(100_000, 100_100), *RARE])
 def test_no_fault_in_a_drawn_problem(seed):
     outcome = trial.run(problems.draw(seed), verifies=seed % 10 == 0)
     assert not set(outcome.faults) & set(run.FATAL), outcome
+
+
+def test_a_singular_hessian_without_a_tiny_pivot_is_noticed():
+    assert not trial.run(problems.draw(4768)).faults
 
 
 def first_of(kind):

@@ -173,16 +173,20 @@ def exact_drift(
         *at_points, of_step = block.scores_and_changes(points, [step])
         factors = [objective.loss.steering_factors(scores, block.y) for scores in at_points]
         before, now = factors[0], factors[-1]
-        is_live = (before > 0) & (block.weight[:, None] > 0)
-        is_curved = is_live.sum(axis=1) > 1
-        ratios = (before / np.maximum(now, 1e-40)).max(axis=1) * is_curved
+        ratios = (before / np.maximum(now, 1e-40)).max(axis=1)
         changes = np.zeros(before.shape, order="F")
         changes[:, : x.shape[1]] = of_step
         # Only differences between scores matter, and only among classes that are still possible.
-        highest = changes.max(axis=1, where=is_live, initial=-np.inf)
-        lowest = changes.min(axis=1, where=is_live, initial=np.inf)
+        if before.min() > 0 and block.weight.min() > 0:
+            spans = changes.max(axis=1) - changes.min(axis=1)
+        else:
+            is_live = (before > 0) & (block.weight[:, None] > 0)
+            is_curved = is_live.sum(axis=1) > 1
+            highest = changes.max(axis=1, where=is_live, initial=-np.inf)
+            lowest = changes.min(axis=1, where=is_live, initial=np.inf)
+            ratios, spans = ratios * is_curved, np.where(is_curved, highest - lowest, 0)
         sums[0].append(ratios.max())
-        sums[1].append((ratios * (highest - lowest)).max(where=is_curved, initial=0))
+        sums[1].append((ratios * spans).max())
 
     ratios, moves = objective.product_rows.reduce(lambda: ([1.0], [0.0]), add)
     return Drift(float(max(ratios)), float(max(moves)))

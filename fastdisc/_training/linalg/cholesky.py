@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -19,7 +20,7 @@ from fastdisc.optimize import _cholesky
 
 # Squared pivots of a matrix with a unit diagonal: below this, float32 has too few digits left.
 _LEAST_FLOAT32_PIVOT = 1e-4
-_LEAST_RELIABLE_PIVOT = 1e-10
+_LEAST_RELIABLE_PIVOT, _LEAST_PLAIN_PIVOT = 1e-10, 1e-2
 RIDGES = (1e-13, 1e-11, 1e-9, 1e-6, 1e-3, 1.0)
 _LEAST_WIDTH_FOR_THREADS = 128
 _FILTERINGS = 4
@@ -50,12 +51,20 @@ class ScaledFactor(ABC):
         """`least_pivot` factors the matrix with a ridge, and gives 0 if that fails."""
         for ridge in ridges:
             if (pivot := least_pivot(ridge)) > ridge / 2:
-                self.is_nearly_singular = ridge > ridges[0] or pivot < _LEAST_RELIABLE_PIVOT
-                self._ridge = ridge
+                self._ridge, self._pivot = ridge, pivot * (ridge == ridges[0])
                 return
         raise NotPositiveDefinite(
             "The objective's curvature overflows: X or the weights are too large."
         )
+
+    @cached_property
+    def is_nearly_singular(self) -> bool:
+        """Several smallish pivots can hide one tiny eigenvalue, which inverse iteration finds."""
+        if not _LEAST_RELIABLE_PIVOT <= self._pivot < _LEAST_PLAIN_PIVOT:
+            return self._pivot < _LEAST_RELIABLE_PIVOT
+        once = self._solve_scaled(np.cos(np.arange(self._unit.size) ** 2.0))
+        growth = np.linalg.norm(self._solve_scaled(once.copy())) / np.linalg.norm(once)
+        return bool(growth * _LEAST_RELIABLE_PIVOT > 1)
 
     @abstractmethod
     def _solve_scaled(self, b: np.ndarray) -> np.ndarray: ...
