@@ -29,6 +29,7 @@ def first_of(kind):
     return next(each for each in plain if each.kind == kind)
 
 
+@pytest.mark.filterwarnings("ignore:The best C")
 @pytest.mark.parametrize("kind", problems.KINDS)
 def test_the_oracle_sees_spoilt_weights(kind, monkeypatch):
     problem = first_of(kind)
@@ -43,6 +44,7 @@ def test_the_oracle_sees_spoilt_weights(kind, monkeypatch):
 def test_a_needless_warning_is_reported(monkeypatch):
     monkeypatch.setattr(stopping.GapTest, "_gap", lambda *_: (np.inf, 1.0, False))
     problem = first_of("svc")
+    problem.estimator.max_iter = 30
     with pytest.warns(ConvergenceWarning):
         problem.fit()
     assert trial.run(problem).faults == ["needless warning"]

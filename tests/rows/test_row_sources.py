@@ -24,7 +24,7 @@ from fastdisc._training.solve import minimise
 class OneWayRows(RowSource):
     """Like a file: no random access, and each block is spoilt once it has been used."""
 
-    matrix_type, capacity, relabelled = DenseMatrix, 20_000, None
+    matrix_type, capacity, relabelled, rotated = DenseMatrix, 20_000, None, None
 
     def __init__(self, X, y, pool):
         self._X, self._y, self.pool, self.tally = X, y.astype(np.int32), pool, Tally()

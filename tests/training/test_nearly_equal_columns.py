@@ -129,3 +129,11 @@ def test_partial_fit_says_that_it_loses_the_difference(kind):
     model = kind().partial_fit(X[:500], y[:500], [0, 1])
     with pytest.warns(UserWarning, match=r"columns \[0, 1\] nearly depend"):
         model.partial_fit(X[500:], y[500:])
+
+
+@pytest.mark.parametrize("C", [1e10, 1e30, np.inf])
+def test_one_hot_columns_under_a_weak_penalty_are_left_as_they_are(C):
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.eye(k)[rng.integers(k, size=3000)] for k in (3, 20)])
+    model = Logit(C=C).fit(X, rng.integers(2, size=len(X)))
+    assert model.route_ == ("constant", "exact-hessian", "lbfgs")

@@ -84,7 +84,7 @@ def excess(model, X, y):
     X, coef = X.toarray() if sp.issparse(X) else X, model.coef_
     scores = X @ coef.T + model.intercept_
     is_own = np.eye(y.max() + 1)[y, -len(coef) :]
-    if isinstance(model, Logit) and not (model.l1_ratio or abs(X).max() > 1e5):
+    if isinstance(model, Logit) and not (model.l1_ratio or abs(X).max() > 1e6):
         lower = np.linalg.qr(X.T, mode="r").T if X.shape[1] > len(X) else X  # the same minimum
         lowest = exact.minimum(lower, y, model.C, must_finish=False)
         return exact.objective(X, y, coef, model.intercept_, model.C) / lowest - 1

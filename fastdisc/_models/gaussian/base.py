@@ -131,9 +131,15 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
     def _fit_rotated(
         self, rows: RowSource, n_classes: int, has_all_rows: bool, rotation: Rotation
     ) -> Gaussians | None:
+        def fit(rows: RowSource) -> Gaussians:
+            return fit_gaussians(self._class_moments(rows, n_classes), *self._regularisation())
+
+        found = fit(rows.rotated(rotation))
         if has_all_rows:
-            moments = self._class_moments(rows.rotated(rotation), n_classes)
-            return fit_gaussians(moments, *self._regularisation())
+            return found
+        plain = fit(rows)
+        if (found.rank, sum(found.are_exact)) <= (plain.rank, sum(plain.are_exact)):
+            return None
         warnings.warn(
             f"The columns {sorted(rotation.columns.tolist())[:10]} nearly depend on one another, "
             "and partial_fit loses their differences. Use fit, or replace one of two nearly equal "

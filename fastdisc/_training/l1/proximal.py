@@ -106,7 +106,7 @@ class _ProximalNewton:
             model = self._model(curved, is_working)
             self._progress.ran(model.name)
             weights, gain, is_solved = solve_lasso(model, target)
-            if model.hides_slope(weights):
+            if model.hides_slope(weights, gain):
                 self._needs_roots = True
                 continue
             gain, step = abs(gain), model.step_to(weights)

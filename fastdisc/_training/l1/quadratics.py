@@ -28,6 +28,8 @@ _LEAST_CURVATURE = 1e-150
 _MOST_CG_STEPS = 50
 # A slope of this share of the penalty's can gain at most that share of the objective.
 _LEAST_SLOPE = 1e-7
+# A move that alone would cost this many times the gain is cancelled by others.
+_CANCELLING = 1e5
 _RIDGES = (0, 1e-11, 1e-8, 1e-5, 1e-2)  # rounding may leave a Hessian indefinite
 
 
@@ -94,10 +96,12 @@ class Quadratic(ABC):
         """The gain along directions whose curvature is lost in rounding. It is understated."""
         return float(self._guard @ (weights - self.origin) ** 2) / 2
 
-    def hides_slope(self, weights: np.ndarray) -> bool:
+    def hides_slope(self, weights: np.ndarray, gain: float) -> bool:
         """Whether the guard, and not the curvature, ended the move to `weights`."""
-        slopes = self._guard * np.abs(weights - self.origin)
-        return self._is_nearly_singular and bool((slopes > _LEAST_SLOPE * self.thresholds).any())
+        moves = np.abs(weights - self.origin)
+        is_cancelled = self.diagonal * moves**2 > _CANCELLING * abs(gain)
+        is_steep = self._guard * moves > _LEAST_SLOPE * self.thresholds
+        return self._is_nearly_singular and bool((is_cancelled & is_steep).any())
 
     def step_to(self, weights: np.ndarray) -> np.ndarray:
         """The change to the whole point, intercepts included."""

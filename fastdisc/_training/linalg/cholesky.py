@@ -21,6 +21,8 @@ from fastdisc.optimize import _cholesky
 # Squared pivots of a matrix with a unit diagonal: below this, float32 has too few digits left.
 _LEAST_FLOAT32_PIVOT = 1e-4
 _LEAST_RELIABLE_PIVOT, _LEAST_PLAIN_PIVOT = 1e-10, 1e-2
+# Along a flatter direction than this, even the gradient is rounding error.
+_LEAST_CURVATURE = 1e-22
 RIDGES = (1e-13, 1e-11, 1e-9, 1e-6, 1e-3, 1.0)
 _LEAST_WIDTH_FOR_THREADS = 128
 _FILTERINGS = 4
@@ -73,12 +75,13 @@ class ScaledFactor(ABC):
         """Takes and returns a row for each row of blocks."""
         return self._solve_scaled((b * self._unit).ravel()).reshape(self._unit.shape) * self._unit
 
-    def left_by_ridge(self, b: np.ndarray) -> np.ndarray:
-        """The part of b along directions where the ridge outweighs the matrix."""
+    def hidden_decrement(self, b: np.ndarray, least_curvature: float) -> float:
+        """The most that b' inv(A) b can gain along directions where the ridge outweighs A."""
         left = (b * self._unit).ravel()
-        for _ in range(2 * self.is_nearly_singular):
+        for _ in range(2):
             left = self._ridge * self._solve_scaled(left)
-        return left.reshape(b.shape) * reciprocal_or_zero(self._unit) * self.is_nearly_singular
+        floor = np.maximum(least_curvature * self._unit.ravel() ** 2, _LEAST_CURVATURE)
+        return float(left @ (left / floor))
 
     def shortest(self, b: np.ndarray) -> np.ndarray:
         """In float64, the solution of least length in the scaled columns, if there are many.

@@ -52,8 +52,7 @@ def separating_rotation(sample: MemoryRows, ridge: float, may_centre: bool) -> R
         return None
     values = X.columns(columns)
     centre = weight @ values / weight.sum() * may_centre
-    of_penalty = np.sqrt(ridge) * np.eye(len(columns))
-    root = square_root(np.vstack([(values - centre) * np.sqrt(weight)[:, None], of_penalty]))
+    root = square_root((values - centre) * np.sqrt(weight)[:, None])
     if not len(mixed := _nearly_dependent(root / np.sqrt(squares[columns, 0]))):
         return None
     upper, order = qr(root[:, mixed], mode="r", pivoting=True, check_finite=False)
@@ -62,7 +61,10 @@ def separating_rotation(sample: MemoryRows, ridge: float, may_centre: bool) -> R
 
 
 def _nearly_dependent(root: np.ndarray) -> np.ndarray:
-    """The columns that others nearly add up to, and those others. Each has a length up to 1."""
+    """The columns that others nearly add up to, and those others. Each has a length up to 1.
+
+    A column that they add up to exactly, as one-hot columns do, holds nothing that could be lost.
+    """
     upper, order = qr(root, mode="r", pivoting=True, check_finite=False)
     left_over = np.abs(upper.diagonal())
     n_apart, rank = (int((left_over > least).sum()) for least in (routes.ROTATION_BELOW, _ROUNDING))

@@ -144,8 +144,14 @@ class Hessian(Factored):
         found, penalty = float(np.vdot(gradient, solved)), self._objective.penalty
         if not (self.is_nearly_singular and penalty.least_curvature):
             return found
-        left = self._solve_each(ScaledFactor.left_by_ridge, gradient - self._centre * gradient[-1])
-        return found + 2 * self._objective.loss.n_free * penalty.gap_bound(left[:-1])
+        centred = (gradient - self._centre * gradient[-1]).T
+        least = penalty.least_curvature / self._objective.loss.n_free
+        return found + sum(
+            factor.hidden_decrement(centred[outputs], least)
+            for factor, systems in self._systems
+            for outputs in systems
+            if factor.is_nearly_singular
+        )
 
     def shortest(self, gradient: np.ndarray) -> np.ndarray:
         """Like `solve`, but with nothing along the directions in which P is singular."""
