@@ -55,7 +55,9 @@ def solve(
         policy=Policy(Context(objective, settings.rng), progress),
         x=x,
     )
-    known = objective.at(x) if x is not None and n_steps else None
+    known = (
+        objective.at(objective.project(rotation.of_point(reached))) if reached[:-1].any() else None
+    )
     solution, _ = solve(request, Starter(STARTS), known, n_rotations - 1)
     return _unrotated(solution, rotation, request)._replace(
         n_steps=n_steps + solution.n_steps
@@ -66,7 +68,8 @@ def _unrotated(solution: Solution, rotation: Rotation, request: Request) -> Solu
     """Huge columns may need more digits in their weights than float64 has."""
     test = GapTest(request.objective, max(request.settings.tol, HARMLESS))
     point = request.objective.at(rotation.rounded(solution.x))
-    if solution.status.is_converged and (rise := point.value - solution.value) > test.target(point):
+    rise = 0.0 if test.is_as_good_as_zero(point) else point.value - solution.value
+    if solution.status.is_converged and rise > test.target(point):
         solution = solution._replace(status=Status.STALLED, relative_gap=rise / test.size(point))
     return solution._replace(x=rotation.undone(solution.x), value=point.value)
 

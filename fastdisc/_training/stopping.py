@@ -79,6 +79,10 @@ class StoppingTest(ABC):
     def target(self, point: Point) -> float:
         return self._tol * self.size(point)
 
+    def is_as_good_as_zero(self, point: Point) -> bool:
+        """Without a penalty the minimum may be 0, which no relative test could confirm."""
+        return not self._objective.penalty.least_curvature and point.value < self._floor
+
     @abstractmethod
     def assess(self, step: Step, last: Evidence | None) -> Evidence: ...
 
@@ -89,11 +93,10 @@ class GapTest(StoppingTest):
     def assess(self, step: Step, last: Evidence | None) -> Evidence:
         loss, point, last = self._objective.loss, step.point, last or Evidence(None)
         separation, target = last.separation, self.target(point)
-        if not self._objective.penalty.least_curvature:
-            if point.value < self._floor:
-                return Evidence(Status.CONVERGED if loss.attains_minimum else Status.SEPARATED)
-            if not loss.attains_minimum:
-                separation = separation.after(step, last.step, loss.is_convex)
+        if self.is_as_good_as_zero(point):
+            return Evidence(Status.CONVERGED if loss.attains_minimum else Status.SEPARATED)
+        if not (self._objective.penalty.least_curvature or loss.attains_minimum):
+            separation = separation.after(step, last.step, loss.is_convex)
         is_same = last.step is not None and last.step.preconditioner is step.preconditioner
         gap, distrust, is_stale = self._gap(step, target, last.distrust if is_same else 1.0)
         if gap > target or math.isnan(gap):

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 # One direction among d holds about 1 / sqrt(d) of b, so a residual this small cannot hide it.
 _RESIDUAL, _MOST_STEPS = 1e-4, 20
 # CG gives up at a direction that has kept under this share of its curvature.
-_FLAT = 1e-2
+_FLAT = 0.2
+# Along any other, the step falls short of Newton's by less than half of this.
+_STEPS_AHEAD = 2 / _FLAT
 # A step from a nearly singular factor may be wrong by this share.
 _STEP_ERROR = 1e-2
 
@@ -53,9 +55,9 @@ class LeavingPairs(NamedTuple):
         return max(np.vdot(b, v) / (np.vdot(b, solve(b)) or 1), 1.0) if is_solved else UNBOUNDED
 
     def _beyond(self) -> np.ndarray:
-        """Twice the step, with each lead lengthened by as much as the step's error could add."""
+        """Well past the step, with each lead lengthened by as much as the step's error could add."""
         loss, baseline, step = self.objective.loss, self.objective.baseline, self.step
         energy = abs(np.vdot(step, self.objective.hessian_at(self.x)(step)))
         of_a_pair = baseline.total_weight / baseline.n_terms * (1 / loss.width if loss.width else 2)
         error = _STEP_ERROR * np.sqrt(energy / of_a_pair) / loss.margin
-        return np.asarray((self.x + 2 * step) * (1 + error))
+        return np.asarray((self.x + _STEPS_AHEAD * step) * (1 + error))
