@@ -1,4 +1,4 @@
-"""How much of a hinge's Hessian P is held by pairs that are leaving the margin.
+"""How much of a Hessian P is held by pairs that are leaving the margin, or fading as outliers do.
 
 Those pairs are never listed. Instead CG solves H v = b, for the Hessian H beyond the step and a
 random b with about the covariance P. Then b'v / b' inv(P) b is the mean factor by which P
@@ -55,8 +55,10 @@ class LeavingPairs(NamedTuple):
         return max(np.vdot(b, v) / (np.vdot(b, solve(b)) or 1), 1.0) if is_solved else UNBOUNDED
 
     def _beyond(self) -> np.ndarray:
-        """Well past the step, with each lead lengthened by as much as the step's error could add."""
+        """Well past the step, and at a hinge past what the step's error could add to a lead."""
         loss, baseline, step = self.objective.loss, self.objective.baseline, self.step
+        if not loss.has_edge:
+            return self.x + _STEPS_AHEAD * step
         energy = abs(np.vdot(step, self.objective.hessian_at(self.x)(step)))
         of_a_pair = baseline.total_weight / baseline.n_terms * (1 / loss.width if loss.width else 2)
         error = _STEP_ERROR * np.sqrt(energy / of_a_pair) / loss.margin

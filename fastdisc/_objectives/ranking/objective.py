@@ -215,7 +215,8 @@ class RankingObjective(Objective):
         """Of a Hessian over this objective's pairs, which `n_curved` rows took part in."""
         drift = (self.whole or self)._drift(squares, x, step)
         is_crowded = n_curved >= _CROWD * len(squares) and not self.rows.is_sparse
-        if is_crowded or not self.loss.has_edge:
+        # Without a penalty, logistic pairs may fade for ever, and the fit has to end all the same.
+        if is_crowded or not (self.loss.has_edge or self.penalty.least_curvature):
             return drift
         return drift._replace(leaving=LeavingPairs(self, built_at, x, step))
 

@@ -7,7 +7,6 @@ and subtracted from (a, b) and (b, a).
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -56,12 +55,12 @@ class Factored(Preconditioner):
 def edge_drift(
     hessian: Preconditioner, drift: Drift, solve: Callable[[np.ndarray], np.ndarray]
 ) -> Drift:
-    """For a hinge: how much of the Hessian comes from the rows or pairs that are leaving."""
-    if hessian.total.min() < 1e-280:
+    """Adds how much of the Hessian comes from any rows or pairs that are leaving."""
+    if hessian._objective.loss.has_edge and hessian.total.min() < 1e-280:
         return Drift(UNBOUNDED, 0.0)  # it saw no row of some output, whose intercept it skips
     if drift.leaving is None:
         return drift
-    return Drift(max(drift.ratio, drift.leaving.overstatement(solve)), 0.0)
+    return Drift(max(drift.ratio, drift.leaving.overstatement(solve)), drift.move)
 
 
 class Hessian(Factored):
@@ -74,10 +73,7 @@ class Hessian(Factored):
 
     def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams)
-        self.drift = grams.drift
         loss = objective.loss
-        if loss.has_edge:  # a cycle of references would keep old factors in memory
-            self.drift = partial(Hessian._edge_drift, weakref.proxy(self))
         #: Each factor, and the outputs of each system that it solves.
         self._systems: list[tuple[ScaledFactor, list[list[int]]]] = []
         if grams.on_device is not None:
@@ -93,7 +89,7 @@ class Hessian(Factored):
                 self._systems.append((factor, [[output] for output in outputs]))
         self.is_nearly_singular = any(factor.is_nearly_singular for factor, _ in self._systems)
 
-    def _edge_drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         return edge_drift(self, self._grams.drift(x, step), self.solve)
 
     @property
