@@ -66,4 +66,6 @@ class Report:
         width = max(len(name) for name, _ in lines)
         heading = f"{self.title}: {self.status if self.ok else 'FAILED'}"
         table = (f"  {name:<{width}}  {text}" for name, text in lines)
-        return "\n".join([heading, *table, *(f"  Checked {what}." for what in self.checked)])
+        said = (f"  Checked {what}." for what in self.checked)
+        said = (line.replace("Checked not", "Did not check", 1) for line in said)
+        return "\n".join([heading, *table, *said])
