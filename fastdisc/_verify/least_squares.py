@@ -33,6 +33,7 @@ class LeastSquaresTwin(MinimumClassifierTwin):
         )
 
     def _is_separated(self, value: float) -> bool:
-        """The sigmoid meets every target, and the rest of the way to 0 changes nothing."""
-        is_unbounded = self._model.link == "sigmoid" and not self._model.alpha
-        return is_unbounded and value < 1e-4 * SEPARATED * sum(self._weights)
+        """Every target is met, and the rest of the way to 0 changes nothing."""
+        is_sigmoid = self._model.link == "sigmoid"
+        least = 1e-4 * SEPARATED * sum(self._weights) if is_sigmoid else self._objective.floor
+        return not self._model.alpha and value < least

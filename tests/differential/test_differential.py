@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._training import stopping
 
 #: Rare cases of the stopping test: leaving pairs, a singular factor, rounding in a rotation.
-RARE = [40, 131, 351, 607, 667, 1435, 1728, 2658, 3149, 5742, 6415, 24361]
+RARE = [40, 131, 351, 607, 667, 1435, 1728, 2658, 3149, 5742, 6415, 24361, 30810, 32788]
 
 
 @pytest.mark.parametrize("seed", [*range(100_000, 100_100), *RARE])

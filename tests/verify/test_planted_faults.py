@@ -164,7 +164,7 @@ def test_the_default_mode_says_when_it_could_not_check_the_given_weights():
         assert report, report
         assert report.checked[0].startswith("a clone")
         assert why in report.checked[-1]
-        assert report.checked[-1] in str(report)
+        assert f"Did not check {report.checked[-1].removeprefix('not ')}" in str(report)
 
 
 def test_an_outliers_score_does_not_hide_an_error_in_the_others():
