@@ -39,8 +39,8 @@ _VALUES_PER_STRIP = 1 << 20
 # Pairs come and go in directions that no column shows, so an old Hessian is trusted this much less.
 _UNSEEN_DRIFT = 2.0
 # With this many rows inside the margin for each dense column, only outliers can hold a direction,
-# and some column shows them, unless its squares are so many times the penalty that they hide there.
-_CROWD, _HUGE = 20, 1e10
+# and some column shows them, unless its mean square is so huge that they hide there.
+_CROWD, _HUGE = 20, 1e6
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class RankingObjective(Objective):
         """Of a Hessian over this objective's pairs, which `n_curved` rows took part in."""
         drift = (self.whole or self)._drift(squares, x, step)
         is_crowded = n_curved >= _CROWD * len(squares) and not self.rows.is_sparse
-        is_crowded &= squares.max() < _HUGE * self.penalty.least_curvature
+        is_crowded &= squares.max() < _HUGE * self.baseline.total_weight
         # Without a penalty, logistic pairs may fade for ever, and the fit has to end all the same.
         if is_crowded or not (self.loss.has_edge or self.penalty.least_curvature):
             return drift
