@@ -47,21 +47,18 @@ def solve(
         rotation, reached, n_steps = need.rotation, need.x, len(progress.history) - steps_before
     progress.ran("rotated-columns")
     objective = request.objective.rotated(rotation)
-    x = reached if n_steps else request.x
-    x = None if x is None else objective.project(rotation.of_point(x))
+    moved = objective.project(rotation.of_point(reached))
+    given = None if request.x is None else objective.project(rotation.of_point(request.x))
     request = request._replace(
         objective=objective,
         settings=settings._replace(max_iter=max(settings.max_iter - n_steps, 0)),
         policy=Policy(Context(objective, settings.rng), progress),
-        x=x,
+        x=moved if n_steps else given,
     )
-    known = (
-        objective.at(objective.project(rotation.of_point(reached))) if reached[:-1].any() else None
-    )
+    known = objective.at(moved) if reached[:-1].any() else None
     solution, _ = solve(request, Starter(STARTS), known, n_rotations - 1)
-    return _unrotated(solution, rotation, request)._replace(
-        n_steps=n_steps + solution.n_steps
-    ), None
+    solution = _unrotated(solution, rotation, request)
+    return solution._replace(n_steps=n_steps + solution.n_steps), None
 
 
 def _unrotated(solution: Solution, rotation: Rotation, request: Request) -> Solution:

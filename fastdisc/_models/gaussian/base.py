@@ -26,11 +26,7 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import RowSource
-from fastdisc._training.gaussian import (
-    Gaussians,
-    check_finite,
-    fit_gaussians,
-)
+from fastdisc._training.gaussian import Gaussians, check_finite, fit_gaussians
 from fastdisc._training.gaussian_rotation import separated
 from fastdisc._training.progress import Progress
 

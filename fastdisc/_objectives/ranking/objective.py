@@ -197,10 +197,9 @@ class RankingObjective(Objective):
         )[0]
 
     def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
-        drift = self._drift(squares := self.squares(x), x, step)
-        if not (
-            self.loss.has_edge and (lost := np.abs(squares - self.squares(x + 2 * step))).any()
-        ):
+        squares, later = self.squares(x), self.squares(x + 2 * step)
+        drift, lost = self._drift(squares, x, later), np.abs(squares - later)
+        if not (self.loss.has_edge and lost.any()):
             return drift
         # With no Hessian at hand, only the penalty's curvature is sure to stay.
         return Drift(min(drift.ratio + lost.sum() / self.penalty.least_curvature, UNBOUNDED), 0.0)
@@ -214,7 +213,8 @@ class RankingObjective(Objective):
         step: np.ndarray,
     ) -> Drift:
         """Of a Hessian over this objective's pairs, which `n_curved` rows took part in."""
-        drift = (self.whole or self)._drift(squares, x, step)
+        whole = self.whole or self
+        drift = whole._drift(squares, x, whole.squares(x + 2 * step))
         is_crowded = n_curved >= _CROWD * len(squares) and not self.rows.is_sparse
         is_crowded &= squares.max() < _HUGE * self.baseline.total_weight
         # Without a penalty, logistic pairs may fade for ever, and the fit has to end all the same.
@@ -222,18 +222,15 @@ class RankingObjective(Objective):
             return drift
         return drift._replace(leaving=LeavingPairs(self, built_at, x, step))
 
-    def _drift(self, squares: np.ndarray, x: np.ndarray, step: np.ndarray) -> Drift:
-        """Compares each column's curvature with that beyond the step, where a few pairs that now
-        hold all of it, as an outlier's do, may have none."""
+    def _drift(self, squares: np.ndarray, x: np.ndarray, later: np.ndarray) -> Drift:
+        """Compares each column's curvature with the `later` one beyond the step, where a few pairs
+        that now hold all of it, as an outlier's do, may have none."""
         penalty = self.penalty.diagonal(len(squares))
-
-        def curvature(point: np.ndarray) -> np.ndarray:
-            return np.maximum(self.squares(point) + penalty, 1e-300)
-
-        beyond = curvature(x + 2 * step)
+        beyond = np.maximum(later + penalty, 1e-300)
         ratios = _UNSEEN_DRIFT * np.maximum((squares + penalty) / beyond, 1.0)
         if self.loss.kind != LOGISTIC:
             return Drift(float(ratios.max()), 0.0)
         # Logistic curvature never ends, but fades by e for each unit that those pairs' leads grow.
-        moves = ratios * np.abs(np.log(curvature(x) / beyond)) / 2
+        now = np.maximum(self.squares(x) + penalty, 1e-300)
+        moves = ratios * np.abs(np.log(now / beyond)) / 2
         return Drift(float(ratios.max()), float(moves.max()))
