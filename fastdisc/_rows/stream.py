@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
@@ -26,6 +26,7 @@ class Batch:
     _: KW_ONLY
     sample_weight: Any = None
     qid: Any = None
+    offset: Any = None
     origin: str | None = None
 
 
@@ -43,6 +44,10 @@ class Stream:
 
     #: True promises that no array is written to once yielded, and that changes raise an error.
     _is_guarded = False
+    #: True asks a fit to decode the rows once, and keep them.
+    _is_costly = False
+    #: True makes `Table()` the default basis, even if every cell could be read as a number.
+    _is_table = False
 
     def __init__(self, make_batches: MakeBatches) -> None:
         if isinstance(make_batches, Iterator):
@@ -62,6 +67,10 @@ class Stream:
             "A Stream is not an array, and only fastdisc's estimators can read one. Apply any "
             "other step to each batch, in the function that yields them."
         )
+
+    def _as_frames(self, text: Collection[str] = ()) -> Stream:
+        """The same rows for a table's basis. The columns `text` held text in training."""
+        return self
 
     @contextmanager
     def _for_many_passes(self) -> Iterator[MakeBatches]:

@@ -18,7 +18,7 @@ from fastdisc._rows.storage import Rows, Storage, stacked
 from fastdisc._rows.stream import Batch
 
 Result = TypeVar("Result")
-_BY_ROW = ("y", "weight", "qid")
+_BY_ROW = ("y", "weight", "qid", "offset")
 _BYTES_PER_ROW = 48
 NO_ROWS = "There are no rows: every batch is empty, or there is none."
 
@@ -28,6 +28,8 @@ class Schema(NamedTuple):
     is_sparse: bool
     names: tuple[str, ...]
     has_qid: bool
+    #: The shape of a row's offset, or None.
+    offset_shape: tuple[int, ...] | None
 
     def check(self, other: Schema) -> None:
         """Kernels trust the width, so every chunk of every pass comes through here."""
@@ -40,6 +42,8 @@ class Schema(NamedTuple):
             raise ValueError(f"X's columns differ from those of earlier batches: found {new}.")
         if other.has_qid != self.has_qid:
             raise ValueError("qid must be in every batch, or in none.")
+        if other.offset_shape != self.offset_shape:
+            raise ValueError("offset must be in every batch, with the same columns, or in none.")
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Chunk:
     positions: range | np.ndarray
     names: tuple[str, ...]
     origin: str | None
+    offset: np.ndarray | None = None
 
     @classmethod
     def of(cls, batch: Batch, start: int) -> Chunk:
@@ -61,21 +66,21 @@ class Chunk:
         if batch.y is None:
             raise ValueError("There is no y. Yield (X, y), or for Parquet name the target.")
         n_rows = storage.shape[0]
-        y, weight, qid = (
+        y, weight, qid, offset = (
             None if (values := getattr(batch, name)) is None else _by_row(values, name, n_rows)
-            for name in ("y", "sample_weight", "qid")
+            for name in ("y", "sample_weight", "qid", "offset")
         )
         assert y is not None
         positions, known = range(start, start + n_rows), () if names is None else tuple(names)
-        return cls(storage, y, weight, qid, positions, known, batch.origin)
+        return cls(storage, y, weight, qid, positions, known, batch.origin, offset)
 
     def __len__(self) -> int:
         return len(self.positions)
 
     @property
     def schema(self) -> Schema:
-        storage = self.storage
-        return Schema(storage.shape[1], storage.is_sparse, self.names, self.qid is not None)
+        storage, shape = self.storage, None if self.offset is None else self.offset.shape[1:]
+        return Schema(storage.shape[1], storage.is_sparse, self.names, self.qid is not None, shape)
 
     @property
     def column_names(self) -> np.ndarray | None:
@@ -128,10 +133,10 @@ def _bit_sum(values: np.ndarray) -> int:
 
 def _by_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     array = as_cells(values)
-    if name == "sample_weight" and array.ndim == 0:
+    if name in ("sample_weight", "offset") and array.ndim == 0:
         return np.full(n_rows, array)
     array = array[:, 0] if array.shape[1:] == (1,) else array
-    if array.shape != (n_rows,):
+    if array.shape[: 1 if name == "offset" else None] != (n_rows,):
         raise ValueError(f"{name} has the shape {array.shape}, but X has {n_rows} rows.")
     return array
 
@@ -150,6 +155,7 @@ def joined(chunks: Sequence[Chunk]) -> Chunk:
         y=np.concatenate([chunk.y for chunk in chunks]),
         weight=weight,
         qid=None if first.qid is None else np.concatenate([chunk.qid for chunk in chunks]),
+        offset=None if first.offset is None else np.concatenate([own.offset for own in chunks]),
         positions=np.concatenate([chunk.places() for chunk in chunks]),
     )
 

@@ -30,10 +30,10 @@ _NANOSECONDS_PER_ROUND, _NANOSECONDS_PER_BLOCK = 3e7, 2e6
 class DaskChunks(Chunks):
     is_local = False
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> None:
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
-        X, by_row = _in_row_blocks(X), {"y": y, "sample_weight": sample_weight}
+        X, by_row = _in_row_blocks(X), {"y": y, "sample_weight": sample_weight, "offset": offset}
         own = {name: values for name, values in by_row.items() if _shares_partitions(X, values)}
         apart = {
             name: values
@@ -191,9 +191,11 @@ def _cut_like(values: Any, edges: list[int], name: str) -> list[Any]:
     if not is_dask(values):
         array = as_cells(values)
         values = np.broadcast_to(array, edges[-1]) if array.ndim == 0 else array
-        values = da.from_array(values, 1 << 20, name=False)
+        values = da.from_array(values, (1 << 20, *values.shape[1:]), name=False)
+    elif isinstance(values, da.Array) and values.ndim == 2:
+        values = _in_row_blocks(values)
     blocks, lengths = _measured(values)
-    if sum(lengths) != edges[-1] or values.shape[1:] not in ((), (1,)):
+    if sum(lengths) != edges[-1] or (values.shape[1:] not in ((), (1,)) and name != "offset"):
         raise ValueError(
             f"{name} must have one value for each of X's {edges[-1]} rows, got the shape "
             f"{(sum(lengths), *values.shape[1:])}."

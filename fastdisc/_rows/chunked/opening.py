@@ -21,13 +21,15 @@ def check_alone(**others: Any) -> None:
             raise ValueError(f"A stream brings its own {name}, in its batches. Leave {name} out.")
 
 
-def open_chunks(X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool) -> Chunks:
+def open_chunks(
+    X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool, offset: Any = None
+) -> Chunks:
     if isinstance(X, Stream):
-        check_alone(y=y, sample_weight=sample_weight)
+        check_alone(y=y, sample_weight=sample_weight, offset=offset)
         return StreamChunks(X, pool, verbose)
     from fastdisc._rows.chunked.dask_chunks import DaskChunks
 
-    return DaskChunks(X, y, sample_weight)
+    return DaskChunks(X, y, sample_weight, offset)
 
 
 def sum_batches(work: Callable[[Batch], Any], X: Any, y: Any, sample_weight: Any, zero: Any) -> Any:
