@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -23,10 +24,14 @@ from fastdisc._models.ranking.ranker import MISSING_QID
 __all__ = [
     "mean_average_precision",
     "mean_average_precision_scorer",
+    "mean_reciprocal_rank",
+    "mean_reciprocal_rank_scorer",
     "ndcg",
     "ndcg_scorer",
     "pairwise_accuracy",
     "pairwise_accuracy_scorer",
+    "precision_at_k",
+    "precision_at_k_scorer",
 ]
 
 
@@ -92,14 +97,63 @@ def mean_average_precision(
     _check_empty(empty)
     lists = _RankedLists(y, scores, qid)
     hits = (lists.targets > 0).astype(np.int64)
-    earlier = np.cumsum(hits) - hits
-    earlier -= earlier[lists.starts].repeat(lists.sizes)
+    earlier = lists.sums_before(hits)
     tied_hits, first = lists.tie_sums(hits), lists.tie_start
     # Given a hit at this rank, the tie's other hits spread evenly over its other ranks.
     others = (lists.ranks - lists.ranks[first]) * (tied_hits - 1) / (lists.tie_sizes - 1).clip(1)
     precisions = (earlier[first] + others + 1) / lists.ranks
     earned = lists.sums(tied_hits / lists.tie_sizes * precisions)
     return lists.summary(earned, lists.sums(hits), empty, per_query)
+
+
+def mean_reciprocal_rank(
+    y: Any,
+    scores: Any,
+    qid: Any = None,
+    *,
+    k: int | None = None,
+    empty: str | int = "skip",
+    per_query: bool = False,
+) -> Any:
+    """The mean over queries of 1 / the rank of the first row with `y` above 0.
+
+    A query earns 0 if that rank is past `k`. `empty` and `per_query` are as for `ndcg`.
+    """
+    _check_k(k)
+    _check_empty(empty)
+    lists = _RankedLists(y, scores, qid)
+    hits = (lists.targets > 0).astype(np.int64)
+    first, tied_hits = lists.tie_start, lists.tie_sums(hits)
+    ranks_after = lists.tie_sizes - 1 - (lists.ranks - lists.ranks[first])
+    can_lead = (lists.sums_before(hits)[first] == 0) & (tied_hits > 0)
+    can_lead &= (ranks_after >= tied_hits - 1) & (lists.ranks <= (k or math.inf))
+    # Of the C(n, h) ways to place a tie's h hits, C(after, h - 1) put the first at this rank.
+    n, h, after = lists.tie_sizes[can_lead], tied_hits[can_lead], ranks_after[can_lead]
+    chances = np.zeros(len(hits))
+    chances[can_lead] = np.exp(_log_choices(after, h - 1) - _log_choices(n, h))
+    earned = lists.sums(chances / lists.ranks)
+    return lists.summary(earned, lists.sums(hits).clip(max=1), empty, per_query)
+
+
+def precision_at_k(
+    y: Any,
+    scores: Any,
+    qid: Any = None,
+    *,
+    k: int = 10,
+    empty: str | int = "skip",
+    per_query: bool = False,
+) -> Any:
+    """The mean over queries of the share of the first `k` ranks whose row has `y` above 0.
+
+    A list of fewer than `k` rows is divided by `k` too. `empty` and `per_query` are as for `ndcg`.
+    """
+    _check_k(k, may_be_none=False)
+    _check_empty(empty)
+    lists = _RankedLists(y, scores, qid)
+    hits = (lists.targets > 0).astype(np.int64)
+    earned = lists.sums(lists.tie_sums(hits) / lists.tie_sizes * (lists.ranks <= k))
+    return lists.summary(earned, float(k) * (lists.sums(hits) > 0), empty, per_query)
 
 
 def ndcg_scorer(
@@ -114,6 +168,22 @@ def mean_average_precision_scorer(*, empty: str | int = "skip") -> Callable[...,
     """`mean_average_precision` as a search's `scoring`; see `ndcg_scorer`."""
     _check_empty(empty)
     return _Scorer(mean_average_precision, empty=empty)
+
+
+def mean_reciprocal_rank_scorer(
+    k: int | None = None, *, empty: str | int = "skip"
+) -> Callable[..., float]:
+    """`mean_reciprocal_rank` as a search's `scoring`; see `ndcg_scorer`."""
+    _check_k(k)
+    _check_empty(empty)
+    return _Scorer(mean_reciprocal_rank, k=k, empty=empty)
+
+
+def precision_at_k_scorer(k: int = 10, *, empty: str | int = "skip") -> Callable[..., float]:
+    """`precision_at_k` as a search's `scoring`; see `ndcg_scorer`."""
+    _check_k(k, may_be_none=False)
+    _check_empty(empty)
+    return _Scorer(precision_at_k, k=k, empty=empty)
 
 
 def pairwise_accuracy_scorer() -> Callable[..., float]:
@@ -183,6 +253,11 @@ class _RankedLists:
     def sums(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.starts)
 
+    def sums_before(self, values: np.ndarray) -> np.ndarray:
+        """For each row, the sum over the rows of its query that come before it."""
+        before = np.cumsum(values) - values
+        return np.asarray(before - before[self.starts].repeat(self.sizes))
+
     def tie_sums(self, values: np.ndarray) -> np.ndarray:
         """For each row, the sum over the rows of its query that share its score."""
         return np.add.reduceat(values, self._ties).repeat(self._lengths)
@@ -201,9 +276,19 @@ class _RankedLists:
         return float(np.nanmean(values))
 
 
+def _log_choices(n: np.ndarray, k: np.ndarray) -> Any:
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+
+def _check_k(k: Any, may_be_none: bool = True) -> None:
+    if k is None and may_be_none:
+        return
+    if isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1:
+        raise ValueError(f"k must be {'None or ' * may_be_none}a positive integer, got {k!r}.")
+
+
 def _check_ndcg_options(k: Any, gain: Any, empty: Any) -> None:
-    if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1):
-        raise ValueError(f"k must be None or a positive integer, got {k!r}.")
+    _check_k(k)
     check_choice("gain", gain, ("exponential", "linear"))
     _check_empty(empty)
 

@@ -14,13 +14,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastdisc as fd
-from fastdisc.metrics import mean_average_precision, ndcg, pairwise_accuracy
+from fastdisc.metrics import (
+    mean_average_precision,
+    mean_reciprocal_rank,
+    ndcg,
+    pairwise_accuracy,
+    precision_at_k,
+)
+from fastdisc.reference import _list_metrics
 
-METRICS = [pairwise_accuracy, ndcg, mean_average_precision]
+METRICS = [pairwise_accuracy, ndcg, mean_average_precision, mean_reciprocal_rank, precision_at_k]
 SCORERS = [
     (fd.metrics.ndcg_scorer(3, gain="linear", empty=0), partial(ndcg, k=3, gain="linear", empty=0)),
     (fd.metrics.mean_average_precision_scorer(), mean_average_precision),
     (fd.metrics.pairwise_accuracy_scorer(), pairwise_accuracy),
+    (fd.metrics.mean_reciprocal_rank_scorer(2), partial(mean_reciprocal_rank, k=2)),
+    (fd.metrics.precision_at_k_scorer(1, empty=1), partial(precision_at_k, k=1, empty=1)),
 ]
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(240, 3))
@@ -64,6 +73,44 @@ def test_average_precision_is_the_mean_over_the_orders_of_ties(seed):
     np.testing.assert_allclose(actual, expected, rtol=1e-12)
 
 
+TWINS = [
+    (mean_reciprocal_rank, _list_metrics.reciprocal_rank),
+    (precision_at_k, _list_metrics.precision_at_k),
+]
+
+
+@pytest.mark.parametrize(("metric", "twin"), TWINS)
+@pytest.mark.parametrize("k", [1, 3, 1000])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_top_of_the_list_agrees_with_the_reference(metric, twin, k, seed):
+    y, scores, qid = lists(seed, [1, 2, 2, 3, 7, 40, 700])
+    y, scores = y - 2, scores.round() // (1 + 4 * seed)
+    expected = [twin(y[qid == q].tolist(), scores[qid == q].tolist(), k) for q in range(7)]
+    actual = metric(y, scores, qid, k=k, empty=0, per_query=True)
+    np.testing.assert_allclose(actual, expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("k", [1, 3, 5, 9])
+def test_the_top_of_the_list_is_the_mean_over_the_orders_of_ties(k):
+    y, scores = np.array([0, 2, 0, 1, 0, 1]), [3, 2, 2, 2, 2, 1]
+    tops = [
+        y[sorted(order, key=lambda row: -scores[row])][:k] > 0 for order in permutations(range(6))
+    ]
+    reciprocal = np.mean([top.any() / (1 + top.argmax()) for top in tops])
+    assert mean_reciprocal_rank(y, scores, k=k) == pytest.approx(reciprocal, 1e-12)
+    assert precision_at_k(y, scores, k=k) == pytest.approx(np.mean(np.sum(tops, 1)) / k, 1e-12)
+
+
+@pytest.mark.parametrize("metric", [mean_reciprocal_rank, precision_at_k])
+def test_the_top_of_a_list_without_a_relevant_row(metric):
+    data = [0, 1, 1, 0, 0], [3, 2, 1, 1, 2], [7, 7, 7, 2, 2]
+    np.testing.assert_allclose(metric(*data, k=2, per_query=True), [np.nan, 0.5])
+    assert [metric(*data, k=2, empty=empty) for empty in ("skip", 0, 1)] == [0.5, 0.25, 0.75]
+    for call in (partial(metric, *data), getattr(fd.metrics, f"{metric.__name__}_scorer")):
+        with pytest.raises(ValueError, match="k must be"):
+            call(k=0)
+
+
 def test_average_precision_without_ties_agrees_with_scikit_learn():
     expected = average_precision_score(Y > 0, X[:, 0])
     assert mean_average_precision(np.where(Y, Y, -1), X[:, 0]) == pytest.approx(expected, 1e-12)
@@ -86,7 +133,8 @@ def test_the_order_of_rows_and_the_type_of_ids_change_nothing(metric):
     renamed = metric(y[order], scores[order], [f"q{9 - q}" for q in qid[order]])
     assert renamed == pytest.approx(metric(y, scores, qid), 1e-12)
     assert metric(y, scores) == metric(y, scores, np.zeros(len(y)))
-    assert metric(y, y, qid) == pytest.approx(1, 1e-12)
+    perfect = precision_at_k(y, y, qid, k=1) if metric is precision_at_k else metric(y, y, qid)
+    assert perfect == pytest.approx(1, 1e-12)
 
 
 def test_a_constant_score_is_not_perfect():
@@ -226,7 +274,7 @@ def test_weights_that_a_metric_cannot_use_are_refused():
 
 
 def test_scorers_in_a_dict_with_routed_queries_and_weights():
-    scoring = dict(zip("abc", (scorer for scorer, _ in SCORERS), strict=True))
+    scoring = dict(zip("abcde", (scorer for scorer, _ in SCORERS), strict=True))
     with sklearn.config_context(enable_metadata_routing=True):
         ranker = fd.PairwiseRanker().set_fit_request(qid=True, sample_weight=True)
         search = GridSearchCV(ranker, {}, scoring=scoring, refit="a", cv=FOLDS, error_score="raise")
