@@ -32,14 +32,17 @@ def open_chunks(
     return DaskChunks(X, y, sample_weight, offset)
 
 
-def sum_batches(work: Callable[[Batch], Any], X: Any, y: Any, sample_weight: Any, zero: Any) -> Any:
+def sum_batches(
+    work: Callable[[Batch], Any], X: Any, y: Any, sample_weight: Any, zero: Any, offset: Any = None
+) -> Any:
     """`zero` plus the `work` of every batch, in one pass."""
     if isinstance(X, Stream):
-        check_alone(y=y, sample_weight=sample_weight)
+        check_alone(y=y, sample_weight=sample_weight, offset=offset)
         return sum(_each_result(work, X), zero)
     from fastdisc._rows.chunked.dask_chunks import DaskChunks
 
-    return zero + DaskChunks(X, y, sample_weight).fold_batches(lambda batch, _: work(batch), add)
+    chunks = DaskChunks(X, y, sample_weight, offset)
+    return zero + chunks.fold_batches(lambda batch, _: work(batch), add)
 
 
 def map_batches(function: Callable[[Any], np.ndarray], X: Any, no_rows: Callable[[], Any]) -> Any:
