@@ -8,6 +8,7 @@ from fastdisc._models import HOMES as _ESTIMATOR_HOMES
 
 if TYPE_CHECKING:
     from fastdisc import basis, geometry, io, metrics, optimize, plot, reference
+    from fastdisc._models.base.offset_scorer import offset_scorer
     from fastdisc._models.gaussian.linear import LinearDiscriminantAnalysis
     from fastdisc._models.gaussian.quadratic import QuadraticDiscriminantAnalysis
     from fastdisc._models.least_squares import LeastSquaresClassifier
@@ -42,6 +43,7 @@ __all__ = [
     "io",
     "load",
     "metrics",
+    "offset_scorer",
     "optimize",
     "plot",
     "reference",
@@ -56,6 +58,7 @@ _HOMES = {
     "Batch": "_rows.stream",
     "Stream": "_rows.stream",
     "load": "io._model_file",
+    "offset_scorer": "_models.base.offset_scorer",
     "save": "io._model_file",
     "verify": "_verify",
 }

@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial, wraps
 from numbers import Number
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -17,41 +17,55 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
+from fastdisc._inputs.batched import as_in_training
 from fastdisc._inputs.design import check_aligned
 from fastdisc._inputs.labels import as_weights, check_labels_present, encode_labels
+from fastdisc._models.base import offsets
 from fastdisc._rows.by_row import as_cells, check_present
 from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, joined
 from fastdisc._rows.chunked.opening import map_batches, sum_batches
 from fastdisc._rows.containers import column_names
 from fastdisc._rows.device.arrays import to_host
-from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.stream import Batch, NoRows, Stream, is_batched, is_dask, naming
 
-Method = Callable[[Any, Any], Any]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def by_batches(method: Method) -> Method:
     """Makes the method yield an array for each batch of a stream, and be lazy on Dask."""
 
     @wraps(method)
-    def on_any_rows(self: Any, X: Any) -> Any:
+    def on_any_rows(self: Any, X: Any, **options: Any) -> Any:
         if type(X) is np.ndarray or not is_batched(X):
-            return method(self, X)
+            return method(self, X, **options)
         check_is_fitted(self)
 
         def no_rows() -> NoRows:
             width: Any = X.shape[1] if getattr(X, "ndim", None) == 2 else math.nan
             return NoRows.like(self.n_features_in_ if math.isnan(width) else width, column_names(X))
 
-        return map_batches(partial(on_batch, method.__name__, for_batches_of(X, self)), X, no_rows)
+        by_row = options.pop("offset") if _is_by_row(options.get("offset")) else None
+        work = partial(on_batch, method.__name__, for_batches_of(X, self), common=options)
+        return map_batches(work, as_in_training(X, self), no_rows, by_row)
 
-    return on_any_rows
+    return cast(Method, on_any_rows)
 
 
-def on_batch(name: str, model: Any, X: Any) -> np.ndarray:
-    if np.shape(X)[:1] == (0,) and not isinstance(X, NoRows):
-        X = NoRows.like(model.n_features_in_, getattr(model, "feature_names_in_", None))
-    if not isinstance(result := to_host(getattr(model, name)(X)), np.ndarray):
+def _is_by_row(offset: Any) -> bool:
+    return not (offset is None or np.isscalar(offset))
+
+
+def on_batch(
+    name: str, model: Any, X: Any, offset: Any = None, common: dict[str, Any] | None = None
+) -> np.ndarray:
+    """The method's result for a batch. `common` has the arguments for all of the batches."""
+    options = {key: value for key, value in (common or {}).items() if value is not None}
+    options = offsets.keyword(model, offset) | options
+    if np.shape(X)[:1] == (0,):
+        options |= {"offset": 0} if "offset" in options or "uses_offset_" in vars(model) else {}
+        if not isinstance(X, NoRows):
+            X = NoRows.like(model.n_features_in_, getattr(model, "feature_names_in_", None))
+    if not isinstance(result := to_host(getattr(model, name)(X, **options)), np.ndarray):
         raise ValueError("Streams and Dask give arrays only. Use set_output(transform='default').")
     return result
 
@@ -59,14 +73,14 @@ def on_batch(name: str, model: Any, X: Any) -> np.ndarray:
 def scored_rows(ranker: Any, stream: Stream) -> list[Any]:
     """Every row's score, target, qid and weight; None for what no batch has."""
     chunks = []
-    with closing(iter(stream)) as batches:
+    with closing(iter(as_in_training(stream, ranker))) as batches:
         for batch in batches:
             with naming(batch.origin):
-                if len(chunk := Chunk.of(batch, 0)):
+                scores = on_batch("predict", ranker, batch.X)[:, None]
+                if len(chunk := Chunk.of(replace(batch, X=scores), 0)):
                     if chunk.qid is not None:  # once joined to text, NaN would be text
                         check_present(chunk.qid, "qid")
-                    scores = DenseStorage(ranker.predict(batch.X)[:, None])
-                    chunks.append(joined([replace(chunk, storage=scores)]))
+                    chunks.append(joined([chunk]))
                     chunks[0].schema.check(chunks[-1].schema)
     if not chunks:
         raise ValueError(NO_ROWS)
@@ -85,22 +99,28 @@ def for_batches_of(X: Any, model: Any) -> Any:
 
 class Classifier(ClassifierMixin):
     classes_: np.ndarray
-    predict: Callable[[Any], np.ndarray]
+    predict: Callable[..., np.ndarray]
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> float:
         """The share of rows, by weight, that `predict` gets right."""
         if not is_batched(X):
             check_aligned(X, y=y, sample_weight=sample_weight)
-            return self._accuracy(*map(to_host, (self.predict(X), y, sample_weight)))
+            predicted = self.predict(X, **offsets.keyword(self, offset))
+            return self._accuracy(*map(to_host, (predicted, y, sample_weight)))
         check_is_fitted(self)
-        work = for_batches_of(X, self)._right_and_total
-        right, total = sum_batches(work, X, y, sample_weight, np.zeros(2))
+        X = as_in_training(X, self)
+        by_row, common = (offset, None) if _is_by_row(offset) else (None, offset)
+        work = partial(for_batches_of(X, self)._right_and_total, offset=common)
+        right, total = sum_batches(work, X, y, sample_weight, np.zeros(2), by_row)
         if not total:
             raise ValueError("There is no row with any weight to score.")
         return float(right / total)
 
-    def _right_and_total(self, batch: Batch) -> np.ndarray:
-        if not len(predicted := on_batch("predict", self, batch.X)):
+    def _right_and_total(self, batch: Batch, offset: Any = None) -> np.ndarray:
+        predicted = on_batch("predict", self, batch.X, batch.offset, {"offset": offset})
+        if not len(predicted):
             return np.zeros(2)
         weight = 1 if batch.sample_weight is None else batch.sample_weight
         weight = as_weights(weight, len(predicted))

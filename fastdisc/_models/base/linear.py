@@ -1,4 +1,4 @@
-"""What every linear model shares: scores, predictions and probabilities."""
+"""What every linear model shares: its scores, and the checks on a saved one."""
 
 from __future__ import annotations
 
@@ -8,19 +8,25 @@ from operator import iadd
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._models.base import on_device
-from fastdisc._models.base.by_batches import Classifier, by_batches
+from fastdisc._models.base.by_batches import Classifier
 from fastdisc._models.base.model import Model, Scorer
-from fastdisc._objectives.losses import winners
+from fastdisc._models.base.scoring import (
+    ON_DEVICE,
+    HighestScore,
+    Probabilistic,
+    log_probabilities,
+    probabilities,
+)
 from fastdisc._rows.device.arrays import is_on_device
 from fastdisc._rows.storage import Storage
 
+__all__ = ["LinearClassifier", "LinearModel", "Probabilistic", "log_probabilities", "probabilities"]
+
 # Below this many values BLAS uses one thread, and setting up a pass costs more than the product.
 _SMALL_INPUT = 8192
-_SIGNS = np.array([-1.0, 1.0])
 
 
 class LinearModel(Model):
@@ -47,9 +53,9 @@ class LinearModel(Model):
                 scores += intercept
             if math.isfinite(np.vdot(scores, scores)):
                 return finish(scores)
-        if is_on_device(X) and finish in _ON_DEVICE:
+        if is_on_device(X) and finish in ON_DEVICE:
             coef = np.atleast_2d(self.coef_)
-            return self._on_device(X, coef.T, intercept, _ON_DEVICE[finish])
+            return self._on_device(X, coef.T, intercept, ON_DEVICE[finish])
 
         def scorer_for(storage: Storage) -> Scorer:
             product = self._product(storage)
@@ -83,23 +89,11 @@ class LinearModel(Model):
             raise ValueError("its classes, columns and weights do not match")
 
 
-class LinearClassifier(Classifier, LinearModel):
+class LinearClassifier(HighestScore, Classifier, LinearModel):
+    """Its scores are `phi(X) @ coef_.T + intercept_`."""
+
     classes_: np.ndarray
     intercept_: np.ndarray
-
-    @by_batches
-    def decision_function(self, X: Any) -> np.ndarray:
-        """`phi(X) @ coef_.T + intercept_`; with two classes, one score a row, for `classes_[1]`."""
-        scores = self._from_scores(X, np.ascontiguousarray)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    @by_batches
-    def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score."""
-        codes = self._from_scores(X, winners)
-        return (
-            on_device.labels_of(codes, self.classes_) if is_on_device(X) else self.classes_[codes]
-        )
 
     def _restore(self, state: dict[str, Any]) -> None:
         n_classes = len(self.classes_)
@@ -111,39 +105,3 @@ class LinearClassifier(Classifier, LinearModel):
             and self.intercept_.shape == (n_outputs,)
             and self.intercept_.dtype.kind == "f",
         )
-
-
-class Probabilistic:
-    """For a classifier whose scores are log-odds."""
-
-    _from_scores: Callable[..., np.ndarray]
-
-    @by_batches
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, in the order of `classes_`."""
-        return self._from_scores(X, probabilities)
-
-    @by_batches
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
-        return self._from_scores(X, log_probabilities)
-
-
-def probabilities(scores: np.ndarray) -> np.ndarray:
-    if scores.shape[1] == 1:
-        return expit(scores * _SIGNS)
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds
-
-
-def log_probabilities(scores: np.ndarray) -> np.ndarray:
-    return log_expit(scores * _SIGNS) if scores.shape[1] == 1 else log_softmax(scores, axis=1)
-
-
-_ON_DEVICE: dict[Callable[..., np.ndarray], on_device.Finish] = {
-    np.ascontiguousarray: on_device.scores,
-    winners: on_device.winners,
-    probabilities: on_device.probabilities,
-    log_probabilities: on_device.log_probabilities,
-}

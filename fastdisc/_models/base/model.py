@@ -36,6 +36,8 @@ class Model(BaseEstimator):
     n_features_in_: int
     n_jobs: int | None
     _runs_on_dask = _takes_basis = True
+    #: Whether its scoring methods do.
+    _takes_offset = False
 
     def _needs_reference(self) -> bool:
         """Whether it has an intercept and no penalty, which make a first level redundant."""

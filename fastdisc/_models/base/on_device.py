@@ -68,3 +68,25 @@ def labels_of(codes: Array, classes: np.ndarray) -> Array:
         if classes.dtype.kind not in "biuf":
             return classes[device.download(codes)]
         return device.xp.take(device.upload(classes), codes)
+
+
+def shifted(scores: Array, offset: np.ndarray, finish: Finish) -> Array:
+    """`finish` of scores, as rows by outputs, once the offset is added."""
+    device = Device.of(scores)
+    with device.in_use():
+        return finish(device, (scores + device.upload(np.atleast_2d(offset))).T)
+
+
+def top(scores: Array, k: int, classes: np.ndarray, as_probabilities: bool) -> tuple[Array, Array]:
+    """The labels and values of `predict_top`, from scores as rows by outputs."""
+    device = Device.of(scores)
+    xp, (n_rows, n_outputs) = device.xp, scores.shape
+    with device.in_use():
+        merits = xp.concat([-scores, scores], axis=1) if n_outputs == 1 else scores
+        values = probabilities(device, scores.T) if as_probabilities else merits
+        codes = xp.argsort(-merits, axis=1, stable=True)[:, :k]
+        places = xp.reshape(codes + device.arange(n_rows)[:, None] * len(classes), (-1,))
+        labels = labels_of(xp.reshape(codes, (-1,)), classes)
+        library = np if isinstance(labels, np.ndarray) else xp
+        chosen = xp.take(xp.reshape(values, (-1,)), places)
+        return library.reshape(labels, (n_rows, k)), xp.reshape(chosen, (n_rows, k))

@@ -45,13 +45,20 @@ def sum_batches(
     return zero + chunks.fold_batches(lambda batch, _: work(batch), add)
 
 
-def map_batches(function: Callable[[Any], np.ndarray], X: Any, no_rows: Callable[[], Any]) -> Any:
-    """`function` of each batch's X: an iterator for a stream, and a lazy array on Dask."""
+def map_batches(
+    function: Callable[..., np.ndarray], X: Any, no_rows: Callable[[], Any], offset: Any
+) -> Any:
+    """`function` of each batch's X and offset: an iterator for a stream, a lazy array on Dask."""
     if isinstance(X, Stream):
-        return _each_result(lambda batch: function(batch.X), X)
+        check_alone(offset=offset)
+        return _each_result(lambda batch: function(batch.X, batch.offset), X)
     from fastdisc._rows.chunked.dask_chunks import lazily
+    from fastdisc._rows.chunked.dask_offsets import lazily_with_offset
 
-    return lazily(function, X, function(no_rows()))
+    empty = function(no_rows(), offset)
+    if offset is None:
+        return lazily(function, X, empty)
+    return lazily_with_offset(function, X, offset, empty)
 
 
 def _each_result(function: Callable[[Batch], Any], stream: Stream) -> Iterator[Any]:
