@@ -1,14 +1,37 @@
-"""From a stream or a Dask collection to labelled rows."""
+"""From a stream or a Dask collection to rows: plain numbers, or a table through its basis."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from fastdisc._inputs.first_pass import first_pass
-from fastdisc._rows.chunked.opening import open_chunks
+import numpy as np
+from sklearn.base import clone
+
+from fastdisc._inputs.design import checked_basis, default_table, warn_of_codes
+from fastdisc._inputs.first_pass import first_pass, weights_of
+from fastdisc._rows.chunked.chunks import Chunks, Regroup, kept_bytes
+from fastdisc._rows.chunked.opening import Batches, open_batches
+from fastdisc._rows.chunked.watched import LateTable
+from fastdisc._rows.containers import names_and_labels
+from fastdisc._rows.frames.frame import Frame
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
+from fastdisc._rows.storage import Storage
 from fastdisc._rows.stream import is_batched, is_dask
+from fastdisc.basis import Categorical
+from fastdisc.basis._base import NO_WEIGHT, Basis, Training, known_labels
+from fastdisc.basis._questions import Question
+
+T = TypeVar("T")
+
+
+class Read(NamedTuple, Generic[T]):
+    found: T
+    #: For a table, the fitted attributes that describe its columns, and the passes that they took.
+    of_table: dict[str, Any]
+    n_passes: int
 
 
 def label_batches(
@@ -21,8 +44,61 @@ def label_batches(
     offset: Any = None,
 ) -> tuple[RowSource, dict[str, Any]]:
     """The rows, and the fitted attributes that follow from the data alone."""
-    chunks = open_chunks(X, y, sample_weight, pool, bool(estimator.verbose), offset)
-    return first_pass(chunks, estimator.basis, class_weight, pool)
+    batches = open_batches(X, y, sample_weight, offset, pool, bool(estimator.verbose))
+    (rows, found), of_table, n_passes = read_batches(
+        estimator, batches, lambda chunks, basis: first_pass(chunks, basis, class_weight, pool)
+    )
+    rows.tally.rows += n_passes * rows.n_rows
+    is_small_table = of_table and rows.n_bytes <= kept_bytes()
+    return rows.held() if is_small_table else rows, found | of_table
+
+
+def read_batches(
+    estimator: Any, batches: Batches, look: Callable[[Chunks, Any], T], regroup: Regroup = iter
+) -> Read[T]:
+    """`look` makes the first pass over the chunks, through the basis that it is given."""
+    basis = checked_basis(estimator.basis)
+    if basis is None and batches.is_table():
+        basis = default_table(estimator)
+    elif basis is None and (frame := batches.some_rows()) is not None:
+        warn_of_codes(estimator, frame)
+    if basis is None or not basis._is_tabular:
+        try:
+            return Read(look(batches.chunks(regroup), basis), {}, 0)
+        except LateTable:
+            basis = default_table(estimator)
+    pieces, n_passes = batches.pieces(), 1
+
+    def answer(questions: list[Question]) -> list[Any]:
+        nonlocal n_passes
+        n_passes += 1
+        has_weight, *answers = pieces.fold(partial(_work, questions), partial(_merge, questions))
+        if not has_weight:
+            raise ValueError(NO_WEIGHT)
+        return answers
+
+    training = Training(pieces.n_rows, estimator._needs_reference(), batches.pool)
+    fitted = clone(basis)._fit_by(pieces.excerpt, training, answer)
+    attributes: dict[str, Any] = names_and_labels(pieces.excerpt)
+    attributes |= {"n_features_in_": fitted.n_features_in_, "basis_": fitted}
+    return Read(look(pieces.encoded(partial(_encode, fitted), regroup), None), attributes, n_passes)
+
+
+def _work(questions: list[Question], piece: Any) -> list[Any]:
+    weight = weights_of(piece.by_row)
+    with np.errstate(all="ignore"):
+        answers = [question.work(piece.frame, weight) for question in questions]
+    return [weight is None or weight.any(), *answers]
+
+
+def _merge(questions: list[Question], earlier: list[Any], later: list[Any]) -> list[Any]:
+    both = zip(questions, earlier[1:], later[1:], strict=True)
+    return [earlier[0] or later[0], *(question.merge(*own) for question, *own in both)]
+
+
+def _encode(basis: Basis, frame: Frame, pool: Pool) -> Storage:
+    with np.errstate(all="ignore"):
+        return basis._storage(frame, pool)
 
 
 def as_in_training(X: Any, model: Any) -> Any:
@@ -30,4 +106,15 @@ def as_in_training(X: Any, model: Any) -> Any:
     basis = vars(model).get("basis_")
     if basis is None or not basis._is_tabular or not is_batched(X) or is_dask(X):
         return X
-    return X._as_frames()
+    labels = known_labels(vars(basis))
+    return X._as_frames(() if labels is None else set(_text_columns(basis, labels)))
+
+
+def _text_columns(basis: Basis, labels: np.ndarray) -> Iterator[str]:
+    chosen = labels[basis.columns_]
+    for member in getattr(basis, "bases_", ()):
+        yield from _text_columns(member, chosen)
+    if isinstance(basis, Categorical):
+        for label, levels, left_out in zip(chosen, basis.levels_, basis.references_, strict=True):
+            if any(isinstance(level, str) for level in [*levels[:1], *left_out]):
+                yield label

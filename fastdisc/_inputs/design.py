@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
@@ -14,7 +13,6 @@ from sklearn.exceptions import DataConversionWarning
 
 from fastdisc._rows.chunked.dask_order import warn_of_pairing
 from fastdisc._rows.containers import as_frame, as_storage, names_and_labels
-from fastdisc._rows.frames.columns import Kind
 from fastdisc._rows.frames.frame import Frame, are_dicts
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
@@ -23,7 +21,6 @@ from fastdisc.basis import Formula, Table
 from fastdisc.basis._base import Basis, known_labels
 from fastdisc.basis._numerical import Numerical
 
-_VALUES_WORTH_THREADS = 1 << 20
 _LABELS = ("feature_names_in_", "column_labels_")
 
 
@@ -31,7 +28,7 @@ def design(
     estimator: Any, X: Any, pool: Pool, sample_weight: Any = None, is_partial: bool = False
 ) -> tuple[Storage, dict[str, Any]]:
     """The rows for a new fit, and the fitted attributes that describe them."""
-    basis = _checked(estimator.basis)
+    basis = checked_basis(estimator.basis)
     if (frame := Frame.of(X)) is not None:
         X = frame
         basis = basis or _default_basis(estimator, frame, pool)
@@ -51,7 +48,7 @@ def design(
     return fitted._storage(X, pool, is_partial), attributes
 
 
-def _checked(basis: Any) -> Basis | None:
+def checked_basis(basis: Any) -> Basis | None:
     if not isinstance(basis, Basis | str | None):
         raise ValueError(
             f"basis must be None, a formula or from fastdisc.basis, got {basis!r}. Wrap a function "
@@ -62,16 +59,24 @@ def _checked(basis: Any) -> Basis | None:
 
 def _default_basis(estimator: Any, frame: Frame, pool: Pool) -> Basis | None:
     """`Table()`, unless every cell can be read as a number."""
-    if _is_all_numbers(frame, pool):
-        coded = [c.label for c in frame.columns if c.is_categorical or c.kind is Kind.TEXT]
-        if coded and estimator._takes_basis:
-            warnings.warn(
-                f"The columns {coded[:10]} are categories or text, but are read as numbers, since "
-                "every cell of X is one. For categories, pass basis=fd.basis.Table().",
-                DataConversionWarning,
-                stacklevel=2,
-            )
-        return None
+    if not frame.is_all_numbers(pool):
+        return default_table(estimator)
+    warn_of_codes(estimator, frame)
+    return None
+
+
+def warn_of_codes(estimator: Any, frame: Frame) -> None:
+    """For a frame that is about to be read as numbers."""
+    if estimator._takes_basis and (coded := frame.coded_labels()):
+        warnings.warn(
+            f"The columns {coded[:10]} are categories or text, but are read as numbers, since "
+            "every cell of X is one. For categories, pass basis=fd.basis.Table().",
+            DataConversionWarning,
+            stacklevel=2,
+        )
+
+
+def default_table(estimator: Any) -> Basis:
     if not estimator._takes_basis:
         raise ValueError(
             f"{type(estimator).__name__} takes only numbers, but X is a table with text, dates or "
@@ -80,36 +85,14 @@ def _default_basis(estimator: Any, frame: Frame, pool: Pool) -> Basis | None:
     return Table()
 
 
-def _is_all_numbers(frame: Frame, pool: Pool) -> bool:
-    if not frame.n_rows:
-        return True
-    try:
-        if any(column.kind not in (Kind.NUMBER, Kind.TEXT) for column in frame.columns):
-            return False
-        columns = [own[1] if (own := each.sparse) else each.numbers for each in frame.columns]
-    except ValueError:
-        return False
-
-    def has_gap(values: np.ndarray) -> bool:
-        return values.dtype.kind == "f" and math.isnan(values.dot(values))
-
-    is_large = frame.n_rows * len(frame) > _VALUES_WORTH_THREADS
-    return not any(pool.map(has_gap, columns) if is_large else map(has_gap, columns))
-
-
 def through_basis(
-    basis: Any, storage: Storage, names: np.ndarray | None
+    basis: Numerical | None, storage: Storage, names: np.ndarray | None
 ) -> tuple[Storage, dict[str, Any]]:
-    """Like `design`, for one batch of a stream."""
+    """Like `design`, for one batch of numbers."""
     description = {} if names is None else {"feature_names_in_": names}
     attributes = description | {"n_features_in_": storage.shape[1]}
-    if (basis := _checked(basis)) is None:
+    if basis is None:
         return storage, attributes
-    if basis._is_tabular or not isinstance(basis, Numerical):
-        raise ValueError(
-            f"The basis {type(basis).__name__} learns from every row, so it needs X in memory. For "
-            "a stream, fit it to a sample and transform each batch, or pass it to partial_fit."
-        )
     fitted = clone(basis)._fit_storage(storage, description)
     return fitted._over(storage), attributes | {"basis_": fitted}
 

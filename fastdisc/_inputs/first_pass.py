@@ -29,9 +29,11 @@ def describe(chunk: Chunk, basis: Any, pool: Pool) -> tuple[Extent, dict[str, An
     """Checks the chunk's values, and gives the fitted attributes that describe its columns."""
     storage, attributes = through_basis(basis, chunk.storage, chunk.column_names)
     rows = MemoryRows(storage, pool)
-    if (error := bad_cell_error(rows, chunk.column_names)) is not None:
+    is_from_a_basis = rows.matrix_type.has_collinear_columns  # which has checked every cell
+    if not is_from_a_basis and (error := bad_cell_error(rows, chunk.column_names)) is not None:
         raise error
-    extent = Extent(len(chunk), rows.n_columns, rows.n_stored, rows.matrix_type, chunk.nbytes)
+    shape = len(chunk), rows.n_columns, rows.n_stored
+    extent = Extent(*shape, rows.matrix_type, chunk.nbytes, rows.dense_columns)
     return extent, attributes
 
 
@@ -86,7 +88,7 @@ def first_pass(
         extent, attributes = describe(chunk, basis, pool)
         labels, codes = encode_labels(chunk.y)
         counts = np.bincount(codes)
-        weights = np.bincount(codes, _weights(chunk)).astype(float)
+        weights = np.bincount(codes, weights_of(chunk)).astype(float)
         if reservoir is not None:
             reservoir.add(chunk, labels.tolist(), codes, extent.n_columns)
         n_runs = 1 + int(np.count_nonzero(codes[1:] != codes[:-1]))
@@ -106,7 +108,10 @@ def first_pass(
     def view(chunk: Chunk, pool: Pool) -> MemoryRows:
         present, codes = encode_labels(chunk.y)
         present = present.astype(found.labels.dtype)  # dates, for one, may differ in their units
-        own, weight = np.array([places[label] for label in present.tolist()], int), _weights(chunk)
+        own, weight = (
+            np.array([places[label] for label in present.tolist()], int),
+            weights_of(chunk),
+        )
         if class_weight is not None:
             weight = factors[own][codes] * (1 if weight is None else weight)
         return MemoryRows(expanded(chunk, attributes), pool, Targets(numbers[own][codes], weight))
@@ -118,7 +123,7 @@ def first_pass(
     return rows, attributes
 
 
-def _weights(chunk: Chunk) -> np.ndarray | None:
+def weights_of(chunk: Chunk) -> np.ndarray | None:
     return None if chunk.weight is None or not len(chunk) else as_weights(chunk.weight, len(chunk))
 
 

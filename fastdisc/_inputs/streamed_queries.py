@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import iadd
 from typing import Any
 
 import numpy as np
 
+from fastdisc._inputs.batched import read_batches
 from fastdisc._inputs.first_pass import describe, expanded
 from fastdisc._inputs.queries import as_queries, group
 from fastdisc._objectives.ranking.pairs import Pairs
 from fastdisc._objectives.ranking.preferences import Preferences, Queries
-from fastdisc._rows.chunked.chunks import Chunk, joined
+from fastdisc._rows.chunked.chunks import Chunk, Chunks, joined
+from fastdisc._rows.chunked.opening import open_batches
 from fastdisc._rows.chunked.source import ChunkedRows, Extent
-from fastdisc._rows.chunked.stream_chunks import StreamChunks
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
@@ -30,6 +31,8 @@ _SUMMED = ("count", "total_weight", "cost", "column_cost", "n_idle")
 
 class StreamedQueries(Preferences):
     _rotations: tuple[Rotation, ...] = ()
+    #: The fitted attributes that describe a chunk's columns.
+    _of_chunks: dict[str, Any]
 
     def __init__(
         self, stream: Stream, estimator: Any, query_weight: Any, algorithm: str, pool: Pool
@@ -37,12 +40,22 @@ class StreamedQueries(Preferences):
         if not isinstance(query_weight, Mapping | None):
             raise ValueError("With a stream, query_weight must be a dict from ids to weights.")
         self._query_weight, self._algorithm = query_weight, algorithm
-        self._chunks = StreamChunks(stream, pool, bool(estimator.verbose), _whole_queries)
+        batches = open_batches(stream, None, None, None, pool, bool(estimator.verbose))
+        _, of_table, n_passes = read_batches(
+            estimator, batches, partial(self._first_pass, pool=pool), _whole_queries
+        )
+        self.attributes = self._of_chunks | of_table
+        self.rows.tally.rows += n_passes * self.rows.n_rows
+
+    def _first_pass(self, chunks: Chunks, basis: Any, pool: Pool) -> None:
+        self._chunks = chunks
         vars(self).update(dict.fromkeys(_SUMMED, 0))
         ids: list[tuple[str | None, np.ndarray]] = []
 
         def look(chunk: Chunk, pool: Pool) -> Extent:
-            extent, self.attributes = describe(chunk, estimator.basis, pool)
+            if chunk.offset is not None:
+                raise ValueError("A ranker takes no offset. Leave it out of the batches.")
+            extent, self._of_chunks = describe(chunk, basis, pool)
             queries = self._queries(chunk, pool)
             for name in _SUMMED:
                 setattr(self, name, getattr(self, name) + getattr(queries, name))
@@ -56,7 +69,7 @@ class StreamedQueries(Preferences):
         self.rows = ChunkedRows(self._chunks, self._plain, extent, pool, totals)
 
     def _plain(self, chunk: Chunk, pool: Pool) -> MemoryRows:
-        rows = MemoryRows(expanded(chunk, self.attributes), pool)
+        rows = MemoryRows(expanded(chunk, self._of_chunks), pool)
         return reduce(MemoryRows.rotated, self._rotations, rows)
 
     def rotated(self, rotation: Rotation) -> Preferences:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,16 @@ _NO_POINTERS = read_only(np.empty(0, np.uint64))
 def _rows_of(table: Coded, rows: Rows) -> Coded:
     numbers, codes, factors = (read_only(own[rows]) for own in (table[0], *table[2:]))
     return Coded(numbers, table.columns, codes, factors)
+
+
+def stacked_tables(blocks: Sequence[Coded | Picked], n_columns: int, copy: bool) -> CodedStorage:
+    """What some `CodedStorage`s have `read`, as one. A single block is copied only if `copy`."""
+    tables = [_rows_of(*own) if isinstance(own, Picked) else own for own in blocks]
+    if len(tables) == 1 and not copy:
+        return CodedStorage(tables[0], n_columns)
+    numbers, columns, *others = zip(*tables, strict=True)
+    whole = Coded(np.concatenate(numbers), columns[0], *map(np.concatenate, others))
+    return CodedStorage(whole, n_columns)
 
 
 class CodedMatrix(BlockMatrix):
@@ -109,7 +120,7 @@ class CodedStorage(Storage):
     matrix_type, dtype = CodedMatrix, np.dtype(np.float64)
 
     def __init__(self, table: Coded, n_columns: int) -> None:
-        self._table = Coded(*map(read_only, table))
+        self._table = Coded(*(read_only(np.require(own, None, ["C", "A"])) for own in table))
         self.shape = len(table.codes), n_columns
         self.dense_columns = self._table.columns
         self.nbytes = sum(array.nbytes for array in table)
@@ -122,6 +133,9 @@ class CodedStorage(Storage):
         if isinstance(rows, slice):
             return _rows_of(self._table, rows)
         return Picked(self._table, inside(rows, self.shape[0]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CodedStorage, (self._table, self.shape[1])  # kernels need it aligned and read-only
 
     def in_place(self) -> Any:
         return self._table

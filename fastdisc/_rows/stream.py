@@ -135,6 +135,11 @@ def naming(origin: str | None) -> Iterator[None]:
         raise ValueError(f"In {origin}: {error}").with_traceback(error.__traceback__) from None
 
 
+def is_empty(X: Any) -> bool:
+    """A query without results often comes as [], or as a frame without columns."""
+    return not len(X) if isinstance(X, list | tuple) else np.shape(X)[:1] == (0,)
+
+
 def is_dask(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")
 

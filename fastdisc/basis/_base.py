@@ -19,9 +19,11 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
 from fastdisc.basis._parts import Part, as_scipy, joined
+from fastdisc.basis._questions import Answer, Learning, learnt
 
 # The weights, and the arrays like them that a fit needs.
 _ROWS_OF_WORK = 24
+NO_WEIGHT = "Every row's weight is zero, so there is nothing to fit."
 _CHOOSE_FEWER = "Lower its size, or choose fewer columns with columns=."
 
 
@@ -29,7 +31,6 @@ class Training(NamedTuple):
     """What a basis may know of the fit, beside X."""
 
     n_rows: int
-    weight: np.ndarray | None
     #: Whether an intercept and no penalty make one level of each category redundant.
     needs_reference: bool
     pool: Pool
@@ -49,7 +50,8 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         return True
 
     @abstractmethod
-    def _learn(self, frame: Frame, training: Training) -> None: ...
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
+        """`frame` shows the columns' names and kinds, but may be only an excerpt of the rows."""
 
     @abstractmethod
     def _parts(self, frame: Frame) -> list[Part]: ...
@@ -107,14 +109,19 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
     ) -> Self:
         frame = as_frame(X, may_be_empty and not self._is_tabular)
         weight = training_weights(sample_weight, frame.n_rows)
+        training = Training(frame.n_rows, needs_reference, pool)
+        return self._fit_by(frame, training, lambda asked: [q.work(frame, weight) for q in asked])
+
+    def _fit_by(self, frame: Frame, training: Training, answer: Answer) -> Self:
+        """`answer` makes a pass over all the rows, of which `frame` is an excerpt."""
         label, count = Counter(map(name_of, frame.labels)).most_common(1)[0]
         if count > 1 and self._is_tabular:
             raise ValueError(f"X has {count} columns named {label!r}. A table's names must differ.")
-        return self._fit_frame(frame, Training(frame.n_rows, weight, needs_reference, pool))
+        return learnt(self._fitting(frame, training), answer)
 
-    def _fit_frame(self, frame: Frame, training: Training) -> Self:
+    def _fitting(self, frame: Frame, training: Training) -> Learning[Self]:
         draft = self._draft(len(frame), names_and_labels(frame))
-        draft._learn(frame, training)
+        yield from draft._learn(frame, training)
         return self._adopt(draft, draft._width_of_parts())
 
     def _draft(self, n_inputs: int, description: dict[str, np.ndarray]) -> Self:
@@ -199,7 +206,7 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
 def training_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     weight = None if sample_weight is None else as_weights(sample_weight, n_rows)
     if weight is not None and not weight.any():
-        raise ValueError("Every row's weight is zero, so there is nothing to fit.")
+        raise ValueError(NO_WEIGHT)
     return weight
 
 

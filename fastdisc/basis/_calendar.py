@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +13,9 @@ from fastdisc._rows.frames.columns import Column, Distinct, Kind
 from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis import _levels
 from fastdisc.basis._base import Basis, Training
-from fastdisc.basis._numeric import filled, known_cells, mean_of
+from fastdisc.basis._numeric import Mean, filled, known_cells
 from fastdisc.basis._parts import Part
+from fastdisc.basis._questions import Learning, Weight, ask_of, together
 from fastdisc.basis._tabular import chosen, is_rising
 
 _EPOCH, _YEAR = np.datetime64("2000-01-01", "us"), np.timedelta64(31_556_952, "s")
@@ -66,25 +69,28 @@ class Calendar(Basis):
         self.columns = columns
         self.parts = parts
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         parts, known = np.ravel(self.parts).tolist(), ("trend", *_SEASONS)
         if not parts or not all(part in known for part in parts):
             raise ValueError(f"parts must be some of {known}, got {self.parts!r}.")
-        self.zones_ = [column.instants[1] for column in chosen(self, frame)]
-        self.means_: list[float | None] = []
-        self.had_missing_: list[bool] = []
-        self.levels_: list[dict[str, np.ndarray]] = []
-        for column, zone in zip(chosen(self, frame), self.zones_, strict=True):
-            years, local = _read(column, zone)
-            values, weight, had_missing = known_cells(column, years, training)
-            has_trend = "trend" in parts and len(values) and np.ptp(values) > 0
-            self.means_.append(mean_of(values, weight) if has_trend else None)
-            self.had_missing_.append(had_missing)
-            self.levels_.append(levels := {})
-            for part in (part for part in parts if part != "trend"):
-                seen = sorted(_levels.totals_of(_season(local, part), training).keys() - {None})
-                if len(seen) > 1:
-                    levels[part] = np.array(seen[training.needs_reference :])
+        columns, seasons = chosen(self, frame), [part for part in parts if part != "trend"]
+        self.zones_ = yield from together(map(_zone, columns))
+        found = yield from together(
+            ask_of(column, partial(_Times.of, zone, seasons), _Times.merge)
+            for column, zone in zip(columns, self.zones_, strict=True)
+        )
+        self.means_: list[float | None] = [
+            own.mean.value if "trend" in parts and own.first < own.last else None for own in found
+        ]
+        self.had_missing_: list[bool] = [own.mean.had_missing for own in found]
+        self.levels_: list[dict[str, np.ndarray]] = [
+            {
+                part: np.array(sorted(seen)[training.needs_reference :])
+                for part, seen in zip(seasons, own.seasons, strict=True)
+                if len(seen) > 1
+            }
+            for own in found
+        ]
 
     def _is_sound(self) -> bool:
         for zone in self.zones_:
@@ -111,6 +117,36 @@ class Calendar(Basis):
             found += [f"{name} trend"] * (mean is not None) + [f"{name} is missing"] * has_flag
             found += [f"{name} {part}={level}" for part, own in levels.items() for level in own]
         return found
+
+
+class _Times(NamedTuple):
+    """What a column's rows with weight hold. The mean, first and last are of the trend."""
+
+    mean: Mean
+    first: float
+    last: float
+    seasons: list[set[int]]
+
+    @classmethod
+    def of(cls, zone: str | None, parts: list[str], column: Column, weight: Weight) -> _Times:
+        years, local = _read(column, zone)
+        cells = known_cells(column, years, weight)
+        seen = [_levels.totals_of(_season(local, part), weight).keys() - {None} for part in parts]
+        ends = cells[0].min(initial=np.inf), cells[0].max(initial=-np.inf)
+        return cls(Mean.of(*cells), *ends, seen)
+
+    def merge(self, later: _Times) -> _Times:
+        ends = min(self.first, later.first), max(self.last, later.last)
+        seasons = list(map(or_, self.seasons, later.seasons))
+        return _Times(self.mean.merge(later.mean), *ends, seasons)
+
+
+def _zone(column: Column) -> Learning[str | None]:
+    """A type names its zone, but text's offsets may change in any row, and then stand for UTC."""
+    if column.kind is not Kind.TEXT or (zone := column.instants[1]) is None:
+        return column.instants[1]
+    zones = yield from ask_of(column, lambda own, _: {own.instants[1]} - {None}, or_)
+    return zone if len(zones) == 1 else "UTC"
 
 
 def _read(column: Column, zone: str | None) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -15,6 +15,7 @@ from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis import _levels, _suspicions
 from fastdisc.basis._base import Basis, Training
 from fastdisc.basis._parts import Part
+from fastdisc.basis._questions import Learning, Weight, ask_of, together
 from fastdisc.basis._tabular import check_count, chosen
 
 _LARGEST_EXACT_FLOAT = 2**53
@@ -66,7 +67,7 @@ class Categorical(Basis):
         self.max_levels = max_levels
         self.reference = reference
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         check_pooling(self.min_count, self.max_levels)
         named = self.reference if isinstance(self.reference, Mapping) else ()
         if unknown := [label for label in named if label not in frame.select(self.columns_).labels]:
@@ -76,9 +77,12 @@ class Categorical(Basis):
         self.references_: list[list[Any]] = []
         self.has_other_: list[bool] = []
         self.was_mixed_ = [column.is_mixed for column in chosen(self, frame)]
-        for column in chosen(self, frame):
-            totals = _levels.totals_of(_levels.cells_of(column, False), training)
-            seen = _levels.in_order(totals, column.is_ordered)
+        found = yield from together(
+            ask_of(column, partial(_totals, column.is_mixed), _levels.add_totals)
+            for column in chosen(self, frame)
+        )
+        for column, totals in zip(chosen(self, frame), found, strict=True):
+            seen = _levels.in_order(totals, column)
             kept = self._frequent(seen, totals)
             _suspicions.check_levels(column, kept, training.n_rows)
             own, left_out = _levels.without_reference(kept, self.reference, column.label, training)
@@ -128,6 +132,10 @@ class Categorical(Basis):
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_places"}
+
+
+def _totals(is_mixed: bool, column: Column, weight: Weight) -> dict[Any, float]:
+    return _levels.totals_of(_levels.cells_of(column, is_mixed), weight)
 
 
 def _check_comparable(column: Column, cells: Distinct, places: Mapping[Any, int]) -> None:

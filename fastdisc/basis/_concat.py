@@ -15,6 +15,7 @@ from fastdisc._rows.targets import read_only
 from fastdisc.basis._base import Basis, Training
 from fastdisc.basis._numerical import Numerical
 from fastdisc.basis._parts import Part
+from fastdisc.basis._questions import Learning, together
 from fastdisc.basis._tabular import names_of, parts_of
 
 
@@ -42,9 +43,9 @@ class Concat(Numerical):
             raise ValueError(f"bases must be a list of fastdisc's bases, got {self.bases!r}.")
         return list(map(clone, self.bases))
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         chosen = frame.select(self.columns_)
-        self.bases_ = [basis._fit_frame(chosen, training) for basis in self._clones()]
+        self.bases_ = yield from together(own._fitting(chosen, training) for own in self._clones())
         self.n_output_features_ = sum(basis.n_output_features_ for basis in self.bases_)
 
     def _used(self) -> np.ndarray:

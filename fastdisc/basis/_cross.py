@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from numbers import Integral
 from typing import Any
@@ -15,12 +16,15 @@ from fastdisc._rows.containers import names_and_labels
 from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis._base import Basis, Training, known_labels, positions_of
 from fastdisc.basis._parts import Levels, Numbers, Part, check_parts_fit
+from fastdisc.basis._questions import Learning, Weight, ask, together
 from fastdisc.basis._table import kind_of_basis
 from fastdisc.basis._tabular import is_rising, names_of, parts_of
 
 _MOST_PARTS = 100_000
 #: Given each row's key for a pair of levels, or -1, the rising keys that have a column.
 _Seen = Callable[[np.ndarray], np.ndarray]
+#: Rising keys for each pair of categories, and whether the cross adds up to the intercept.
+_Found = tuple[list[np.ndarray], bool]
 
 
 class Cross(Basis):
@@ -43,7 +47,7 @@ class Cross(Basis):
     def __init__(self, bases: Sequence[Any]) -> None:
         self.bases = bases
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         is_list = isinstance(self.bases, list | tuple) and len(self.bases) > 1
         if not is_list or not all(isinstance(each, Basis | str | Integral) for each in self.bases):
             raise ValueError(
@@ -51,47 +55,34 @@ class Cross(Basis):
             )
         # A member's reference would leave out all its combinations, which nothing else spans.
         plain = training._replace(needs_reference=False)
-        self._cross(
-            [_member(each, frame)._fit_frame(frame, plain) for each in self.bases], frame, training
-        )
+        members = yield from together(_member(m, frame)._fitting(frame, plain) for m in self.bases)
+        yield from self._cross(members, frame, training)
 
     @classmethod
-    def _of(cls, members: list[Basis], frame: Frame, training: Training) -> Cross:
+    def _of(cls, members: list[Basis], frame: Frame, training: Training) -> Learning[Cross]:
         """Of members that are fitted already."""
         cross = cls(list(map(clone, members)))
         draft = cross._draft(len(frame), {})
-        draft._cross(members, frame, training)
+        yield from draft._cross(members, frame, training)
         return cross._adopt(draft, draft._width_of_parts())
 
-    def _cross(self, members: list[Basis], frame: Frame, training: Training) -> None:
+    def _cross(self, members: list[Basis], frame: Frame, training: Training) -> Learning[None]:
+        """A pass for each member after the first, as its keys number the combinations so far."""
+        _count_parts([parts_of([basis], Frame.without_rows(len(frame))) for basis in members])
         self.bases_, self.combinations_ = members, list[np.ndarray]()
-
-        def learn(keys: np.ndarray) -> np.ndarray:
-            counts = keys >= 0 if training.weight is None else (keys >= 0) & (training.weight > 0)
-            self.combinations_.append(np.unique(keys[counts]))
-            return self.combinations_[-1]
-
-        first, *others = self._crossed(frame, learn)
-        if training.needs_reference and not others and _sums_to_one(first, training.weight):
+        for count in range(2, len(members) + 1):
+            work = partial(_combinations, members[:count], self.combinations_, list(frame.labels))
+            found, sums_to_one = yield from ask(work, _merged)
+            self.combinations_ = [*self.combinations_, *found]
+        if training.needs_reference and sums_to_one:
             self.combinations_[-1] = self.combinations_[-1][1:]
-
-    def _crossed(self, frame: Frame, seen: _Seen) -> list[Part]:
-        parts, *others = members = [parts_of([basis], frame) for basis in self.bases_]
-        if (count := math.prod(map(len, members))) > _MOST_PARTS:
-            raise ValueError(
-                f"The cross gives each row {count:,} values, but may give {_MOST_PARTS:,}."
-            )
-        check_parts_fit("The cross", count, frame.n_rows)
-        for other in others:
-            parts = [_times(a, b, frame.n_rows, seen) for a, b in product(parts, other)]
-        return parts
 
     def _is_sound(self) -> bool:
         return all(is_rising(np.append(-1, keys)) for keys in self.combinations_)
 
     def _parts(self, frame: Frame) -> list[Part]:
         known = iter(self.combinations_)
-        return self._crossed(frame, lambda _: next(known))
+        return _crossed(self.bases_, frame, lambda _: next(known))
 
     def _names(self, names: list[str]) -> list[str]:
         empty, known = Frame.without_rows(len(names)), iter(self.combinations_)
@@ -109,6 +100,42 @@ class Cross(Basis):
         for other in others:
             found = [times(a, b) for a, b in product(found, other)]
         return [name for _, own in found for name in own]
+
+
+def _count_parts(members: list[list[Part]]) -> int:
+    if (count := math.prod(map(len, members))) > _MOST_PARTS:
+        raise ValueError(
+            f"The cross gives each row {count:,} values, but may give {_MOST_PARTS:,}."
+        )
+    return count
+
+
+def _crossed(bases: list[Basis], frame: Frame, seen: _Seen) -> list[Part]:
+    parts, *others = members = [parts_of([basis], frame) for basis in bases]
+    check_parts_fit("The cross", _count_parts(members), frame.n_rows)
+    for other in others:
+        parts = [_times(a, b, frame.n_rows, seen) for a, b in product(parts, other)]
+    return parts
+
+
+def _combinations(
+    bases: list[Basis], known: list[np.ndarray], labels: list[Any], frame: Frame, weight: Weight
+) -> _Found:
+    """Those that the last basis adds to the `known` ones."""
+    earlier, found = iter(known), []
+
+    def seen(keys: np.ndarray) -> np.ndarray:
+        if (own := next(earlier, None)) is None:
+            counts = keys >= 0 if weight is None else (keys >= 0) & (weight > 0)
+            found.append(own := np.unique(keys[counts]))
+        return own
+
+    parts = _crossed(bases, frame.matching(labels), seen)
+    return found, len(parts) == 1 and _sums_to_one(parts[0], weight)
+
+
+def _merged(earlier: _Found, later: _Found) -> _Found:
+    return list(map(np.union1d, earlier[0], later[0])), earlier[1] and later[1]
 
 
 def _sums_to_one(part: Part, weight: np.ndarray | None) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis._base import Basis, Training, name_of
@@ -12,6 +11,7 @@ from fastdisc.basis._categorical import Categorical
 from fastdisc.basis._cross import Cross
 from fastdisc.basis._grammar import Factor, terms_of
 from fastdisc.basis._numeric import Bins, Spline
+from fastdisc.basis._questions import Learning, together
 from fastdisc.basis._row_functions import Log, Polynomial
 from fastdisc.basis._table import kind_of_basis
 from fastdisc.basis._tabular import Joined
@@ -45,30 +45,30 @@ class Formula(Joined):
     def __init__(self, text: str) -> None:
         self.text = text
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         names = list(map(name_of, frame.labels))
         places, plain = {name: place for place, name in enumerate(names)}, frame.unlabelled()
         terms = terms_of(self.text, names, _FUNCTIONS)
         if not terms:
             raise ValueError(f"The formula {self.text!r} has no terms.")
-        present, fitted = {frozenset(), *map(frozenset, terms)}, dict[Any, Basis]()
+        present = {frozenset(), *map(frozenset, terms)}
+        # As in R, a factor has a reference only if the term without that factor is there too.
+        members = [
+            [(own, training.needs_reference and frozenset(term) - {own} in present) for own in term]
+            for term in terms
+        ]
 
-        def member(factor: Factor, needs_reference: bool) -> Basis:
-            if (key := (factor, needs_reference)) not in fitted:
-                basis = _basis_of(factor, places[factor.column], frame)
-                own = training._replace(needs_reference=needs_reference)
-                fitted[key] = basis._fit_frame(plain, own)
-            return fitted[key]
+        def fit_member(factor: Factor, needs_reference: bool) -> Learning[Basis]:
+            basis = _basis_of(factor, places[factor.column], frame)
+            return basis._fitting(plain, training._replace(needs_reference=needs_reference))
 
-        self.bases_ = []
-        for term in terms:
-            # As in R, a factor has a reference only if the term without that factor is there too.
-            is_spanned = [frozenset(term) - {factor} in present for factor in term]
-            needs = [training.needs_reference and each for each in is_spanned]
-            members = list(map(member, term, needs))
-            self.bases_.append(
-                members[0] if len(term) == 1 else Cross._of(members, plain, training)
-            )
+        def fit_term(bases: list[Basis]) -> Learning[Basis]:
+            return bases[0] if len(bases) == 1 else (yield from Cross._of(bases, plain, training))
+
+        distinct = list({member: None for own in members for member in own})
+        bases = yield from together(fit_member(*member) for member in distinct)
+        fitted = dict(zip(distinct, bases, strict=True))
+        self.bases_ = yield from together(fit_term([fitted[m] for m in own]) for own in members)
 
 
 def _basis_of(factor: Factor, place: int, frame: Frame) -> Basis:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from itertools import repeat
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -36,24 +37,33 @@ def _level(value: Any) -> Any:
     return whole(value)
 
 
-def totals_of(cells: Distinct, training: Training) -> dict[Any, float]:
+def totals_of(cells: Distinct, weight: np.ndarray | None) -> dict[Any, float]:
     """The weight of each value that has any."""
-    weights = np.bincount(cells.codes, training.weight, len(cells.values)).tolist()
+    weights = np.bincount(cells.codes, weight, len(cells.values)).tolist()
     totals = dict(zip(cells.values, weights, strict=True))
     if len(totals) == len(weights) and 0 not in weights:
         return totals
     totals = {}
-    for value, weight in zip(cells.values, weights, strict=True):
-        if weight:
-            totals[value] = totals.get(value, 0) + weight
+    for value, total in zip(cells.values, weights, strict=True):
+        if total:
+            totals[value] = totals.get(value, 0) + total
     return totals
 
 
-def in_order(values: Any, is_ordered: bool = False) -> list[Any]:
-    """With missing last."""
+def add_totals(totals: dict[Any, float], later: dict[Any, float]) -> dict[Any, float]:
+    sums = map(add, map(totals.get, later, repeat(0)), later.values())
+    totals.update(zip(later, sums, strict=True))
+    return totals
+
+
+def in_order(values: Any, column: Column) -> list[Any]:
+    """By value, or as the column declares; with missing last."""
     present = [value for value in values if value is not None]
-    if not is_ordered:
+    if (declared := column.ordered_categories) is None:
         present.sort(key=str if present and isinstance(present[0], date) else None)
+    else:
+        ranks = {value: rank for rank, value in enumerate(cells_of(declared, False).values)}
+        present.sort(key=lambda value: ranks.get(value, len(ranks)))
     return present + [None] * (None in values)
 
 

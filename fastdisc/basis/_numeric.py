@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis import _levels
 from fastdisc.basis._base import Basis, Training
 from fastdisc.basis._parts import Levels, Numbers, Part, check_parts_fit
+from fastdisc.basis._quantiles import quantiles
+from fastdisc.basis._questions import Learning, Weight, ask_of, together
 from fastdisc.basis._tabular import check_count, chosen, is_rising
 
 _DEGREE, _MOST_DF, _MOST_BINS = 3, 1000, 100_000
@@ -31,9 +33,9 @@ def missing_cells(column: Column, values: np.ndarray) -> np.ndarray | None:
     return is_missing if (is_missing := np.isnan(values)).any() else None
 
 
-def known_cells(column: Column, values: np.ndarray, training: Training) -> tuple[Any, Any, bool]:
+def known_cells(column: Column, values: np.ndarray, weight: Weight) -> tuple[Any, Weight, bool]:
     """The values that are there and have weight, their weights, and whether any was missing."""
-    is_missing, weight = missing_cells(column, values), training.weight
+    is_missing = missing_cells(column, values)
     if is_missing is None and weight is None:
         return values, None, False
     counts = np.ones(len(values), bool) if weight is None else weight > 0
@@ -42,10 +44,45 @@ def known_cells(column: Column, values: np.ndarray, training: Training) -> tuple
     return values[is_known], None if weight is None else weight[is_known], had_missing
 
 
-def mean_of(values: np.ndarray, weight: np.ndarray | None) -> float:
-    if not len(values):
-        return 0.0
-    return float(values.mean(dtype=float) if weight is None else weight / weight.sum() @ values)
+class Mean(NamedTuple):
+    """Of the cells that are there and have weight; 0 if there are none."""
+
+    value: float
+    weight: float
+    had_missing: bool
+
+    @classmethod
+    def of(cls, values: np.ndarray, weight: Weight, had_missing: bool) -> Mean:
+        if not len(values):
+            return cls(0.0, 0.0, had_missing)
+        if weight is None:
+            return cls(float(values.mean(dtype=float)), len(values), had_missing)
+        return cls(float(weight / weight.sum() @ values), weight.sum(), had_missing)
+
+    def merge(self, later: Mean) -> Mean:
+        total = self.weight + later.weight
+        share = later.weight / total if total else 0.0
+        value = self.value * (1 - share) + later.value * share
+        return Mean(value, total, self.had_missing or later.had_missing)
+
+
+def _mean(column: Column, weight: Weight) -> Mean:
+    mean = Mean.of(*known_cells(column, column.numbers, weight))
+    if column.sparse:
+        del column.numbers  # a dense copy
+    return mean
+
+
+def _means(columns: list[Column]) -> Learning[list[Mean]]:
+    return together(ask_of(column, _mean, Mean.merge) for column in columns)
+
+
+def _quantiles(columns: list[Column], n_parts: int) -> Learning[list[np.ndarray]]:
+    return together(quantiles(column, _known, n_parts) for column in columns)
+
+
+def _known(column: Column, weight: Weight) -> tuple[np.ndarray, Weight]:
+    return known_cells(column, column.numbers, weight)[:2]
 
 
 def filled(column: Column, values: np.ndarray, mean: float, has_flag: bool) -> list[Numbers]:
@@ -56,18 +93,6 @@ def filled(column: Column, values: np.ndarray, mean: float, has_flag: bool) -> l
         return [Numbers(values)]
     flags = np.zeros(len(values), bool) if is_missing is None else is_missing
     return [Numbers(values), Numbers(flags)]
-
-
-def quantiles(values: np.ndarray, weight: np.ndarray | None, n_parts: int) -> np.ndarray:
-    """The least value, then for k = 1 .. n_parts the least with k / n_parts of the weight at or
-    below it. Whole weights give exactly what copies of the rows would."""
-    if not len(values):
-        return np.zeros(1)
-    order, ranks = values.argsort(), np.arange(1.0, len(values) + 1)
-    below = ranks if weight is None else weight[order].cumsum()
-    places = (below * n_parts).searchsorted(below[-1] * np.arange(n_parts + 1))
-    places[-1] = len(values) - 1
-    return values[order[places]].astype(float)
 
 
 class Numeric(Basis):
@@ -85,17 +110,11 @@ class Numeric(Basis):
     def __init__(self, columns: Any) -> None:
         self.columns = columns
 
-    def _learn(self, frame: Frame, training: Training) -> None:
-        self.means_, self.had_missing_ = (
-            np.zeros(len(self.columns_)),
-            np.zeros(len(self.columns_), bool),
-        )
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         self.is_duration_ = [column.kind is Kind.DURATION for column in chosen(self, frame)]
-        for j, column in enumerate(chosen(self, frame)):
-            values, weight, self.had_missing_[j] = known_cells(column, column.numbers, training)
-            self.means_[j] = mean_of(values, weight)
-            if column.sparse:
-                del column.numbers  # a dense copy
+        means = yield from _means(chosen(self, frame))
+        self.means_ = np.array([mean.value for mean in means])
+        self.had_missing_ = np.array([mean.had_missing for mean in means])
 
     def _each(self, frame: Frame) -> Iterator[tuple[Column, float, bool]]:
         columns = chosen(self, frame)
@@ -139,13 +158,13 @@ class Spline(Numeric):
         self.columns = columns
         self.df = df
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         df = check_count("df", self.df, 1, _MOST_DF)
         check_parts_fit("Spline", df * len(self.columns_), frame.n_rows)
-        super()._learn(frame, training)
         self.degree_ = min(df, _DEGREE)
-        cells = (known_cells(column, column.numbers, training) for column in chosen(self, frame))
-        self.knots_ = [np.unique(quantiles(*own[:2], df - self.degree_ + 1)) for own in cells]
+        knots = _quantiles(chosen(self, frame), df - self.degree_ + 1)
+        _, found = yield from together([super()._learn(frame, training), knots])
+        self.knots_ = list(map(np.unique, found))
 
     def _count(self, knots: np.ndarray) -> int:
         return len(knots) + check_count("degree", self.degree_, 1, 3) - 2 if len(knots) > 1 else 0
@@ -190,14 +209,15 @@ class Bins(Basis):
         self.columns = columns
         self.n = n
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         n = check_count("n", self.n, 2, _MOST_BINS)
         self.edges_: list[np.ndarray] = []
         self.levels_: list[np.ndarray] = []
-        for column in chosen(self, frame):
-            values, weight, had_missing = known_cells(column, column.numbers, training)
-            self.edges_.append(edges := np.unique(quantiles(values, weight, n)[1:])[:-1])
-            seen = [*range(len(edges) + 1), *[None] * had_missing]
+        columns = chosen(self, frame)
+        found = yield from together([_means(columns), _quantiles(columns, n)])
+        for mean, cuts in zip(*found, strict=True):
+            self.edges_.append(edges := np.unique(cuts[1:])[:-1])
+            seen = [*range(len(edges) + 1), *[None] * mean.had_missing]
             self.levels_.append(_levels.as_levels(seen[training.needs_reference :]))
 
     def _is_sound(self) -> bool:

@@ -16,6 +16,7 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
 from fastdisc.basis._base import Basis, Training, training_weights
 from fastdisc.basis._parts import Numbers, Part, check_parts_fit
+from fastdisc.basis._questions import Learning
 
 _ROWS_PROBED, _MOST_VALUES_PROBED = 16, 1 << 20
 
@@ -58,8 +59,9 @@ class Numerical(Basis):
         draft._probe(storage, description.get("feature_names_in_"))
         return self._adopt(draft, draft.n_output_features_)
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         self._probe(self._numbers(frame), _labels(frame))
+        yield from ()
 
     def _probe(self, storage: Storage, labels: np.ndarray | None) -> None:
         columns, names = self.columns_, getattr(self, "feature_names_in_", None)

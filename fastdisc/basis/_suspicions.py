@@ -52,16 +52,17 @@ def check_text(column: Column) -> None:
 
     def is_mostly(pattern: re.Pattern[str]) -> bool:
         counts = ((sum(map(bool, map(pattern.fullmatch, own))), len(own)) for own in samples)
-        return any(count > _USUAL_SHARE * size for count, size in counts)
+        return any(matches > _USUAL_SHARE * size for matches, size in counts)
 
+    count = "" if column.is_excerpt else f"{len(values):,} "
     keep = "or name it in Table(categorical=...) if categories are meant."
     if is_mostly(_DATE):
-        read = f"holds dates as text, which are read as {len(values):,} categories."
+        read = f"holds dates as text, which are read as {count}categories."
         warn(column, f"{read} Parse them, {keep}")
     elif is_mostly(_NUMBER):
         strays = [value for value in values if value is not None and not _is_number(value)]
         beside = f" beside {strays[0]!r}" if strays else ""
-        read = f"holds numbers as text{beside}, and is read as {len(values):,} categories."
+        read = f"holds numbers as text{beside}, and is read as {count}categories."
         warn(column, f"{read} Convert it to numbers, {keep}")
 
 

@@ -13,6 +13,7 @@ from fastdisc.basis._base import Basis, Training, known_labels, positions_of
 from fastdisc.basis._calendar import Calendar
 from fastdisc.basis._categorical import Categorical, check_pooling
 from fastdisc.basis._numeric import Numeric
+from fastdisc.basis._questions import Learning, together
 from fastdisc.basis._tabular import Joined
 
 
@@ -61,7 +62,7 @@ class Table(Joined):
         self.min_count = min_count
         self.max_levels = max_levels
 
-    def _learn(self, frame: Frame, training: Training) -> None:
+    def _learn(self, frame: Frame, training: Training) -> Learning[None]:
         check_pooling(self.min_count, self.max_levels)
         categorical, numeric = (self._declared(name, frame) for name in ("categorical", "numeric"))
         if both := sorted(categorical & numeric):
@@ -77,7 +78,7 @@ class Table(Joined):
         training.pool.map(encode, range(len(chosen)))
         bases = [self._basis(kinds[j] or kind_of_basis(c), j) for j, c in enumerate(chosen.columns)]
         plain = chosen.unlabelled()  # or each basis would keep every column's name
-        self.bases_ = [basis._fit_frame(plain, training) for basis in bases]
+        self.bases_ = yield from together(basis._fitting(plain, training) for basis in bases)
 
     def _basis(self, kind: Any, place: int) -> Basis:
         options = (self.min_count, self.max_levels) if kind is Categorical else ()

@@ -90,8 +90,13 @@ def test_what_takes_no_table_says_so():
     X, y = mixed()
     with pytest.raises(ValueError, match=r"^QuadraticDiscriminantAnalysis takes only numbers"):
         fd.QuadraticDiscriminantAnalysis().fit(X, y)
-    with pytest.raises(ValueError, match="Spline learns from every row, so it needs X in memory"):
-        Logit(basis=Spline(0)).fit(stream_of(X[["year"]].to_numpy(), y))
+
+
+def test_a_stream_of_arrays_takes_a_tables_basis():
+    X, y = mixed()
+    years = X[["year"]].to_numpy()
+    streamed, expected = Logit(basis=Spline(0)).fit(stream_of(years, y)), Spline(0).fit(years)
+    np.testing.assert_array_equal(streamed.basis_.knots_, expected.knots_)
 
 
 def test_a_picture_refuses_categories():

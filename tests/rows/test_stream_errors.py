@@ -42,7 +42,7 @@ def with_cell(value):
         (X, (X[:, :2], Y), "batch 1: X has 2 columns, but 3"),
         (X, (sp.csr_array(X), Y), "batch 1: X must be sparse in every batch"),
         (FRAME, (FRAME[["b", "a", "c"]], Y), "batch 1: X's columns differ"),
-        (FRAME, (FRAME.assign(b="text"), Y), "batch 1: Column 'b' is not real numbers"),
+        (X, (FRAME.assign(b="text"), Y), "batch 1: Column 'b' is not real numbers"),
         (X, (with_cell(np.nan), Y), "batch 1: X contains NaN at row 5, column 1"),
         (X, (X, np.where(Y, np.nan, 0)), "batch 1: y contains NaN"),
         (X, (X, Y[1:]), r"batch 1: y has the shape \(199,\)"),

@@ -12,15 +12,22 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fastdisc._rows.by_row import as_cells
-from fastdisc._rows.containers import as_storage, column_names
+from fastdisc._rows.coded import CodedStorage, stacked_tables
+from fastdisc._rows.containers import as_storage, column_names, machine_memory
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Rows, Storage, stacked
-from fastdisc._rows.stream import Batch
+from fastdisc._rows.stream import Batch, is_empty
 
 Result = TypeVar("Result")
 _BY_ROW = ("y", "weight", "qid", "offset")
 _BYTES_PER_ROW = 48
 NO_ROWS = "There are no rows: every batch is empty, or there is none."
+#: A fit keeps decoded rows in memory up to this size, or this share of a small machine's.
+KEPT_BYTES, _KEPT_SHARE = 1 << 28, 1 / 8
+
+
+def kept_bytes() -> float:
+    return min(KEPT_BYTES, _KEPT_SHARE * machine_memory())
 
 
 class Schema(NamedTuple):
@@ -60,8 +67,7 @@ class Chunk:
 
     @classmethod
     def of(cls, batch: Batch, start: int) -> Chunk:
-        # A query without results often comes as [], or as a frame without columns.
-        X = np.empty((0, 1)) if np.shape(batch.X)[:1] == (0,) else batch.X
+        X = np.empty((0, 1)) if is_empty(batch.X) else batch.X
         storage, names = as_storage(X, Pool(1), may_be_empty=True), column_names(X)
         if batch.y is None:
             raise ValueError("There is no y. Yield (X, y), or for Parquet name the target.")
@@ -90,6 +96,8 @@ class Chunk:
     def nbytes(self) -> int:
         """As a sample would hold it, with what is kept for each row."""
         stored, size = self.storage.stored_before(None), self.storage.dtype.itemsize
+        if isinstance(self.storage, CodedStorage):
+            return self.storage.nbytes + len(self) * _BYTES_PER_ROW
         if stored is None:
             return len(self) * (size * self.storage.shape[1] + _BYTES_PER_ROW)
         return int(stored[-1]) * (size + 4) + len(self) * _BYTES_PER_ROW
@@ -100,7 +108,7 @@ class Chunk:
 
     def take(self, rows: Rows) -> Chunk:
         """A slice shares memory where it can; other rows are copied."""
-        storage = stacked([self.storage.read(rows)], self.storage.shape[1], copy=False)
+        storage = _stacked([self.storage.read(rows)], self.storage, copy=False)
         by_row = {name: own[rows] for name in _BY_ROW if (own := getattr(self, name)) is not None}
         return replace(self, storage=storage, positions=self.places()[rows], **by_row)
 
@@ -136,9 +144,15 @@ def _by_row(values: Any, name: str, n_rows: int) -> np.ndarray:
     if name in ("sample_weight", "offset") and array.ndim == 0:
         return np.full(n_rows, array)
     array = array[:, 0] if array.shape[1:] == (1,) else array
-    if array.shape[: 1 if name == "offset" else None] != (n_rows,):
+    may_be_wide = name == "offset" or (name == "y" and array.dtype.kind == "f")  # as shares are
+    if array.shape[: 1 if may_be_wide else None] != (n_rows,):
         raise ValueError(f"{name} has the shape {array.shape}, but X has {n_rows} rows.")
     return array
+
+
+def _stacked(blocks: list[Any], like: Storage, copy: bool) -> Storage:
+    stack = stacked_tables if isinstance(like, CodedStorage) else stacked
+    return stack(blocks, like.shape[1], copy)
 
 
 def joined(chunks: Sequence[Chunk]) -> Chunk:
@@ -151,7 +165,7 @@ def joined(chunks: Sequence[Chunk]) -> Chunk:
         weight = np.concatenate([np.ones(len(p)) if p.weight is None else p.weight for p in chunks])
     return replace(
         first,
-        storage=stacked(matrices, first.storage.shape[1], copy=is_shared),
+        storage=_stacked(matrices, first.storage, copy=is_shared),
         y=np.concatenate([chunk.y for chunk in chunks]),
         weight=weight,
         qid=None if first.qid is None else np.concatenate([chunk.qid for chunk in chunks]),
@@ -181,6 +195,9 @@ class Chunks(ABC):
     @abstractmethod
     def visit(self, step: Callable[[Chunk], None], pool: Pool, regroup: Regroup = iter) -> None:
         """Takes the chunks in turn, after `regroup` has cut them anew."""
+
+    def close(self) -> None:  # noqa: B027  (most keep nothing)
+        """Frees any rows that are kept. No pass may follow."""
 
     @abstractmethod
     def reading_cost(self, n_bytes: int) -> float:

@@ -6,10 +6,10 @@ import io
 import pickle
 import pkgutil
 from collections.abc import Callable, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import reduce
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate, compress, pairwise
+from typing import Any, NamedTuple
 
 import cloudpickle
 import dask
@@ -27,10 +27,27 @@ _FAN_IN = 8
 _NANOSECONDS_PER_ROUND, _NANOSECONDS_PER_BLOCK = 3e7, 2e6
 
 
+class _Found(NamedTuple):
+    result: Any
+    checksums: dict[str | None, int]
+    schema: Schema
+    origin: str | None
+
+
 class DaskChunks(Chunks):
     is_local = False
+    #: By number. Each is a dict of a `Batch`'s fields, or stands for one.
+    _blocks: Any
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any = None) -> None:
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        offset: Any = None,
+        survey: Callable[[Any], Any] | None = None,
+    ) -> None:
+        """`surveys` will hold the `survey` of each block of X that has rows."""
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
         X, by_row = _in_row_blocks(X), {"y": y, "sample_weight": sample_weight, "offset": offset}
@@ -43,11 +60,16 @@ class DaskChunks(Chunks):
         warn_of_pairing(X, {name: each for name, each in apart.items() if not np.isscalar(each)})
         if own:
             self._blocks = _held(_bundled(X=X, **own))
-            lengths = dask.compute(*(block["X"].shape[0] for block in self._blocks))
         else:
-            blocks, lengths = _measured(X)
-            self._blocks = [{"X": block} for block in blocks]
+            self._blocks = [{"X": block} for block in _blocks_of(X)]
+        lengths, surveys = _known_lengths(X), ()
+        if lengths is None:
+            look = dask.delayed(_length_and_survey)
+            found = [look(block["X"], survey, number) for number, block in enumerate(self._blocks)]
+            lengths, surveys = zip(*dask.compute(*found), strict=True)
         self._edges = [0, *accumulate(lengths)]
+        self.n_rows = self._edges[-1]
+        self.surveys = list(compress(surveys if survey else (), lengths))
         self._numbers = np.flatnonzero(lengths).tolist()
         if not self._numbers:
             raise ValueError(NO_ROWS)
@@ -67,20 +89,25 @@ class DaskChunks(Chunks):
         merge: Callable[[Result, Result], Result],
         pool: Pool,
     ) -> Result:
-        if self._schema is None:  # from a block, as what a collection declares may be a guess
-            look = dask.delayed(_packed([lambda batch, _: Chunk.of(batch, 0).schema]))
-            self._schema = self._task(look, self._numbers[0]).compute(optimize_graph=False)
+        # The first round finds the schema in the blocks, as what a collection declares may be a
+        # guess. Its work treats each block on its own, so a wrong width cannot harm it.
         schema, may_change = self._schema, not _is_cluster()
 
-        def on_batch(batch: Batch, start: int) -> tuple[Result, dict[str | None, int]]:
+        def on_batch(batch: Batch, start: int) -> _Found:
             chunk = Chunk.of(batch, start)
-            schema.check(chunk.schema)
+            (schema or chunk.schema).check(chunk.schema)
             with Pool(1) as own, np.errstate(all="ignore"):
-                return work(chunk, own), {chunk.origin: chunk.bit_sum()} if may_change else {}
+                checksums = {chunk.origin: chunk.bit_sum()} if may_change else {}
+                return _Found(work(chunk, own), checksums, chunk.schema, chunk.origin)
 
-        total, checksums = self.fold_batches(
-            on_batch, lambda first, later: (merge(first[0], later[0]), first[1] | later[1])
-        )
+        def merge_found(first: _Found, later: _Found) -> _Found:
+            with naming(later.origin):
+                first.schema.check(later.schema)
+            total = merge(first.result, later.result)
+            return first._replace(result=total, checksums=first.checksums | later.checksums)
+
+        total: Result
+        total, checksums, self._schema, _ = self.fold_batches(on_batch, merge_found)
         for origin, checksum in checksums.items():
             if self._checksums.setdefault(origin, checksum) != checksum:
                 raise ValueError(
@@ -101,6 +128,17 @@ class DaskChunks(Chunks):
         total: Result = results[0].compute(optimize_graph=False)
         return total
 
+    def mapped(self, change: Callable[[Batch, int], Batch]) -> DaskChunks:
+        """With each block changed. A cluster does that once, and again only for a lost worker's."""
+
+        def as_block(batch: Batch, start: int) -> dict[str, Any]:
+            return {key: own for key, own in vars(change(batch, start)).items() if key != "origin"}
+
+        job, changed = dask.delayed(_packed([as_block]), traverse=False), copy(self)
+        blocks = _held([self._task(job, number) for number in self._numbers])
+        changed._blocks, changed._cuts = dict(zip(self._numbers, blocks, strict=True)), {}
+        return changed
+
     def _task(self, job: Any, number: int) -> Any:
         cuts = {name: blocks[number] for name, blocks in self._cuts.items()}
         return dask.delayed(_work)(job, self._blocks[number], cuts, number, self._edges[number])
@@ -110,6 +148,11 @@ def _work(job: bytes, block: dict[str, Any], cuts: dict[str, Any], number: int, 
     origin = f"block {number}"
     with naming(origin):
         return pickle.loads(job)[0](Batch(**block, **cuts, origin=origin), start)
+
+
+def _length_and_survey(X: Any, survey: Callable[[Any], Any] | None, number: int) -> tuple[int, Any]:
+    with naming(f"block {number}"):
+        return X.shape[0], survey and survey(X)
 
 
 def _merge(job: bytes, first: Any, *others: Any) -> Any:
@@ -176,14 +219,20 @@ def _held(blocks: Sequence[Any]) -> list[Any]:
     return list(dask.persist(*blocks) if _is_cluster() else blocks)
 
 
+def _blocks_of(collection: Any) -> list[Any]:
+    delayed = collection.to_delayed()
+    return _held(delayed.ravel().tolist() if isinstance(collection, da.Array) else delayed)
+
+
+def _known_lengths(collection: Any) -> Sequence[int] | None:
+    is_known = isinstance(collection, da.Array) and not np.isnan(collection.shape[0])
+    return collection.chunks[0] if is_known else None
+
+
 def _measured(collection: Any) -> tuple[list[Any], Sequence[int]]:
     """The blocks, and their numbers of rows."""
-    is_array = isinstance(collection, da.Array)
-    delayed = collection.to_delayed()
-    blocks = _held(delayed.ravel().tolist() if is_array else delayed)
-    if is_array and not np.isnan(collection.shape[0]):
-        return blocks, collection.chunks[0]
-    return blocks, dask.compute(*(block.shape[0] for block in blocks))
+    blocks = _blocks_of(collection)
+    return blocks, _known_lengths(collection) or dask.compute(*(own.shape[0] for own in blocks))
 
 
 def _cut_like(values: Any, edges: list[int], name: str) -> list[Any]:

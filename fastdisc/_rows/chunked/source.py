@@ -35,6 +35,7 @@ class Extent(NamedTuple):
     n_stored: int
     matrix_type: type[BlockMatrix]
     n_bytes: int
+    dense_columns: np.ndarray
 
     def __add__(self, other: Any) -> Extent:
         sums = {name: getattr(self, name) + getattr(other, name) for name in _ADDED}
@@ -42,6 +43,17 @@ class Extent(NamedTuple):
 
 
 _ADDED = ("n_rows", "n_stored", "n_bytes")
+
+
+class HeldRows(MemoryRows):
+    """A stream's or a cluster's rows, in memory. Folds go by place, as they do if it is larger."""
+
+    @property
+    def indexable(self) -> None:
+        return None
+
+    def where(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> MemoryRows:
+        return self.select(np.flatnonzero(is_kept(self.positions())))
 
 
 class ChunkedRows(RowSource):
@@ -57,10 +69,11 @@ class ChunkedRows(RowSource):
         drawn: Drawn | None = None,
     ) -> None:
         self.chunks, self._view, self._totals, self._drawn = chunks, view, totals, drawn
-        self.n_rows, self.n_columns, self.n_stored, self.matrix_type, n_bytes = extent
+        self.n_rows, self.n_columns, self.n_stored, self.matrix_type, self.n_bytes = extent[:5]
+        self.dense_columns = extent.dense_columns
         self.pool, self.tally = pool, Tally(self.n_rows)  # the first pass counts
-        self.capacity = max(SAMPLE_BYTES * self.n_rows // n_bytes, 1)
-        self.reading_cost = chunks.reading_cost(n_bytes)
+        self.capacity = max(SAMPLE_BYTES * self.n_rows // self.n_bytes, 1)
+        self.reading_cost = chunks.reading_cost(self.n_bytes)
 
     def _fold(
         self,
@@ -77,6 +90,14 @@ class ChunkedRows(RowSource):
         rows = self._view(chunk, self.pool)
         rows.tally = self.tally
         return rows
+
+    def held(self) -> MemoryRows:
+        """All the rows, after one last pass."""
+        chunks = self.chunks.fold(lambda chunk, _: [chunk], iadd, self.pool)
+        self.chunks.close()
+        self.tally.rows += self.n_rows * (not self.chunks.is_local)
+        rows = self._view(chunks[0] if len(chunks) == 1 else joined(chunks), self.pool)
+        return HeldRows(rows._storage, self.pool, rows.targets, tally=self.tally)
 
     def class_totals(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
         return self._totals

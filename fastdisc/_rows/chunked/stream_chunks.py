@@ -5,11 +5,23 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager
 from contextvars import copy_context
+from dataclasses import replace
+from typing import Any
 
-from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, Chunks, Regroup, Result, Schema, joined
+from fastdisc._rows.chunked.chunks import (
+    NO_ROWS,
+    Chunk,
+    Chunks,
+    Regroup,
+    Result,
+    Schema,
+    joined,
+    kept_bytes,
+)
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.spool import Spool
 from fastdisc._rows.stream import ONE_SHOT, Stream, checked_batches, naming
 
 _NANOSECONDS_PER_BYTE = 0.5
@@ -19,6 +31,24 @@ _SAME_ROWS = (
     "A fit needs the same rows in the same batches at every pass: seed any shuffling or sampling, "
     "and do not write to the source meanwhile."
 )
+
+
+def kept_rows(pool: Pool) -> Spool[Any]:
+    """A place for decoded rows, which lasts while `pool` is open."""
+    advice = "Free some space there, or name another folder in the environment variable TMPDIR."
+    return pool.keep_open(closing(Spool("the decoded rows", advice, None, kept_bytes())))
+
+
+@contextmanager
+def progress_bar(title: str, is_shown: bool, total: int = 0) -> Iterator[Callable[[int], object]]:
+    """Gives the function to call with each batch's number of rows."""
+    if not is_shown:
+        yield lambda _: None  # even a disabled bar starts a thread
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(desc=title, total=total or None, unit=" rows", unit_scale=True, leave=False) as bar:
+        yield bar.update
 
 
 class StreamChunks(Chunks):
@@ -34,6 +64,11 @@ class StreamChunks(Chunks):
         self._known: list[tuple[int, int]] = []
         self._n_passes = 0
         self._is_slow = True
+        self._kept: Spool[Chunk] | None = kept_rows(pool) if stream._is_costly else None
+
+    def close(self) -> None:
+        if self._kept is not None:
+            self._kept.close()
 
     def reading_cost(self, n_bytes: int) -> float:
         return _NANOSECONDS_PER_BYTE * n_bytes
@@ -58,9 +93,14 @@ class StreamChunks(Chunks):
             with naming(chunk.origin):
                 step(chunk)
 
-        reads_ahead = pool.n_threads > 1 and (self._is_guarded or self._is_slow)
+        self._n_passes += 1
+        kept = self._kept if self._known else None
+        reads_ahead = pool.n_threads > 1 and kept is None and (self._is_guarded or self._is_slow)
         is_held = reads_ahead or regroup is not iter or self._regroup is not iter
-        with closing(self._read(is_held)) as read:
+        chunks_read = (
+            self._read(is_held or self._kept is not None) if kept is None else self._again(kept)
+        )
+        with closing(chunks_read) as read:
             chunks = regroup(self._regroup(read))
             if reads_ahead:
                 _overlap(chunks, named_step, pool)
@@ -68,21 +108,22 @@ class StreamChunks(Chunks):
                 for chunk in chunks:
                     named_step(chunk)
 
+    def _bar(self) -> Any:
+        n_rows = sum(length for length, _ in self._known)
+        return progress_bar(f"pass {self._n_passes}", self._verbose, n_rows)
+
+    def _again(self, kept: Spool[Chunk]) -> Generator[Chunk]:
+        with self._bar() as advance:
+            for chunk in kept:
+                yield chunk
+                advance(len(chunk))
+
     def _read(self, is_held: bool) -> Generator[Chunk]:
         """`is_held` says that a chunk may still be in use while the next is made."""
-        from tqdm.auto import tqdm
-
-        self._n_passes += 1
         seen: list[tuple[int, int]] = []
         start, n_rows = 0, sum(length for length, _ in self._known)
-        bar, time_to_spare, asked_at = None, 0.0, time.perf_counter_ns()
-        if self._verbose:
-            title = f"pass {self._n_passes}"
-            bar = tqdm(desc=title, total=n_rows or None, unit=" rows", unit_scale=True, leave=False)
-        with (
-            closing(checked_batches(self._make_batches)) as batches,
-            nullcontext() if bar is None else bar,
-        ):
+        time_to_spare, asked_at = 0.0, time.perf_counter_ns()
+        with closing(checked_batches(self._make_batches)) as batches, self._bar() as advance:
             for batch in batches:
                 time_to_spare += time.perf_counter_ns() - asked_at
                 with naming(batch.origin):
@@ -92,8 +133,9 @@ class StreamChunks(Chunks):
                     start += len(chunk)
                     time_to_spare -= _COPYING_NANOSECONDS_PER_BYTE * chunk.nbytes
                     yield chunk
-                if bar is not None:
-                    bar.update(len(chunk))
+                    if self._kept is not None:
+                        self._kept.keep(chunk, chunk.nbytes)
+                advance(len(chunk))
                 asked_at = time.perf_counter_ns()
         if not seen:
             raise ValueError(f"The second pass found no rows. {ONE_SHOT}" if n_rows else NO_ROWS)
@@ -108,9 +150,10 @@ class StreamChunks(Chunks):
         self._schema = self._schema or chunk.schema
         self._schema.check(chunk.schema)
         # The generator may refill its arrays; and rows in another form are converted only once.
-        if not self._is_guarded and (is_held or chunk.storage.in_place() is None):
-            chunk = joined([chunk])
-        mark = len(chunk), 0 if self._is_guarded else chunk.fingerprint()
+        is_kept, is_converted = self._kept is not None, chunk.storage.in_place() is None
+        if (is_kept and is_converted) or (not self._is_guarded and (is_held or is_converted)):
+            chunk = replace(joined([chunk]), positions=chunk.positions)
+        mark = len(chunk), 0 if self._is_guarded or is_kept else chunk.fingerprint()
         if self._known and self._known[len(seen) : len(seen) + 1] != [mark]:
             raise ValueError(f"The rows have changed since the first pass. {_SAME_ROWS}")
         seen.append(mark)

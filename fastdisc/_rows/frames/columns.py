@@ -60,10 +60,12 @@ def kind_of(value: Any) -> Kind:
 class Column(ABC):
     """Nothing is read until it is asked for, so a column that no basis uses may hold anything."""
 
-    #: Whether its type declares it categorical, and whether `distinct` is then in a declared order.
-    is_categorical = is_ordered = False
+    #: Whether its type declares it categorical.
+    is_categorical = False
     #: Whether it holds several kinds, which are all read as text.
     is_mixed = False
+    #: Whether it is only a few of the table's rows.
+    is_excerpt = False
 
     def __init__(self, label: Any) -> None:
         self.label = label
@@ -87,6 +89,11 @@ class Column(ABC):
     @property
     @abstractmethod
     def arrow(self) -> Any: ...
+
+    @property
+    def ordered_categories(self) -> Column | None:
+        """Each category once, whether it occurs or not, if they have a declared order."""
+        return None
 
     @property
     def sparse(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -143,10 +150,10 @@ class ValuesColumn(Column):
     """Python objects. Where their kinds differ, as 7 beside "7a", all are read as text."""
 
     def __init__(self, label: Any, cells: list[Any]) -> None:
-        self.label, self._cells = label, [_plain(cell) for cell in cells]
-        kinds = {kind_of(cell) for cell in self._cells if cell is not None}
+        self.label, self.cells = label, [_plain(cell) for cell in cells]
+        kinds = {kind_of(cell) for cell in self.cells if cell is not None}
         if len(kinds) > 1 and Kind.OTHER not in kinds:
-            self._cells, self.is_mixed, kinds = list(map(as_text, self._cells)), True, {Kind.TEXT}
+            self.cells, self.is_mixed, kinds = list(map(as_text, self.cells)), True, {Kind.TEXT}
         self._kind = Kind.OTHER if len(kinds) > 1 else kinds.pop() if kinds else Kind.EMPTY
 
     @property
@@ -156,11 +163,11 @@ class ValuesColumn(Column):
     @cached
     def distinct(self) -> Distinct:
         if self._kind is Kind.OTHER:
-            is_other = (cell is not None and kind_of(cell) is Kind.OTHER for cell in self._cells)
+            is_other = (cell is not None and kind_of(cell) is Kind.OTHER for cell in self.cells)
             row = list(is_other).index(True)
-            raise self.unsupported(f"a {type(self._cells[row]).__name__}", row)
+            raise self.unsupported(f"a {type(self.cells[row]).__name__}", row)
         places: dict[Any, int] = {}
-        codes = [places.setdefault(cell, len(places)) for cell in self._cells]
+        codes = [places.setdefault(cell, len(places)) for cell in self.cells]
         return Distinct(np.array(codes, np.intp), list(places))
 
     @property
@@ -170,7 +177,7 @@ class ValuesColumn(Column):
 
         times = [
             cell if cell is None or isinstance(cell, datetime) else datetime.combine(cell, time())
-            for cell in self._cells
+            for cell in self.cells
         ]
         if len({each.tzinfo is None for each in times if each is not None}) > 1:
             raise self.error("mixes times that have a time zone with times that have none")
@@ -222,6 +229,8 @@ class TypedColumn(Column):
             )
         elif isinstance(self._native, np.ndarray):
             cells = pa.array(self._native, from_pandas=True)
+        elif isinstance(self._native, pa.Array | pa.ChunkedArray):
+            cells = self._native
         else:
             cells = nw.from_native(self._native, series_only=True).to_arrow()
         # Few of Arrow's functions take its views of text.
@@ -238,8 +247,14 @@ class TypedColumn(Column):
         return not self._is_real and not self.sparse and hasattr(self.arrow, "dictionary")
 
     @property
-    def is_ordered(self) -> bool:  # type: ignore[override]
-        return self.is_categorical and self.arrow.type.ordered
+    def ordered_categories(self) -> Column | None:
+        import pyarrow as pa
+
+        if not (self.is_categorical and self.arrow.type.ordered):
+            return None
+        values = self.arrow.dictionary
+        codes = pa.array(np.arange(len(values)))
+        return TypedColumn(self.label, pa.DictionaryArray.from_arrays(codes, values))
 
     @cached
     def sparse(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -284,15 +299,16 @@ class TypedColumn(Column):
     def distinct(self) -> Distinct:
         import pyarrow as pa
 
+        was_coded = pa.types.is_dictionary(self.arrow.type)
         try:
-            coded = self.arrow if self.is_categorical else self.arrow.dictionary_encode()
+            coded = self.arrow if was_coded else self.arrow.dictionary_encode()
         except pa.ArrowNotImplementedError:
             raise self.unsupported(str(self.arrow.type), None) from None
         codes, values = coded.indices, coded.dictionary
         if has_gaps := bool(codes.null_count):
             codes = codes.cast("int64").fill_null(len(values))
         codes = codes.to_numpy()
-        if self.is_categorical:  # a few rows of a large table keep all its categories
+        if was_coded:  # a few rows of a large table keep all its categories
             is_used = np.zeros(len(values) + 1, bool)
             is_used[codes] = True
             if not is_used[:-1].all():

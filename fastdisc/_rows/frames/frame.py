@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
@@ -10,10 +11,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fastdisc._rows.caching import cached
 from fastdisc._rows.frames.columns import Column, Kind, ValuesColumn, column_of
+from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import ColumnStorage, CsrStorage, Storage
 
-ENCODE_ADVICE = "Give the estimator basis=fd.basis.Table() and a frame in memory, or encode it."
+_VALUES_WORTH_THREADS = 1 << 20
+ENCODE_ADVICE = "Give the estimator basis=fd.basis.Table() and a frame, or encode it."
 
 
 def column_labels(X: Any) -> list[Any]:
@@ -82,6 +86,11 @@ class Frame:
         return cls(labels, len(rows), read, True)
 
     @classmethod
+    def of_columns(cls, columns: list[Column], n_rows: int, is_labelled: bool) -> Frame:
+        """It can be pickled."""
+        return cls([column.label for column in columns], n_rows, columns.__getitem__, is_labelled)
+
+    @classmethod
     def without_rows(cls, n_columns: int) -> Frame:
         return cls(range(n_columns), 0, lambda j: ValuesColumn(j, []), False)
 
@@ -92,6 +101,13 @@ class Frame:
         if (column := self._columns.get(place)) is None:
             column = self._columns[place] = self._read(place)
         return column
+
+    def named(self, label: Any) -> Column:
+        return self[self._places[str(label)]]
+
+    @cached
+    def _places(self) -> dict[str, int]:
+        return {str(label): place for place, label in enumerate(self.labels)}
 
     @property
     def columns(self) -> list[Column]:
@@ -120,6 +136,27 @@ class Frame:
             return self[places[label]]
 
         return Frame(labels, self.n_rows, read, True)
+
+    def is_all_numbers(self, pool: Pool) -> bool:
+        """Whether every cell can be read as a number, and none is missing."""
+        if not self.n_rows:
+            return True
+        try:
+            if any(column.kind not in (Kind.NUMBER, Kind.TEXT) for column in self.columns):
+                return False
+            columns = [own[1] if (own := each.sparse) else each.numbers for each in self.columns]
+        except ValueError:
+            return False
+
+        def has_gap(values: np.ndarray) -> bool:
+            return values.dtype.kind == "f" and math.isnan(values.dot(values))
+
+        is_large = self.n_rows * len(self) > _VALUES_WORTH_THREADS
+        return not any(pool.map(has_gap, columns) if is_large else map(has_gap, columns))
+
+    def coded_labels(self) -> list[Any]:
+        """Those of the columns of categories or text."""
+        return [own.label for own in self.columns if own.is_categorical or own.kind is Kind.TEXT]
 
     def as_numbers(self, used: Collection[int] | None = None) -> Storage:
         """With zeros for any column that is not `used`."""
