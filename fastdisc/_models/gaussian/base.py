@@ -16,8 +16,8 @@ from fastdisc._inputs.errors import explaining
 from fastdisc._inputs.labelled import labelled
 from fastdisc._inputs.labels import chunk_classes, encode_known
 from fastdisc._models.base.by_batches import Classifier
-from fastdisc._models.base.linear import Probabilistic
 from fastdisc._models.base.model import Model
+from fastdisc._models.base.scoring import Probabilistic
 from fastdisc._objectives.class_moments import ClassMoments, class_moments
 from fastdisc._rows.containers import column_names, machine_memory
 from fastdisc._rows.device.arrays import is_on_device, to_host

@@ -98,6 +98,10 @@ class LinearDiscriminantAnalysis(
     def _n_features_out(self) -> int:
         return len(self.explained_variance_ratio_)
 
+    def _column_means(self) -> np.ndarray:
+        totals = self._moments.totals
+        return np.asarray(totals / (totals.sum() or 1) @ self._moments.means)
+
     def _device(self, X: Any) -> Device | None:
         return chosen_device(self, X)
 

@@ -13,11 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
 from fastdisc._kernels.gaussian import squared_distances
-from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.model import Scorer
+from fastdisc._models.base.scoring import HighestScore
 from fastdisc._models.gaussian.base import GaussianClassifier, is_table, log_priors
 from fastdisc._objectives.class_moments import ClassMoments
-from fastdisc._objectives.losses import winners
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.storage import Storage
 from fastdisc._rows.targets import read_only
@@ -28,7 +27,7 @@ _MOST_PRODUCTS, _MOST_VALUES = 1 << 31, 1 << 18
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class QuadraticDiscriminantAnalysis(GaussianClassifier):
+class QuadraticDiscriminantAnalysis(HighestScore, GaussianClassifier):
     """Gaussian classes that each have their own covariance, fitted in one pass.
 
     With the mean ``m_k`` and covariance ``S_k``, class k scores
@@ -67,18 +66,6 @@ class QuadraticDiscriminantAnalysis(GaussianClassifier):
     covariance_: list[np.ndarray] = field(init=False)
 
     reg_param: float = 0.0
-
-    @by_batches
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Each class's score; with two classes, the log-odds of `classes_[1]`."""
-        scores = self._from_scores(X, np.ascontiguousarray)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    @by_batches
-    def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score."""
-        codes = self._from_scores(X, winners)
-        return self.classes_[codes]
 
     # Scores do not need these two, and they cost more than the rest of a wide fit.
     @cached_property

@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.column_means import column_means
 from fastdisc._inputs.design import check_aligned
 from fastdisc._inputs.ranked import Ranked, by_pairs, by_queries
 from fastdisc._kernels.ranking.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
@@ -190,6 +191,9 @@ class PairwiseRanker(LinearModel):
                     objective = RankingObjective.of(preferences, loss, penalty)
                     solution = minimise_pairs(objective, start, settings, progress)
                     x, attributes = solution.x, solver_attributes(solution, progress)
+            if "column_means_" not in of_columns:  # a stream's first pass finds them
+                means = column_means(whole, 1, progress.passes)
+                attributes["column_means_"] = means
         self._set_fitted(
             coef_=widened(x[:-1], columns, width)[:, 0],
             **of_columns,
