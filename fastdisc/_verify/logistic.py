@@ -10,6 +10,7 @@ import numpy as np
 
 from fastdisc import reference
 from fastdisc._models.logistic.regression import l1_share
+from fastdisc._models.logistic.strength import C_of
 from fastdisc._verify.minimum import SEPARATED, MinimumClassifierTwin
 from fastdisc._verify.plain import relative_error
 from fastdisc._verify.twin import Errors, Findings, timed
@@ -18,7 +19,7 @@ from fastdisc._verify.twin import Errors, Findings, timed
 class LogisticTwin(MinimumClassifierTwin):
     def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
         super().__init__(model, X, y, sample_weight)
-        self._C = math.inf if model.penalty is None else float(model.C)
+        self._C = C_of(model)
         self._l1_ratio = l1_share(model.penalty, model.l1_ratio) if math.inf > self._C else 0.0
 
     def predict(self) -> object:

@@ -142,7 +142,8 @@ class LogisticCvTwin(Twin):
         tables = [model.scores_.sum(axis=0)] if model.refit else model.scores_
         cells = [(row, column) for column, row in np.ndindex(model.scores_.shape[:0:-1])]
         best = [max(cells, key=np.nan_to_num(table, nan=-np.inf).__getitem__) for table in tables]
-        strength = 1 / np.mean([model.Cs_[column] for _, column in best])
+        Cs = np.array([model.Cs_[column] for _, column in best])
+        strength = 1 / Cs.mean() if model.alphas is None else (1 / Cs).mean()
         ratio = np.mean([model.l1_ratios_[row] for row, _ in best])
         errors = [relative_error(1 / model.C_, strength), abs(model.l1_ratio_ - ratio)]
         if not model.refit:

@@ -19,6 +19,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._models.logistic.regression import LogisticRegression as OwnRegression
+from fastdisc._models.logistic.strength import reciprocal
 from fastdisc._verify import predictions
 from fastdisc._verify.logistic import LogisticTwin
 from fastdisc._verify.plain import as_matrix, row_weights
@@ -83,12 +84,12 @@ def _check_one_objective(model: Any) -> None:
 
 
 def _own_model(model: Any) -> OwnRegression:
-    if not isinstance(getattr(model, "C", None), Real):
-        raise ValueError("verify needs the penalty's strength as C, and does not take alpha.")
+    # From version 1.10, C is "deprecated" unless it was given, and alpha = 1 / C holds.
+    given = model.C if isinstance(getattr(model, "C", None), Real) else reciprocal(model.alpha)
     # Where `penalty` is given it overrides `l1_ratio`; since version 1.8 it is deprecated.
     penalty = getattr(model, "penalty", "deprecated")
     ratio = {"l2": 0.0, "l1": 1.0, None: 0.0}.get(penalty, model.l1_ratio or 0.0)
-    C = math.inf if penalty is None else float(model.C)
+    C = math.inf if penalty is None else float(given)
     own = OwnRegression(C=C, l1_ratio=ratio, fit_intercept=model.fit_intercept)
     coef = model.coef_.toarray() if sp.issparse(model.coef_) else model.coef_
     own.classes_, own.coef_ = model.classes_, np.asarray(coef, float)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-import sys
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from numbers import Integral
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -22,7 +21,7 @@ from fastdisc._models.base.linear import (
     Probabilistic,
 )
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
-from fastdisc._models.logistic import folds
+from fastdisc._models.logistic import folds, strength
 from fastdisc._models.logistic.fold_scores import Scoring
 from fastdisc._models.logistic.grid import GridFits, LogisticGrid
 from fastdisc._models.logistic.grid_ends import warn_at_an_end
@@ -36,7 +35,6 @@ from fastdisc._training.drift_bound import Ellipsoid
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import SOLVERS, Settings, Solution, Status
 
-_MOST_CS = 10_000
 #: Stands for a fold's number in the history of the fit to all rows.
 _REFIT = -1
 _SEPARATIONS = {
@@ -69,6 +67,8 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     ----------
     Cs : int or list of float, default=10
         The values of C to try, or how many (up to 10,000) from 1e-4 to 1e4 in equal ratios.
+    alphas : int, list of float or None, default=None
+        The same grid as ``1 / Cs``, as in scikit-learn 1.10. Set Cs or alphas.
     l1_ratios : list of float, default=(0.0,)
         The L1 penalty's shares to try, from 0 to 1.
     cv : int, splitter or list of (train, test), default=5
@@ -90,9 +90,9 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     ----------
     classes_, coef_, intercept_, n_features_in_, feature_names_in_
         As in scikit-learn.
-    C_, l1_ratio_ : float
+    C_, alpha_, l1_ratio_ : float
         The chosen values; without `refit`, the means of each fold's best.
-    Cs_, l1_ratios_ : ndarray
+    Cs_, alphas_, l1_ratios_ : ndarray
     scores_, n_iter_ : ndarray of shape (folds, l1_ratios, Cs)
     coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, len(coef_), columns + fit_intercept)
     objective_ : float
@@ -109,6 +109,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     scores_: np.ndarray = field(init=False)
 
     Cs: Any = 10
+    alphas: Any = None
     l1_ratios: Any = (0.0,)
     cv: Any = 5
     scoring: Any = "neg_log_loss"
@@ -133,11 +134,12 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
 
         If the fit fails or is interrupted, the estimator is left as it was.
         """
-        Cs, ratios, settings = self._Cs(), self._l1_ratios(), self._settings()
+        Cs, ratios, settings = strength.Cs_of(self), self._l1_ratios(), self._settings()
         if ratios.any() and settings.solver != "auto":
             raise ValueError(f"solver={self.solver!r} cannot fit an L1 penalty. Use solver='auto'.")
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
-        choose = _refitted if arguments.check_flag("refit", self.refit) else _averaged
+        averaged = partial(_averaged, mean_C=partial(strength.mean_C, self))
+        choose = _refitted if arguments.check_flag("refit", self.refit) else averaged
         verbose = bool(arguments.check_count("verbose", self.verbose))
         scoring = Scoring(self.scoring)
         if is_batched(X):  # before the first pass, which may be long
@@ -171,6 +173,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
             C_=choice.C,
             l1_ratio_=choice.l1_ratio,
             Cs_=Cs,
+            **strength.alpha_attributes(self, Cs, choice.C),
             l1_ratios_=ratios,
             scores_=scores,
             coefs_paths_=_paths(fits, data, fit_intercept),
@@ -248,19 +251,13 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
             )
 
     def _needs_reference(self) -> bool:
-        return bool(self.fit_intercept and np.isinf(self._Cs()).all())
-
-    def _Cs(self) -> np.ndarray:
-        if isinstance(self.Cs, Integral):
-            count = arguments.check_number("Cs", self.Cs, 1, _MOST_CS, f"from 1 to {_MOST_CS:,}")
-            return np.logspace(-4, 4, int(count))
-        return _listed("Cs", self.Cs, sys.float_info.min, math.inf, "above 0")
+        return bool(self.fit_intercept and np.isinf(strength.Cs_of(self)).all())
 
     def _l1_ratios(self) -> np.ndarray:
         if self.penalty == "elasticnet" and self.l1_ratios is None:
             raise ValueError("penalty='elasticnet' needs l1_ratios from 0 to 1, got None.")
         given = (0.0,) if self.l1_ratios is None else self.l1_ratios
-        ratios = _listed("l1_ratios", given, 0, 1, "from 0 to 1")
+        ratios = strength.listed("l1_ratios", given, 0, 1, "from 0 to 1")
         if arguments.check_choice("penalty", self.penalty, ("l2", "l1", "elasticnet")) != "l1":
             return ratios
         if ratios.tolist() not in ([0], [1]):
@@ -281,14 +278,6 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         shapes = [vars(self)[name].shape[:3] for name in ("scores_", "n_iter_", "coefs_paths_")]
         if shapes != [grid] * 3:
             raise ValueError("its scores and paths do not match its grid")
-
-
-def _listed(name: str, values: Any, low: float, high: float, wanted: str) -> np.ndarray:
-    if np.ndim(values) != 1 or not len(values):
-        raise ValueError(f"{name} must be a list of numbers {wanted}, got {values!r}.")
-    return np.array(
-        [arguments.check_number(f"Each of {name}", each, low, high, wanted) for each in values]
-    )
 
 
 def _check_paths_fit(grid: LogisticGrid, data: Labelled, n_folds: int) -> None:
@@ -324,7 +313,11 @@ def _refitted(
 
 
 def _averaged(
-    grid: LogisticGrid, data: Labelled, fits: list[GridFits], scores: np.ndarray
+    grid: LogisticGrid,
+    data: Labelled,
+    fits: list[GridFits],
+    scores: np.ndarray,
+    mean_C: Callable[[np.ndarray], float],
 ) -> _Choice:
     if any(len(each.absent) for each in fits):
         raise ValueError(
@@ -334,7 +327,7 @@ def _averaged(
     places = list(map(_best, scores))
     x = np.mean([each.points[at] for each, at in zip(fits, places, strict=True)], axis=0)
     rows, columns = np.transpose(places)
-    C, ratio = float(grid.Cs[columns].mean()), float(grid.l1_ratios[rows].mean())
+    C, ratio = mean_C(grid.Cs[columns]), float(grid.l1_ratios[rows].mean())
     objective = replace(grid.objective(data.rows)[0], penalty=Penalty.of(C, ratio))
     return _Choice(C, ratio, x, objective.at(x).value, [])
 

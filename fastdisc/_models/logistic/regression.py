@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +10,7 @@ from fastdisc._inputs.device import chosen_device
 from fastdisc._models.base.linear import Probabilistic
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
+from fastdisc._models.logistic.strength import C_of
 from fastdisc._models.logistic.summary import Summarised
 from fastdisc._objectives.losses import cross_entropy
 from fastdisc._objectives.penalty import Penalty
@@ -67,6 +66,8 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     ----------
     C : float, default=1.0
         The inverse of the penalty's strength; ``np.inf`` means no penalty.
+    alpha : float or None, default=None
+        The strength itself, ``1 / C``, as in scikit-learn 1.10; 0 means no penalty. Set C or alpha.
     l1_ratio : float, default=0.0
         From 0 (the L2 penalty) to 1 (L1). Above 0, some coefficients become exactly 0.
     solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg", "cg", "gd"}, default="auto"
@@ -118,7 +119,8 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         The "objective", "passes" and "seconds" after each step.
     """
 
-    C: float = 1.0
+    C: float | str = 1.0
+    alpha: float | None = None
     l1_ratio: float | None = 0.0
     solver: str = "auto"
     beta: str = POLAK_RIBIERE
@@ -147,11 +149,7 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         return self
 
     def _penalty(self) -> Penalty:
-        C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
-        ratio = l1_share(self.penalty, self.l1_ratio)
-        if self.penalty is None and C not in (1, math.inf):
-            raise ValueError(f"penalty=None contradicts C={C}. For no penalty, use C=np.inf.")
-        return Penalty() if self.penalty is None else Penalty.of(C, ratio)
+        return Penalty.of(C_of(self), l1_share(self.penalty, self.l1_ratio))
 
     def _needs_reference(self) -> bool:
         return bool(self.fit_intercept) and self._penalty() == Penalty()
