@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._inputs.labels import encode_targets
+from fastdisc._inputs.shares import Shares
 from fastdisc._rows.device.arrays import (
     device_name,
     is_host,
@@ -24,7 +25,9 @@ from fastdisc._rows.stream import is_dask
 from fastdisc._rows.targets import Targets
 
 
-def chosen_device(estimator: Any, X: Any, has_l1: bool = False) -> Device | None:
+def chosen_device(
+    estimator: Any, X: Any, has_l1: bool = False, y: Any = None, offset: Any = None
+) -> Device | None:
     """Where the fit computes: where X lies, or else on the estimator's `device`."""
     asked, is_there = estimator.device, is_on_device(X)
     if not is_there and is_host(asked):
@@ -33,18 +36,26 @@ def chosen_device(estimator: Any, X: Any, has_l1: bool = False) -> Device | None
         "An L1 penalty": has_l1,
         "A basis": estimator.basis is not None,
         "A Dask collection": is_dask(X),
+        "An offset": offset is not None,
+        "The shares of fit_proba": isinstance(y, Shares),
+        "A model with standardize=True": getattr(estimator, "standardize", False),
+        "A model with bounds": getattr(estimator, "bounds", None) is not None,
     }
     for name, is_asked in lacking.items():
         if is_asked:
-            raise ValueError(
-                f"{name} cannot be fitted on a device. Leave it out, or fit on the host, with X "
-                "there and device=None."
-            )
+            raise _host_only(name)
     device = Device.of(X) if is_there else Device.named(asked)
     names = device.name, device.name.partition(":")[0]
     if is_there and asked is not None and device_name(asked) not in names:
         raise ValueError(f"X is on the device {device.name}, but device={asked!r}. Leave that out.")
     return device
+
+
+def _host_only(name: str) -> ValueError:
+    return ValueError(
+        f"{name} cannot be fitted on a device. Leave it out, or fit on the host, with X there and "
+        "device=None."
+    )
 
 
 def device_values(X: Array, device: Device) -> DeviceValues:
@@ -66,6 +77,8 @@ def uploaded(rows: RowSource, device: Device) -> DeviceRows:
     """The host's rows, kept on the device as far as they fit."""
     if rows.is_sparse:
         raise ValueError(_DENSE_ONLY)
+    if rows.has_offset:
+        raise _host_only("An offset")
     with device.in_use():
         values, targets = DeviceValues.uploaded(rows, device)
         if (known := rows.indexable) is not None:  # it tells whether there are weights at all
@@ -80,7 +93,7 @@ def with_host_targets(
 ) -> DeviceRows:
     device = values.device
     with device.in_use():
-        y, weight = (None if own is None else device.upload(own) for own in targets)
+        y, weight = (None if own is None else device.upload(own) for own in targets[:2])
         return DeviceRows(
             values, pool, Targets(device.xp.astype(y, device.xp.int64), weight), tally
         )

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from fastdisc._inputs.arguments import check_weights_fit
+from fastdisc._inputs.batched import label_batches
 from fastdisc._inputs.design import check_aligned, design
 from fastdisc._inputs.device import label_device_rows, uploaded
 from fastdisc._inputs.errors import explaining
-from fastdisc._inputs.first_pass import first_pass, is_long_memmap, memmap_stream
+from fastdisc._inputs.first_pass import is_long_memmap, memmap_stream
 from fastdisc._inputs.labels import check_not_ids, encode_targets, weigh_classes
-from fastdisc._rows.chunked.opening import open_chunks
+from fastdisc._inputs.offsets import as_offset
+from fastdisc._inputs.shares import Shares, class_factors
 from fastdisc._rows.device.arrays import is_on_device
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.memory import MemoryRows
@@ -22,6 +24,7 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
 from fastdisc._rows.storage import widened
 from fastdisc._rows.stream import is_batched
+from fastdisc._rows.targets import Targets
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Labelled:
     attributes: dict[str, Any]
     #: Every row and column, so that an error can give a cell's place in the user's terms.
     whole: RowSource
+    #: `rows` with their empty columns too, if those were dropped.
+    wide: RowSource | None = None
 
     def explaining(self) -> AbstractContextManager[None]:
         """Turns `NotFinite` and `SquaresOverflow` into errors that name the cell or column."""
@@ -46,6 +51,9 @@ class Labelled:
     def coef(self, weights: np.ndarray) -> np.ndarray:
         """From weights that are the columns of `rows` by outputs."""
         return widened(weights, self.columns, self.width).T
+
+    def with_every_column(self) -> Labelled:
+        return self if self.wide is None else replace(self, rows=self.wide, columns=None, wide=None)
 
     def part(self, codes: np.ndarray, pool: Pool) -> Part:
         """The rows with class k renamed `codes[k]`, or left out if that is negative."""
@@ -75,8 +83,9 @@ def labelled(
     by_position: bool = False,
     weighs_classes: bool = True,
     device: Device | None = None,
+    offset: Any = None,
 ) -> Labelled:
-    """Follows the estimator's `basis` and `class_weight`.
+    """Follows the estimator's `basis` and `class_weight`. y is labels, or `Shares`.
 
     `may_narrow` is for the exact solver: it drops empty columns, and refuses too many.
     `by_position` keeps a long memmap from being read as a stream, so that any row can be reached.
@@ -89,11 +98,18 @@ def labelled(
         there, classes = label_device_rows(X, y, sample_weight, class_weight, device, pool)
         attributes = {"classes_": classes, "n_features_in_": there.n_columns}
         data = Labelled(there, classes, there.n_columns, None, attributes, there)
-    elif not by_position and is_long_memmap(X, y):
+    elif not by_position and offset is None and is_long_memmap(X, y):
         data = _label_memmap(estimator, X, y, sample_weight, class_weight, pool)
     else:
-        data = label_rows(estimator, X, y, sample_weight, class_weight, pool)
-    if not isinstance(X, Part):
+        data = label_rows(estimator, X, y, sample_weight, class_weight, pool, offset)
+    if data.rows.has_offset:
+        if not getattr(estimator, "_takes_offset", False):
+            raise ValueError(
+                f"{type(estimator).__name__} takes no offset, but the batches have one. Leave it "
+                "out, or use LogisticRegression."
+            )
+        data.attributes["uses_offset_"] = True
+    if not isinstance(X, Part) and not isinstance(y, Shares):
         check_not_ids(len(data.classes), data.rows.n_rows, is_exact=may_narrow)
     if device is not None and data.rows.device is None:
         data = replace(data, rows=uploaded(data.rows, device))
@@ -102,22 +118,41 @@ def labelled(
     n_outputs = 1 if len(data.classes) == 2 else len(data.classes)
     check_weights_fit(data.width, n_outputs)
     rows, columns = data.rows.narrowed(n_outputs)
-    return replace(data, rows=rows, columns=columns)
+    return replace(data, rows=rows, columns=columns, wide=None if columns is None else data.rows)
 
 
 def label_rows(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any, pool: Pool
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    class_weight: Any,
+    pool: Pool,
+    offset: Any = None,
 ) -> Labelled:
     """Follows the estimator's `basis` alone."""
     if is_batched(X):
-        chunks = open_chunks(X, y, sample_weight, pool, bool(estimator.verbose))
-        chunked, found = first_pass(chunks, estimator.basis, class_weight, pool)
+        chunked, found = label_batches(estimator, X, y, sample_weight, class_weight, pool, offset)
         return Labelled(chunked, found["classes_"], chunked.n_columns, None, found, chunked)
-    check_aligned(X, y=y, sample_weight=sample_weight)
+    labels = {"shares": y.values} if isinstance(y, Shares) else {"y": y}
+    check_aligned(X, **labels, sample_weight=sample_weight, offset=offset)
     storage, attributes = design(estimator, X, pool, sample_weight)
-    labels = encode_targets(y, sample_weight, class_weight, storage.shape[0])
-    rows, attributes["classes_"] = MemoryRows(storage, pool, labels.targets), labels.classes
-    return Labelled(rows, labels.classes, storage.shape[1], None, attributes, rows)
+    classes, targets = _targets(y, sample_weight, class_weight, storage.shape[0])
+    targets = targets._replace(offset=as_offset(offset, storage.shape[0], len(classes)))
+    rows, attributes["classes_"] = MemoryRows(storage, pool, targets), classes
+    return Labelled(rows, classes, storage.shape[1], None, attributes, rows)
+
+
+def _targets(
+    y: Any, sample_weight: Any, class_weight: Any, n_rows: int
+) -> tuple[np.ndarray, Targets]:
+    if not isinstance(y, Shares):
+        labels = encode_targets(y, sample_weight, class_weight, n_rows)
+        return labels.classes, labels.targets
+    targets = y.targets(y.values, sample_weight, n_rows)
+    classes = y.classes(len(totals := targets.share_totals()))
+    factors = class_factors(class_weight, classes, totals)
+    return classes, targets.relabelled(np.arange(len(classes)), factors)
 
 
 def _label_memmap(

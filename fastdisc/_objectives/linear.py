@@ -1,7 +1,7 @@
 """A loss that is a sum over rows: f(x) = sum_i weight_i loss(s_i, y_i) + penalty(W).
 
-The scores are s_i = W' row_i + b, and x stacks W on b. With G the loss's derivatives by the scores,
-the gradient is X' G; one fused kernel gives it with the value in a single read of X.
+The scores are s_i = W' row_i + b + offset_i, and x stacks W on b. With G the loss's derivatives by
+the scores, the gradient is X' G; one fused kernel gives it with the value in a single read of X.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ from fastdisc._rows.source import Block, RowSource
 # Factors are kept between Hessian products if they take at most this share of the data.
 _KEPT_SHARE = 0.05
 _OVERHANG_AFTER_A_STALL = 1e-6
+_ROWS_FOR_A_MEDIAN = 1000
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class LinearObjective(Objective):
         return product
 
     def steering_factors(self, block: Block, x: np.ndarray) -> np.ndarray:
-        return self.loss.steering_factors(self._curved_at(block, x), block.y)
+        return self.loss.steering_factors(self._curved_at(block, x), block.targets.labels)
 
     def _curved_at(self, block: Block, x: np.ndarray) -> np.ndarray:
         """Scores with the curvature of those at x. For a quadratic any will do."""
@@ -162,7 +163,19 @@ class LinearObjective(Objective):
         value = self.loss.at_zero * total
         if self.fit_intercept:
             x[-1], value = self.loss.best_constant(np.maximum(weights, 1e-300))
-        return Baseline(x, value, count, total, total / max(count, 1) * self.loss.dispersion)
+            if self.rows.has_offset:
+                x[-1] -= self._usual_offset()
+        noise = total / max(count, 1) * self.loss.dispersion
+        return Baseline(self.penalty.feasible(x), value, count, total, noise)
+
+    def _usual_offset(self) -> np.ndarray:
+        """A median, since a huge offset is a common way to rule a class out of a row."""
+        rows = self.rows.random_access
+        if rows is None:
+            rows = self.rows.some(_ROWS_FOR_A_MEDIAN, self.loss.n_classes, np.random.default_rng(0))
+        some = rows.targets.offset[:: rows.n_rows // _ROWS_FOR_A_MEDIAN + 1]
+        usual = np.median(some, axis=0) if len(some) else np.zeros(some.shape[1])
+        return np.asarray(usual - self.loss.shift_invariant * usual.mean())
 
     def least_weight(self) -> float:
         return self.rows.least_weight()

@@ -84,7 +84,10 @@ class Loss(Outputs):
         """A column for each index that `pairs` uses."""
 
     def steering_factors(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """`factors` for a preconditioner: never negative, and 0 only where the gradient is."""
+        """`factors` for a preconditioner: never negative, and 0 only where the gradient is.
+
+        `y` is the targets' `labels`.
+        """
         return self.factors(scores, y)
 
     @abstractmethod
@@ -105,12 +108,15 @@ def winners(scores: np.ndarray) -> np.ndarray:
 
 
 def _tempered(probabilities: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Adjusts both extremes, in place. `own` is the column of each row's label."""
+    """Adjusts both extremes, in place. `own` is the column of each row's label, or its shares."""
     if (least := probabilities.min()) < LEAST_OWN_FACTOR:
         if least < NEGLIGIBLE_FACTOR:
             probabilities *= probabilities >= NEGLIGIBLE_FACTOR
-        is_own = np.arange(probabilities.shape[1], dtype=own.dtype)[:, None] == own
-        np.maximum(probabilities, LEAST_OWN_FACTOR * is_own.T, out=probabilities)
+        if own.ndim == 1:
+            own = (np.arange(probabilities.shape[1], dtype=own.dtype)[:, None] == own).T
+        elif own.shape[1] == 1:
+            own = np.hstack([1 - own, own])
+        np.maximum(probabilities, LEAST_OWN_FACTOR * own, out=probabilities)
     return probabilities
 
 

@@ -34,7 +34,10 @@ class SquaresOverflow(ArithmeticError):
 
 
 class Baseline(NamedTuple):
-    """The best model that ignores the columns, and the loss's terms: its rows, or its pairs."""
+    """The best model that ignores the columns, and the loss's terms: its rows, or its pairs.
+
+    `value` leaves out any offset and bounds. With those, x is only a fair first point.
+    """
 
     x: np.ndarray
     value: float
@@ -193,7 +196,9 @@ class Objective(ABC):
 
     def rotated(self, rotation: Rotation) -> Self:
         """With the same values at `rotation.of_point(x)`, unless the penalty has an L1 part."""
-        return replace(self, rows=self.rows.rotated(rotation))
+        return replace(
+            self, rows=self.rows.rotated(rotation), penalty=self.penalty.rotated(rotation)
+        )
 
     @cached_property
     @abstractmethod

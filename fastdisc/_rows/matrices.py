@@ -19,6 +19,7 @@ from fastdisc._kernels.online.rowwise import grouped, ungrouped
 from fastdisc._kernels.products import Columns, Csr, Layout, Picked
 from fastdisc._kernels.solver.fused import loss_and_gradient_kernel
 from fastdisc._kernels.solver.hessian import add_gram
+from fastdisc._kernels.solver.losses import OF_SHARES
 from fastdisc._kernels.solver.sparse_hessian import Entries
 from fastdisc._rows.targets import Targets, read_only
 
@@ -103,8 +104,12 @@ class BlockMatrix(ABC):
         arrays, tile = self._for_kernels(len(intercept))
         coef, of_coef = self._in_kernel_order(coef), self._in_kernel_order(of_coef)
         scores = np.empty(tile * len(intercept))
-        kernel = loss_and_gradient_kernel(loss)
-        return kernel(arrays, *targets, coef, intercept, of_coef, of_intercept, scores)
+        for by_output in targets.offset, targets.shares:
+            if by_output is not None and by_output.shape != (len(targets.y), len(intercept)):
+                raise ValueError("The offset or the shares do not match the model's outputs.")
+        kernel = loss_and_gradient_kernel(loss if targets.shares is None else OF_SHARES[loss])
+        rows = arrays, targets.labels, targets.weight
+        return kernel(*rows, coef, intercept, of_coef, of_intercept, scores, targets.offset)
 
     def add_moments(self, values: np.ndarray, sums: np.ndarray) -> None:
         """sums[:, :, 0] += X.T @ values, and sums[:, :, 1] likewise with X squared."""

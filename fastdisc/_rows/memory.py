@@ -33,6 +33,7 @@ _MOST_BYTES_OF_SUMS = 1 << 28
 # A sample is read many times, so it is copied if it is no more than this share of the input.
 _COPIED_SHARE = 0.07
 _LEAST_ROWS_MERGED, _ROWS_FOR_EACH_PROBED = 10_000, 31
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _unsigned(positions: np.ndarray) -> np.ndarray:
@@ -74,6 +75,7 @@ class MemoryRows(RowSource):
         self.n_stored = self.n_rows * storage.row_length if stored is None else int(stored[-1])
         self._set_blocks(self._partition(stored))
         self._targets = targets or Targets()
+        self.has_offset = self._targets.offset is not None
 
     @property
     def random_access(self) -> MemoryRows:
@@ -150,7 +152,9 @@ class MemoryRows(RowSource):
         return Block(X, self._targets_of(rows, rows.stop - rows.start), rows.start)
 
     def _targets_of(self, rows: Rows, length: int) -> Targets:
-        return self._targets.take(rows, Targets(*(usual[:length] for usual in self._usual)))
+        return self._targets.take(
+            rows, Targets(self._usual.y[:length], self._usual.weight[:length])
+        )
 
     @cached_property
     def _only_block(self) -> Block:
@@ -162,7 +166,7 @@ class MemoryRows(RowSource):
 
     def class_totals(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
         counts, totals = np.zeros(n_classes, np.int64), np.zeros(n_classes)
-        y, weight = self.targets.y, self._targets.weight
+        y, weight, shares = self.targets.y, self._targets.weight, self._targets.shares
         for start in range(0, self.n_rows, _BLOCK_SIZES[0]):
             rows = slice(start, start + _BLOCK_SIZES[0])
             if n_classes == 2:  # many times sooner than by bincount
@@ -170,9 +174,11 @@ class MemoryRows(RowSource):
                 counts += len(y[rows]) - ones, ones
             else:
                 counts += np.bincount(y[rows], minlength=n_classes)
-            if weight is not None:
+            if shares is not None:
+                totals += self._targets.take(rows).share_totals()
+            elif weight is not None:
                 totals += np.bincount(y[rows], weight[rows], n_classes)
-        return counts, totals + counts if weight is None else totals
+        return counts, totals + counts if weight is None and shares is None else totals
 
     @property
     def targets(self) -> Targets:
@@ -273,8 +279,7 @@ class MemoryRows(RowSource):
         rows = (
             self.select(np.flatnonzero((codes >= 0)[self.targets.y])) if codes.min() < 0 else self
         )
-        y = codes.astype(np.int32)[rows.targets.y]
-        targets = rows.targets._replace(y=y).weighted(None if factors is None else factors[y])
+        targets = rows.targets.relabelled(codes, factors)
         return MemoryRows(self._storage, self.pool, targets, rows._selection)
 
     def narrowed(self, n_outputs: int) -> tuple[MemoryRows, np.ndarray | None]:
@@ -282,14 +287,14 @@ class MemoryRows(RowSource):
         return self._over(storage), columns
 
     def merged(self, most_distinct: float) -> MemoryRows:
-        y, weight = self.targets
+        targets = self.targets
         for step in (_ROWS_FOR_EACH_PROBED, 1) if self.n_rows >= _LEAST_ROWS_MERGED else ():
             rows = (
                 np.arange(0, self.n_rows, step)
                 if self._selection is None
                 else self._selection[::step]
             )
-            if (firsts := self._storage.first_copies(rows, y[::step], self.pool)) is None:
+            if (firsts := self._first_copies(rows, targets.take(slice(None, None, step)))) is None:
                 break
             self.tally.rows += len(rows)
             kept = np.flatnonzero(firsts == np.arange(len(rows)))
@@ -298,9 +303,24 @@ class MemoryRows(RowSource):
             if not most_distinct or len(kept) > (1 - least_share) * len(rows):
                 break
             if step == 1:
-                targets = Targets(y[kept], np.bincount(firsts, weight)[kept].astype(float))
+                targets = targets.merged(firsts, kept)
                 return MemoryRows(self._storage, self.pool, targets, rows[kept], self.tally)
         return self
+
+    def _first_copies(self, rows: np.ndarray, targets: Targets) -> np.ndarray | None:
+        """Copies have the same values, class and offset."""
+        y, offset = targets.y, targets.offset
+        if offset is None:
+            return self._storage.first_copies(rows, y, self.pool)
+        # A hash stands in for the class and the offset. Rows that it joins wrongly stay apart.
+        keys = y.astype(np.uint64)
+        for bits in offset.view(np.uint64).T:
+            keys = (keys + (bits ^ bits >> np.uint64(32))) * _ODD_MULTIPLIER
+        firsts = self._storage.first_copies(rows, (keys >> np.uint64(33)).astype("i4"), self.pool)
+        if firsts is None:
+            return None
+        is_copy = (y[firsts] == y) & (offset[firsts] == offset).all(axis=1)
+        return np.where(is_copy, firsts, np.arange(len(rows)))
 
     def without_repeats(self) -> MemoryRows:
         return self._over(self._storage.without_repeats())

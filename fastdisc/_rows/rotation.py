@@ -1,7 +1,8 @@
 """A change of some columns, X[:, c] -> (X[:, c] - centre) Q, for an orthogonal matrix Q.
 
 Two huge, nearly equal columns become their sum and their difference, which a Hessian can square
-without losing it. The weights Q'w give the same scores and the same L2 penalty.
+without losing it. The weights Q'w give the same scores and the same L2 penalty. Where the columns'
+penalties differ, Q is instead a matrix that leaves the penalty diagonal.
 """
 
 from __future__ import annotations
@@ -18,7 +19,14 @@ class Rotation(NamedTuple):
     columns: np.ndarray
     #: Zeros, unless an intercept can take it up or the loss ignores a shift of the scores.
     centre: np.ndarray
+    #: No entry is above 1 in size.
     axes: np.ndarray
+    #: That of `axes`, unless they are orthogonal.
+    inverse: np.ndarray | None = None
+
+    @property
+    def _to_new(self) -> np.ndarray:
+        return self.axes.T if self.inverse is None else self.inverse
 
     def of_values(self, values: np.ndarray) -> np.ndarray:
         """The new values of `columns`, from their old ones.
@@ -35,7 +43,7 @@ class Rotation(NamedTuple):
     def of_point(self, x: np.ndarray) -> np.ndarray:
         """The weights and intercepts that give the scores of x on the new columns."""
         new = x.copy()
-        new[self.columns] = self.axes.T @ x[self.columns]
+        new[self.columns] = self._to_new @ x[self.columns]
         new[-1] += self.centre @ x[self.columns]
         return new
 
@@ -49,7 +57,7 @@ class Rotation(NamedTuple):
     def rounded(self, x: np.ndarray) -> np.ndarray:
         """The point that `undone(x)` really stands for, as float64 has rounded it."""
         old, new = self.undone(x).astype(np.longdouble), x.copy()
-        new[self.columns] += self.axes.T @ (
+        new[self.columns] += self._to_new @ (
             old[self.columns] - self.axes @ x[self.columns].astype(old.dtype)
         )
         new[-1] = old[-1] + self.centre @ old[self.columns]

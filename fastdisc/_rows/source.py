@@ -50,8 +50,11 @@ class Block(NamedTuple):
         return self.targets.weight
 
     def scores(self, x: np.ndarray) -> np.ndarray:
-        """The scores at a point. A single row of x is a model with intercepts alone."""
-        return np.repeat(x.T, len(self.y), axis=1).T if len(x) == 1 else self.changes(x)
+        """The scores at a point, with any offset. A single row of x is the intercepts alone."""
+        scores = np.repeat(x.T, len(self.y), axis=1).T if len(x) == 1 else self.changes(x)
+        if self.targets.offset is not None:
+            scores += self.targets.offset
+        return scores
 
     def changes(self, direction: np.ndarray) -> np.ndarray:
         """What a move by `direction` adds to the scores."""
@@ -66,6 +69,8 @@ class Block(NamedTuple):
         stack = np.array(points + directions)
         products = self.X.times_each(stack[:, :-1])
         products += stack[:, -1:]
+        if self.targets.offset is not None:
+            products[: len(points)] += self.targets.offset
         return products
 
     def turns(self) -> np.ndarray:
@@ -111,6 +116,8 @@ class RowSource(ABC):
     is_hard_to_shuffle = False
     #: In a sparse layout, the columns that are kept apart as a dense matrix.
     dense_columns = np.empty(0, np.intp)
+    #: Whether the blocks' targets have an offset.
+    has_offset = False
     #: Where passes compute, if not on the host.
     device: Device | None = None
 

@@ -53,7 +53,7 @@ class _PathPolicy(Policy):
     def turn_to(self, objective: Objective) -> None:
         context = self.context
         context.objective, self._spent_before = objective, self._spent_before + self._spent
-        if not objective.penalty.least_curvature:
+        if not objective.penalty.l2:
             context.kept = None
         if context.kept is None:  # other preconditioners serve one penalty, on one fit's budget
             self._spent = self._spent_at_build = self._last_cost = 0.0

@@ -2,6 +2,7 @@
 
 With the gradient g, the gap to the minimum is
 - at most |g|^2 / (2 l2) under an L2 penalty, by strong convexity;
+- the same over the penalised columns, once the few exempt ones are at their best;
 - about g' inv(H) g / 2, half the squared Newton decrement, while the Hessian H describes the
   objective all along the step (Boyd and Vandenberghe, "Convex Optimization", section 9.5).
 """
@@ -20,6 +21,7 @@ from fastdisc._training.directions import Step
 from fastdisc._training.precondition.base import Preconditioner
 from fastdisc._training.result import OBJECTIVE_FLOOR, Status
 from fastdisc.optimize._line_search import Point
+from fastdisc.optimize._truncated_cg import truncated_cg
 
 # Newton's step moves a score by about 1 when that row alone holds a direction's curvature and
 # loses it on the way, as an outlier does. The quadratic model then says nothing of what lies
@@ -28,6 +30,8 @@ LARGEST_TRUSTED_MOVE = 0.5 / 16
 # Curvature that fades by the first factor, once the objective is within the second of its final
 # value, belongs to rows that the weights can separate without limit.
 _FADED, _SETTLED = 100, 1e-6
+# The residual to which the exempt columns' step is solved, and the most passes for that.
+_EXEMPT_SOLVE = 1e-3, 100
 
 
 class _Separation(NamedTuple):
@@ -120,7 +124,37 @@ class GapTest(StoppingTest):
         if gap > target and step.is_newtons:
             drift = self._objective.drift(x, step.direction)
             gap = min(gap, _by_hessian(10 * step.estimate, drift, target))
+        elif gap > target and self._has_exempt_columns and not step.preconditioner.is_whole:
+            gap, distrust = self._beside_exempt_columns(step, target, distrust)
         return gap, distrust, is_stale
+
+    @property
+    def _has_exempt_columns(self) -> bool:
+        return len(self._objective.penalty.exempt_columns) > 0
+
+    def _beside_exempt_columns(
+        self, step: Step, target: float, distrust: float
+    ) -> tuple[float, float]:
+        """Newton's step for the unpenalised weights alone, and the penalty's bound after it."""
+        (x, _, gradient), objective, rough = step.point, self._objective, step.preconditioner
+        penalty = objective.penalty
+        forecast = max(penalty.penalised_gap(gradient[:-1] - rough.mean * gradient[-1]), 1e-300)
+        if not forecast * distrust <= target:  # the passes wait until they have a chance
+            return forecast * distrust, distrust
+        is_exempt = np.zeros((len(x), 1), bool)
+        is_exempt[penalty.exempt_columns] = is_exempt[-1] = True
+        hessian_times = objective.hessian_at(x)
+        move, is_solved = truncated_cg(
+            lambda direction: hessian_times(direction) * is_exempt,
+            lambda residual: rough.solve(residual) * is_exempt,
+            -gradient * is_exempt,
+            *_EXEMPT_SOLVE,
+        )
+        of_exempt = 5 * abs(float(np.vdot(gradient, move))) if is_solved else 2 * target
+        gap = of_exempt + penalty.penalised_gap((gradient + hessian_times(move))[:-1])
+        if gap <= target:
+            gap = _by_hessian(gap, objective.drift(x, move), target)
+        return gap, gap / forecast
 
 
 def _by_hessian(estimate: float, drift: Drift, target: float) -> float:

@@ -24,6 +24,7 @@ from fastdisc.reference._least_squares import (
     least_squares_gradient,
     least_squares_objective,
 )
+from fastdisc.reference._list_metrics import precision_at_k, reciprocal_rank
 from fastdisc.reference._logistic import (
     fit_logistic,
     log_probabilities,
@@ -118,10 +119,12 @@ __all__ = [
     "pairwise_accuracy",
     "parse_svmlight",
     "polynomial_basis",
+    "precision_at_k",
     "ranking_hessian_product",
     "ranking_objective_and_gradient",
     "ranking_pairs",
     "ranking_scores",
+    "reciprocal_rank",
     "score_rounding",
     "sine_basis",
     "spline_basis",

@@ -62,7 +62,7 @@ class OneWayRows(RowSource):
         kept, notes = [], []
         for block in self._blocks():
             rows, note = choose(block)
-            kept.append([part[rows] for part in (block.X.dense(), *block.targets)])
+            kept.append([part[rows] for part in (block.X.dense(), block.y, block.weight)])
             notes.append(note)
         X, y, weight = map(np.concatenate, zip(*kept, strict=True))
         return MemoryRows(DenseStorage(X), self.pool, Targets(y, weight), tally=self.tally), notes

@@ -26,7 +26,7 @@ class Columns(NamedTuple):
 
 @row_helper
 def _shrunk(weight: float, slope: float, curvature: float, l1: float) -> float:
-    """The best value of one weight."""
+    """The best value of one weight, were it not bounded."""
     pull = curvature * weight - slope
     if pull > l1:
         return weight - (slope + l1) / curvature
@@ -37,12 +37,17 @@ def _shrunk(weight: float, slope: float, curvature: float, l1: float) -> float:
 
 @kernel
 def sweep_matrix(
-    matrix: np.ndarray, l1: np.ndarray, weights: np.ndarray, slopes: np.ndarray
+    matrix: np.ndarray,
+    l1: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    weights: np.ndarray,
+    slopes: np.ndarray,
 ) -> float:
     """Updates each weight, and the quadratic's `slopes`. Returns the sum of curvature * move^2."""
     moved = 0.0
     for e in range(len(weights)):
-        new = _shrunk(weights[e], slopes[e], matrix[e, e], l1[e])
+        new = min(max(_shrunk(weights[e], slopes[e], matrix[e, e], l1[e]), lower[e]), upper[e])
         move, weights[e] = new - weights[e], new
         if move != 0.0:
             moved += matrix[e, e] * move * move
@@ -126,6 +131,8 @@ def sweep_columns(
     columns: Columns,
     order: np.ndarray,
     l1: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
     gradient: np.ndarray,
     diagonal: np.ndarray,
     ridge: np.ndarray,
@@ -142,7 +149,7 @@ def sweep_columns(
         slope = gradient[e] + ridge[e] * (weights[e] - origin[e]) + _pull(columns, e, scores)
         for k in range(len(intercepts)):
             slope += cross[e, k] * intercepts[k]
-        new = _shrunk(weights[e], slope, diagonal[e], l1[e])
+        new = min(max(_shrunk(weights[e], slope, diagonal[e], l1[e]), lower[e]), upper[e])
         move, weights[e] = new - weights[e], new
         if move != 0.0:
             moved += diagonal[e] * move * move

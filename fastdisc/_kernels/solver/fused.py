@@ -1,7 +1,7 @@
 """A linear model's loss and gradient, in one read of a block of rows.
 
-With scores G = X W + w0, and R the weighted loss's derivatives by them, the gradient is X'R for W
-and R's column sums for w0. Rows are taken in tiles, so X'R finds them still in cache after X W.
+With scores G = X W + w0 + offset, and R the weighted loss's derivatives by them, the gradient is
+X'R for W and R's column sums for w0. Rows are taken in tiles, so X'R finds them still in cache.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ def loss_and_gradient_kernel(loss: Callable[..., float]) -> Callable[..., float]
         coef_gradient: np.ndarray,
         intercept_gradient: np.ndarray,
         scores: np.ndarray,
+        offset: np.ndarray | None,
     ) -> float:
         """Returns the loss and adds to the gradients, in tiles of as many rows as fit `scores`."""
         n_outputs = len(intercept)
@@ -51,6 +52,15 @@ def loss_and_gradient_kernel(loss: Callable[..., float]) -> Callable[..., float]
             for k in range(n_outputs):
                 for i in range(count):
                     scores[np.uintp(k * count + i)] += intercept[k]
+            if offset is not None:  # decided when the kernel is compiled
+                known = offset[start:stop].ravel()
+                if n_outputs == 1:
+                    for i in range(count):
+                        scores[i] += known[i]
+                else:
+                    for k in range(n_outputs):
+                        for i in range(count):
+                            scores[np.uintp(k * count + i)] += known[np.uintp(i * n_outputs + k)]
             total += loss(scores, n_outputs, y[start:stop], weight[start:stop])
             add_transposed(X, start, stop, coef_gradient, scores)
             for k in range(n_outputs):

@@ -57,6 +57,69 @@ def softmax(scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarra
     return total
 
 
+@helper
+def logistic_of_shares(
+    scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray
+) -> float:
+    """log(1 + exp(g)) - q g, where y holds class 1's share q as its one column."""
+    total, shares = 0.0, y.ravel()
+    for i in range(len(y)):
+        tail, sign = exp_nonpositive(-abs(scores[i])), 1.0 if scores[i] > 0.0 else -1.0
+        trailing = _trailing_share(shares[i], scores[i])
+        total += weight[i] * (log1p_unit(tail) + trailing * abs(scores[i]))
+        scores[i] = sign * weight[i] * (trailing - tail / (1.0 + tail))
+    return total
+
+
+@inlined_helper
+def _trailing_share(share: float, score: float) -> float:
+    """That of the class which the score does not favour."""
+    return 1.0 - share if score > 0.0 else share
+
+
+@helper
+def softmax_of_shares(
+    scores: np.ndarray, n_outputs: int, y: np.ndarray, weight: np.ndarray
+) -> float:
+    """logsumexp(g) - q.g, where each row q of y sums to 1."""
+    count, total, shares = len(y), 0.0, y.ravel()
+    largest, top = np.empty(count), np.zeros(count, np.int64)
+    others, behind, surplus = np.zeros(count), np.zeros(count), np.zeros(count)
+    by_class = np.empty(count * n_outputs)
+    for i in range(count):
+        largest[i] = scores[i]
+    for k in range(n_outputs):
+        for i in range(count):
+            by_class[np.uintp(k * count + i)] = shares[np.uintp(i * n_outputs + k)]
+        for i in range(count):
+            score, leader = scores[np.uintp(k * count + i)], top[i]
+            top[i] = k if score > largest[i] else leader
+            largest[i] = score if score > largest[i] else largest[i]
+    for k in range(n_outputs):
+        for i in range(count):
+            place = np.uintp(k * count + i)
+            gap = scores[place] - largest[i]
+            scores[place] = odds = exp_nonpositive(gap)
+            others[i] += 0.0 if top[i] == k else odds
+            behind[i] -= by_class[place] * gap
+    for i in range(count):
+        total += weight[i] * (log1p(others[i]) + behind[i])
+        others[i] = 1.0 / (1.0 + others[i])
+    for k in range(n_outputs):
+        for i in range(count):
+            place = np.uintp(k * count + i)
+            scores[place] = slope = weight[i] * (scores[place] * others[i] - by_class[place])
+            surplus[i] += 0.0 if top[i] == k else slope
+    # The leader's p - q would lose its digits near 1, but a row's slopes sum to 0.
+    for i in range(count):
+        scores[np.uintp(top[i] * count + i)] = -surplus[i]
+    return total
+
+
+#: Each cross-entropy's form for soft labels.
+OF_SHARES = {logistic: logistic_of_shares, softmax: softmax_of_shares}
+
+
 @kernel
 def softmax_hessian_times(probabilities: np.ndarray, changes: np.ndarray) -> None:
     """Overwrites each row's changes v with (diag(p) - p p') v. Both arrays are (outputs, rows)."""

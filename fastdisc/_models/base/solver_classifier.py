@@ -39,12 +39,17 @@ class SolverClassifier(LinearClassifier):
         penalty: Penalty,
         settings: Settings,
         device: Device | None = None,
+        offset: Any = None,
     ) -> Solution:
         """Sets every fitted attribute, or none. `loss_for` takes the number of classes."""
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            data = labelled(self, X, y, sample_weight, pool, may_narrow=True, device=device)
+            data = labelled(
+                self, X, y, sample_weight, pool, may_narrow=True, device=device, offset=offset
+            )
+            with data.explaining():
+                data, penalty = self._for_columns(data, penalty)
             rows = data.rows.merged(routes.MERGE_MOST_DISTINCT)
             objective = objective_for(rows, loss_for(len(data.classes)), penalty, fit_intercept)
             given = self._warm_start(objective, data)
@@ -58,6 +63,10 @@ class SolverClassifier(LinearClassifier):
             **solver_attributes(solution, progress),
         )
         return solution
+
+    def _for_columns(self, data: Labelled, penalty: Penalty) -> tuple[Labelled, Penalty]:
+        """The data and the penalty to fit, now that the columns are known."""
+        return data, penalty
 
     def _minimise(
         self,
@@ -81,6 +90,7 @@ class SolverClassifier(LinearClassifier):
             return None
         start[:-1] = coef if data.columns is None else coef[data.columns]
         start[-1] = getattr(self, "intercept_", 0)
-        # Under L1 the best weights do not sum to 0 over the classes.
-        objective.project(start if objective.penalty.is_smooth else start[-1:])
+        # Under L1 or bounds the best weights do not sum to 0 over the classes.
+        is_centred = objective.penalty.is_smooth and objective.penalty.bounds is None
+        objective.project(start if is_centred else start[-1:])
         return start

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from fastdisc._inputs import arguments
 from fastdisc._inputs.device import chosen_device
+from fastdisc._inputs.labelled import Labelled
+from fastdisc._inputs.shares import Shares
 from fastdisc._models.base.linear import Probabilistic
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
+from fastdisc._models.logistic.column_penalties import (
+    ColumnPenalties,
+    check_restored_scales,
+    fitted_penalty,
+    scale_attributes,
+)
 from fastdisc._models.logistic.strength import C_of
 from fastdisc._models.logistic.summary import Summarised
 from fastdisc._objectives.losses import cross_entropy
@@ -70,6 +79,14 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         The strength itself, ``1 / C``, as in scikit-learn 1.10; 0 means no penalty. Set C or alpha.
     l1_ratio : float, default=0.0
         From 0 (the L2 penalty) to 1 (L1). Above 0, some coefficients become exactly 0.
+    penalty_factor : array, dict or None, default=None
+        Multiplies the penalty of each column of `coef_`, and is never rescaled; 0 leaves it out.
+        A dict takes the names of terms or columns, and the others keep 1.
+    standardize : bool, default=False
+        Penalise as if each numeric column had unit variance. `coef_` stays in X's units.
+    bounds : (lower, upper), dict or None, default=None
+        Limits on `coef_`: numbers, or arrays with a value for each column or weight. None is open.
+        A dict gives such a pair by the name of a term or column.
     solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg", "cg", "gd"}, default="auto"
         All reach the same model. "cg" is nonlinear conjugate gradient and "gd" gradient descent.
         "liblinear", "sag" and "saga" are aliases of "auto", the one solver for ``l1_ratio > 0``.
@@ -110,6 +127,10 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         As in scikit-learn.
     objective_ : float
         The objective at the fitted weights.
+    scale_ : ndarray
+        Only with `standardize`: each column's standard deviation, or 1 for a level or a constant.
+    uses_offset_ : bool
+        Only if the fit had an offset, which scoring then needs too.
     converged_ : bool
     n_passes_ : float
         Rows read, over rows held.
@@ -122,6 +143,9 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     C: float | str = 1.0
     alpha: float | None = None
     l1_ratio: float | None = 0.0
+    penalty_factor: Any = None
+    standardize: bool = False
+    bounds: Any = None
     solver: str = "auto"
     beta: str = POLAK_RIBIERE
     step: float | None = None
@@ -139,20 +163,62 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     dual: bool = False
     intercept_scaling: float = 1
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+    _takes_offset = True
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
+        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was.
+
+        `offset` is added to the scores: a number for each row, or for each row and class.
+        """
+        return self._fit(X, y, sample_weight, offset)
+
+    def fit_proba(
+        self,
+        X: Any,
+        shares: Any = None,
+        sample_weight: Any = None,
+        *,
+        classes: Any = None,
+        offset: Any = None,
+    ) -> Self:
+        """Fits soft labels: a column of `shares` for each class, or just the second class's.
+
+        Each row's shares sum to 1. `classes` names the columns, which are otherwise 0, 1 and so
+        on. A stream's batches hold the shares as their y.
+        """
+        return self._fit(X, Shares(shares, classes), sample_weight, offset)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
         penalty = self._penalty()
         settings = self._settings(penalty)
-        device = chosen_device(self, X, has_l1=not penalty.is_smooth)
-        solution = self._fit_loss(X, y, sample_weight, cross_entropy, penalty, settings, device)
-        warn_of_status(solution, settings, _SEPARATIONS)
+        device = chosen_device(self, X, not penalty.is_smooth, y, offset)
+        problem = cross_entropy, penalty, settings, device, offset
+        solution = self._fit_loss(X, y, sample_weight, *problem)
+        warn_of_status(solution, settings, _SEPARATIONS, stacklevel=4)
         return self
 
+    def _for_columns(self, data: Labelled, penalty: Penalty) -> tuple[Labelled, Penalty]:
+        by_column, data = ColumnPenalties.of(self, data)
+        penalty = by_column.for_rows(data.rows).at_strength(*self._strength())
+        return replace(data, attributes=data.attributes | scale_attributes(penalty, data)), penalty
+
+    def _fitted_penalty(self) -> Penalty:
+        """That of the fit, over all the columns of `coef_`."""
+        C, l1_ratio = self._strength()
+        return fitted_penalty(self, getattr(self, "C_", C), l1_ratio)
+
+    def _strength(self) -> tuple[float, float]:
+        return C_of(self), l1_share(self.penalty, self.l1_ratio)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        check_restored_scales(self)
+
     def _penalty(self) -> Penalty:
-        return Penalty.of(C_of(self), l1_share(self.penalty, self.l1_ratio))
+        return Penalty.of(*self._strength())
 
     def _needs_reference(self) -> bool:
-        return bool(self.fit_intercept) and self._penalty() == Penalty()
+        return bool(self.fit_intercept) and math.isinf(C_of(self))
 
     def _settings(self, penalty: Penalty) -> Settings:
         solver = checked_solver(self, SOLVERS + GRADIENT_SOLVERS)
@@ -164,4 +230,6 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
             raise ValueError(f"step is for solver='gd'; with solver={self.solver!r}, leave it out.")
         if not penalty.is_smooth and solver != "auto":
             raise ValueError(f"solver={solver!r} cannot fit an L1 penalty. Use solver='auto'.")
+        if self.bounds is not None and solver != "auto":
+            raise ValueError(f"solver={solver!r} cannot fit within bounds. Use solver='auto'.")
         return solver_settings(self, solver)._replace(beta=beta, step=step)

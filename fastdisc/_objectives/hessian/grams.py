@@ -171,7 +171,7 @@ def exact_drift(
 
     def add(sums: tuple[list[float], list[float]], block: Block) -> None:
         *at_points, of_step = block.scores_and_changes(points, [step])
-        factors = [objective.loss.steering_factors(scores, block.y) for scores in at_points]
+        factors = [objective.loss.steering_factors(own, block.targets.labels) for own in at_points]
         before, now = factors[0], factors[-1]
         ratios = (before / np.maximum(now, 1e-40)).max(axis=1)
         changes = np.zeros(before.shape, order="F")

@@ -112,15 +112,24 @@ class Pattern:
     """Which entries of the Hessian can be other than 0. It serves every point and penalty."""
 
     def __init__(
-        self, rows: MemoryRows, n_heavy: int, is_centred: bool, most_entries: float
+        self,
+        rows: MemoryRows,
+        n_heavy: int,
+        is_centred: bool,
+        most_entries: float,
+        exempt: np.ndarray | None = None,
     ) -> None:
+        """The columns `exempt` are heavy, however rare."""
         self.rows = rows = rows.without_repeats()
         self._X = X = rows.whole().entries()
         if len(X.numbers) >= 2**32:
             raise TooLarge
         kernels.count_entries(X, counts := np.zeros(rows.n_columns + 1, np.int64))
-        counts[X.columns] = -1
-        others = np.argsort(-counts[:-1], kind="stable")[: rows.n_columns - len(X.columns)]
+        claims = counts[:-1].copy()
+        if exempt is not None:
+            claims[exempt] = rows.n_rows + 1
+        claims[X.columns] = -1
+        others = np.argsort(-claims, kind="stable")[: rows.n_columns - len(X.columns)]
         n_heavy = min(max(n_heavy - len(X.columns), 0), len(others))
         centre = np.zeros(rows.n_columns)
         if is_centred:

@@ -81,7 +81,7 @@ class Terms:
             own = slice(*self.row.searchsorted([block.start, block.start + len(block.y)]))
             row, pair = self.row[own] - block.start, self.pair[own]
             scores, of_step = block.scores_and_changes([x], [step])
-            factors = self.objective.loss.steering_factors(scores, block.y).T
+            factors = self.objective.loss.steering_factors(scores, block.targets.labels).T
             now = np.multiply(*_at_both_ends(factors, pairs, row, pair))
             ratios = self.curvature[own] / np.maximum(now, 1e-40)
             changes = np.zeros(factors.shape)

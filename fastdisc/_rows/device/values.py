@@ -39,7 +39,7 @@ class DeviceValues:
 
         def keep(n_bytes: int, block: Block) -> int:
             nonlocal n_held
-            targets.append(Targets(*map(np.copy, block.targets)))
+            targets.append(Targets(block.y.copy(), block.weight.copy()))
             X = block.X.dense()
             if n_bytes + X.nbytes <= room or not n_held:
                 joiner.add(X)
@@ -48,7 +48,7 @@ class DeviceValues:
 
         rows.scan(0, keep)
         joiner.flush()
-        joined = Targets(*map(np.concatenate, zip(*targets, strict=True)))
+        joined = Targets(*(np.concatenate([own[field] for own in targets]) for field in (0, 1)))
         return cls(device, parts, rows if n_held < rows.n_rows else None), joined
 
     def visit(self, step: Callable[[slice, Array], None], height: int) -> None:

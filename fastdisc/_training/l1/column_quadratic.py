@@ -98,8 +98,9 @@ class ColumnQuadratic(Quadratic):
         moves = weights - self.origin
         state = weights, self._scores(moves), moves @ self._response
         model = self.gradient, self.diagonal, self._ridge, self._cross, self._response, self.origin
+        limits = self.thresholds, *self.bounds
         while True:
             self._objective.rows.pool.check_abandoned()
             # A fixed order can be far slower on correlated columns.
             order = self._rng.permutation(len(weights))
-            yield coordinates.sweep_columns(self._columns, order, self.thresholds, *model, *state)
+            yield coordinates.sweep_columns(self._columns, order, *limits, *model, *state)

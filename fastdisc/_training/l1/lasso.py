@@ -1,4 +1,4 @@
-"""Minimises a `Quadratic` plus sum_e threshold_e |w_e|, which is a lasso problem.
+"""Minimises a `Quadratic` plus sum_e threshold_e |w_e|, within any bounds: a lasso problem.
 
 Coordinate descent finds which weights are 0 and the signs of the others (Friedman, Hastie and
 Tibshirani, 2010). With those fixed the problem is a linear system, whose solution does not suffer
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastdisc._objectives.penalty import Bounds
 from fastdisc._training.l1.quadratics import Quadratic
 
 _MOST_ROUNDS, _MOST_DROPS, _MOST_SWAPS = 20, 12, 100
@@ -70,24 +71,39 @@ def _finish_by_active_set(model: Quadratic, weights: np.ndarray) -> bool:
     coarse to hold.
     """
     signs, l1, everything = np.sign(weights), model.thresholds, np.arange(len(weights))
-    is_refused = np.zeros(len(weights), bool)
+    is_free, is_refused = _is_inside(model.pieces(signs), weights), np.zeros(len(weights), bool)
+    lower, upper = model.bounds
     for _ in range(_MOST_SWAPS):
         slopes, step = model.slopes(weights), np.zeros(len(weights))
-        if len(free := np.flatnonzero(signs)):
+        if len(free := np.flatnonzero(is_free)):
             step[free] = model.solve(free, -(slopes + l1 * signs)[free])
-        zero_at = np.where(step * signs < 0, -weights / step, np.inf)
-        if (length := zero_at.min(initial=1)) < 1:
+        ends, end_at = _ends(model.pieces(signs), weights, step)
+        if (length := end_at.min(initial=1)) < 1:
             weights += length * step
-            first = zero_at.argmin()
-            weights[first], signs[first], is_refused[first] = 0, 0, length == 0
+            first = end_at.argmin()
+            weights[first], is_free[first], is_refused[first] = ends[first], False, length == 0
             continue
         weights += step
         slopes += model.times(step, everything)
-        pull = np.where((signs == 0) & ~is_refused, np.abs(slopes) / l1, 0)
-        if pull.max(initial=0) <= 1 + _LEAST_PULL:
+        sides = np.where(weights != 0, np.sign(weights), -np.sign(slopes))
+        downhill = -slopes - l1 * sides
+        has_room = np.where(downhill > 0, weights < upper, weights > lower)
+        may_go = has_room & ~is_free & ~is_refused & ((weights != 0) | (downhill * sides > 0))
+        pull = np.where(may_go, np.abs(downhill) / model.usual_thresholds, 0)
+        if pull.max(initial=0) <= _LEAST_PULL:
             return True
-        signs[pull.argmax()] = -np.sign(slopes[pull.argmax()])
+        signs[pull.argmax()], is_free[pull.argmax()] = sides[pull.argmax()], True
     return False
+
+
+def _is_inside(pieces: Bounds, weights: np.ndarray) -> np.ndarray:
+    return np.asarray((pieces.lower < weights) & (weights < pieces.upper))
+
+
+def _ends(pieces: Bounds, weights: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The end of its piece that each weight moves towards, and the share of the step to there."""
+    ends = np.where(step > 0, pieces.upper, pieces.lower)
+    return ends, np.where(step != 0, (ends - weights) / step, np.inf)
 
 
 def _change(
@@ -97,22 +113,24 @@ def _change(
 
 
 def _step_with_fixed_signs(model: Quadratic, weights: np.ndarray, slopes: np.ndarray) -> bool:
-    """Updates both arrays. Weights that would change sign stop at 0; returns whether any did."""
-    free, l1 = np.flatnonzero(weights), model.thresholds
-    if not len(free):
+    """Updates both arrays. Weights stop at 0 or at a bound; returns whether any did."""
+    pieces, l1 = model.pieces(np.sign(weights)), model.thresholds
+    if not len(free := np.flatnonzero(_is_inside(pieces, weights))):
         return False
     own = weights[free]
     direction = model.solve(free, -slopes[free] - l1[free] * np.sign(own))
-    zero_at = np.where(direction * own < 0, -own / direction, np.inf)
-    stops = np.sort(zero_at[zero_at < 1])
-    if len(stops) > 1 and _drop_and_solve(model, weights, slopes, free[zero_at < 1]):
+    ends, end_at = _ends(pieces.take(free), own, direction)
+    stops, is_stopped = np.sort(end_at[end_at < 1]), end_at < 1
+    if len(stops) > 1 and _drop_and_solve(
+        model, weights, slopes, free[is_stopped], ends[is_stopped]
+    ):
         return False
     # Ever fewer weights are stopped. Up to the first of them, the model is sure to fall.
     counts = [len(stops) >> halvings for halvings in range(1, len(stops).bit_length())]
     lengths = [1.0, *(stops[count - 1] for count in counts or [1] * len(stops))]
     for length in lengths:
         new = weights.copy()
-        new[free] = np.where(zero_at <= length, 0.0, own + length * direction)
+        new[free] = np.where(end_at <= length, ends, own + length * direction)
         new_slopes = slopes + model.times(new - weights, np.arange(len(new)))
         if _change(weights, slopes, new, new_slopes, l1) < 0:
             weights[:], slopes[:] = new, new_slopes
@@ -121,25 +139,26 @@ def _step_with_fixed_signs(model: Quadratic, weights: np.ndarray, slopes: np.nda
 
 
 def _drop_and_solve(
-    model: Quadratic, weights: np.ndarray, slopes: np.ndarray, dropped: np.ndarray
+    model: Quadratic, weights: np.ndarray, slopes: np.ndarray, dropped: np.ndarray, ends: np.ndarray
 ) -> bool:
-    """Sets many weights to 0 at once and lets the rest make up for them, if the model then falls.
+    """Sets many weights to their `ends` at once and lets the rest make up, if the model then falls.
 
     Text has hundreds of nearly repeated columns, too many to drop one at a time.
     """
     new, everything = weights.copy(), np.arange(len(weights))
-    l1 = model.thresholds
+    pieces, l1 = model.pieces(np.sign(weights)), model.thresholds
     for _ in range(_MOST_DROPS):
-        new[dropped] = 0
+        new[dropped] = ends
         new_slopes = slopes + model.times(new - weights, everything)
         if _change(weights, slopes, new, new_slopes, l1) < 0 and not len(dropped):
             weights[:], slopes[:] = new, new_slopes
             return True
-        free = np.flatnonzero(new)
+        free = np.flatnonzero(_is_inside(pieces, new))
         if not (len(dropped) and len(free)):
             break
         solved = new[free] + model.solve(free, -new_slopes[free] - l1[free] * np.sign(new[free]))
-        dropped = free[solved * new[free] <= 0]
+        is_out = ~_is_inside(own := pieces.take(free), solved)
+        dropped, ends = free[is_out], own.clip(solved)[is_out]
         if not len(dropped):
             new[free] = solved
     return False

@@ -61,6 +61,14 @@ def minimise_l1(
     return _ProximalNewton(objective, point, sample, progress).run(settings, is_strict)
 
 
+def _floating_columns(objective: LinearObjective) -> np.ndarray:
+    """Where one number added to every class's weight changes nothing, so one of them stays put."""
+    columns, bounds = objective.penalty.exempt_columns, objective.penalty.bounds
+    if bounds is not None:
+        columns = columns[~bounds.take(columns).is_closed.any(axis=1)]
+    return columns if objective.loss.shift_invariant else columns[:0]
+
+
 class _ProximalNewton:
     """A point's value includes the L1 penalty, and its gradient does not."""
 
@@ -80,10 +88,12 @@ class _ProximalNewton:
         self._spread = (
             np.sqrt(scatter.mean(axis=1) + self._final.diagonal(len(mean))[:, 0]) + 1e-150
         )
-        is_crowded = np.count_nonzero(self._pressure() > self._l1) > routes.L1_CROWD
-        if is_crowded and sample is None and not point.x[:-1].any():
+        self._floating = _floating_columns(objective)
+        pressure = self._pressure()
+        entering = pressure[(pressure > self._l1) & (pressure < np.inf)]
+        if len(entering) > routes.L1_CROWD and sample is None and not point.x[:-1].any():
             progress.ran("l1-continuation")
-            self._set_l1(float(self._pressure().max()))
+            self._set_l1(float(entering.max()))
 
     @property
     def _l1(self) -> float:
@@ -123,7 +133,7 @@ class _ProximalNewton:
                     # The gap is first order in the weights' error, so it lags far behind the gain.
                     lag = _GAP_LAG if _GAP_LAG * gain <= target else 1
                     is_sure = self._is_stationary(max(lag * tol, _LEAST_GAP) * size)
-                if not is_strict or (is_sure and (self._pressure()[~is_working] <= self._l1).all()):
+                if not is_strict or (is_sure and not self._is_pressed(~is_working).any()):
                     status = Status.CONVERGED
                     break
             is_near = gain <= 100 * target
@@ -140,7 +150,15 @@ class _ProximalNewton:
                 status = Status.STALLED
                 break
         value = self._value_with(self._final.l1)
-        return Solution(self._point.x, value, status, gain / max(value, self._floor), n_steps)
+        x = self._point.x.copy()
+        x[self._floating] -= x[self._floating].mean(axis=1, keepdims=True)
+        return Solution(x, value, status, gain / max(value, self._floor), n_steps)
+
+    def _is_pressed(self, is_left_out: np.ndarray) -> np.ndarray:
+        """Which of these weights would move, if they could."""
+        is_pressed = is_left_out & (self._pressure() > self._l1)
+        is_pressed[self._floating] = False
+        return is_pressed
 
     def _is_stationary(self, allowance: float) -> bool:
         """A second opinion on a gain that came from iteration, which can miss a flat direction.
@@ -149,7 +167,10 @@ class _ProximalNewton:
         """
         coef, penalty = self._point.x[:-1], self._objective.penalty
         slopes = penalty.least_subgradient(coef, self._slopes())
-        is_level = slopes.max() <= _MOST_SLOPE * (self._l1 + penalty.least_curvature)
+        columns, exempt = np.arange(len(coef)), penalty.exempt_columns
+        steepest = _MOST_SLOPE * (penalty.thresholds(columns) + penalty.diagonal(len(coef))[:, 0])
+        steepest[exempt] = math.sqrt(allowance) * self._spread[exempt]
+        is_level = (slopes <= steepest[:, None]).all()
         return bool(is_level and np.abs(slopes * coef).sum() <= allowance)
 
     def _value_with(self, l1: float) -> float:
@@ -159,7 +180,10 @@ class _ProximalNewton:
     def _relax_penalty(self) -> None:
         """A wide fit starts with a stronger penalty, or most weights would enter only to leave."""
         if self._l1 > self._final.l1:
-            strongest = self._pressure().max(where=self._point.x[:-1] == 0, initial=0)
+            pressure = self._pressure()
+            strongest = pressure.max(
+                where=(self._point.x[:-1] == 0) & (pressure < np.inf), initial=0
+            )
             self._set_l1(max(min(_RELAXING * float(strongest), 0.9 * self._l1), self._final.l1))
 
     def _adapt_damping(self, length: float, is_near: bool) -> None:
@@ -181,12 +205,14 @@ class _ProximalNewton:
     def _screen(self, kept: np.ndarray) -> np.ndarray:
         """Adds the non-zero weights, and the zeros that promise most, to those `kept`."""
         is_working, pressure = kept | (self._point.x[:-1] != 0), self._pressure()
+        is_working[self._final.exempt_columns] = True
         places = np.flatnonzero((pressure > _NEARLY * self._l1) & ~is_working)
         room = max(2 * int(np.count_nonzero(is_working)), _LEAST_NEWCOMERS)
         if len(places) > room:
             promise = (pressure.flat[places] - self._l1) / self._spread[places // kept.shape[1]]
             places = places[np.argpartition(-promise, room)[:room]]
         is_working.flat[places] = True
+        is_working[self._floating, self._objective.baseline.x[-1].argmax()] = False
         return is_working
 
     def _curved_rows(self) -> tuple[LinearObjective, float]:
@@ -227,7 +253,7 @@ class _ProximalNewton:
         x, value, _ = self._point
         length = 1.0
         for _ in range(n_trials):
-            trial = self._objective.at(x + length * step)
+            trial = self._objective.at(self._final.moved(x, length * step))
             rise = trial.value - value
             if self._needs_roots and max(abs(rise), gain) < _SCORE_NOISE * value:
                 rise = self._rise_by_slopes(trial)
@@ -241,5 +267,6 @@ class _ProximalNewton:
     def _rise_by_slopes(self, trial: Point) -> float:
         """By the trapezoid rule, which needs no difference of two values."""
         (x, _, gradient), move = self._point, trial.x - self._point.x
-        of_l1 = self._l1 * (np.abs(trial.x[:-1]) - np.abs(x[:-1])).sum()
+        terms = self._objective.penalty.l1_terms
+        of_l1 = (terms(trial.x[:-1]) - terms(x[:-1])).sum()
         return float(np.vdot(gradient + trial.gradient, move) / 2 + of_l1)

@@ -18,7 +18,7 @@ from fastdisc._kernels.solver import coordinates
 from fastdisc._objectives.hessian.grams import rows_per_product, standardised
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.objective import SquaresOverflow
-from fastdisc._objectives.penalty import Penalty
+from fastdisc._objectives.penalty import Bounds, Penalty
 from fastdisc._rows.source import Block
 from fastdisc._training.linalg.cholesky import Cholesky
 
@@ -67,6 +67,9 @@ class Quadratic(ABC):
         self._objective, self._x, self._working = objective, x, working
         self.origin, self.gradient = x[working.places], gradient[working.places]
         self.thresholds = objective.penalty.thresholds(working.column)
+        #: The same, with an ordinary column's for an exempt one: a measure for slopes.
+        self.usual_thresholds = np.where(self.thresholds, self.thresholds, objective.penalty.l1)
+        self.bounds = objective.penalty.bounds_at(working.places)
         self._intercept_gradient = gradient[-1]
         self._centre = np.zeros(len(self.origin))
 
@@ -100,8 +103,16 @@ class Quadratic(ABC):
         """Whether the guard, and not the curvature, ended the move to `weights`."""
         moves = np.abs(weights - self.origin)
         is_cancelled = self.diagonal * moves**2 > _CANCELLING * abs(gain)
-        is_steep = self._guard * moves > _LEAST_SLOPE * self.thresholds
+        is_steep = self._guard * moves > _LEAST_SLOPE * self.usual_thresholds
         return self._is_nearly_singular and bool((is_cancelled & is_steep).any())
+
+    def pieces(self, signs: np.ndarray) -> Bounds:
+        """The range over which each weight's L1 term is linear, on the side that its sign says."""
+        (lower, upper), has_corner = self.bounds, self.thresholds > 0
+        return Bounds(
+            np.where(has_corner & (signs >= 0), np.maximum(lower, 0), lower),
+            np.where(has_corner & (signs <= 0), np.minimum(upper, 0), upper),
+        )
 
     def step_to(self, weights: np.ndarray) -> np.ndarray:
         """The change to the whole point, intercepts included."""
@@ -181,9 +192,9 @@ class MatrixQuadratic(Quadratic):
         return (self._matrix @ moves)[chosen]
 
     def sweeps(self, weights: np.ndarray) -> Iterator[float]:
-        slopes = self.slopes(weights)
+        slopes, limits = self.slopes(weights), (self.thresholds, *self.bounds)
         while True:
-            yield coordinates.sweep_matrix(self._matrix, self.thresholds, weights, slopes)
+            yield coordinates.sweep_matrix(self._matrix, *limits, weights, slopes)
 
     def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
         factor = Cholesky.of(self._matrix[free][:, free], _RIDGES)
@@ -272,7 +283,7 @@ class PassQuadratic(Quadratic):
         while True:
             curvature = self._caution * self.diagonal
             pull = curvature * weights - slopes
-            new = self._objective.penalty.proximal(pull, curvature, self._working.column)
+            new = self._objective.penalty.proximal(pull, curvature, self._working.places)
             moves = new - weights
             change = self.times(moves, everything)
             allowed, found = moves @ (curvature * moves), moves @ change

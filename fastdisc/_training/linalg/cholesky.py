@@ -75,7 +75,7 @@ class ScaledFactor(ABC):
         """Takes and returns a row for each row of blocks."""
         return self._solve_scaled((b * self._unit).ravel()).reshape(self._unit.shape) * self._unit
 
-    def hidden_decrement(self, b: np.ndarray, least_curvature: float) -> float:
+    def hidden_decrement(self, b: np.ndarray, least_curvature: np.ndarray) -> float:
         """The most that b' inv(A) b can gain along directions where the ridge outweighs A."""
         left = (b * self._unit).ravel()
         for _ in range(2):

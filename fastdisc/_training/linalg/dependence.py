@@ -28,8 +28,13 @@ def rows_needed(n_columns: int) -> int:
     return 2 * min(n_columns, routes.ROTATION_MOST_COLUMNS) + 500
 
 
-def separating_rotation(sample: MemoryRows, ridge: float, may_centre: bool) -> Rotation | None:
-    """For a Hessian that is the sample's weighted Gram matrix plus `ridge`; None if none helps."""
+def separating_rotation(
+    sample: MemoryRows, ridge: np.ndarray | float, may_centre: bool
+) -> Rotation | None:
+    """For a Hessian that is the sample's weighted Gram matrix plus `ridge`; None if none helps.
+
+    `ridge` may have a row for each column. One whose ridge is infinite is never mixed.
+    """
     weight = sample.targets.filled()[1]
     if not len(rows := np.flatnonzero(weight > 0)):
         return None
@@ -55,9 +60,28 @@ def separating_rotation(sample: MemoryRows, ridge: float, may_centre: bool) -> R
     root = square_root((values - centre) * np.sqrt(weight)[:, None])
     if not len(mixed := _nearly_dependent(root / np.sqrt(squares[columns, 0]))):
         return None
+    own = np.broadcast_to(ridge, squares.shape)[columns[mixed], 0]
+    if own.min() < own.max():
+        return Rotation(columns[mixed], centre[mixed], *_diagonalising(root[:, mixed], own))
     upper, order = qr(root[:, mixed], mode="r", pivoting=True, check_finite=False)
     axes = np.linalg.qr(upper[: len(mixed)].T)[0]
     return Rotation(columns[mixed[order]], centre[mixed[order]], axes)
+
+
+def _diagonalising(root: np.ndarray, ridge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Axes on which both root'root and the ridge are diagonal, and their inverse.
+
+    The two together are whitened first, and any rotation keeps them so. This is the generalised
+    singular value decomposition (Van Loan, 1976).
+    """
+    of_ridge = np.diag(np.sqrt(ridge))
+    upper = np.linalg.qr(np.vstack([root, of_ridge]), mode="r")
+    whitening = solve_triangular(upper, np.eye(len(upper)), check_finite=False)
+    turn = np.linalg.svd(of_ridge @ whitening)[2]
+    axes = whitening @ turn.T
+    axes[ridge > 0, np.count_nonzero(ridge) :] = 0  # so that as many columns stay exempt
+    sizes = np.abs(axes).max(axis=0)
+    return axes / sizes, sizes[:, None] * (turn @ upper)
 
 
 def _nearly_dependent(root: np.ndarray) -> np.ndarray:

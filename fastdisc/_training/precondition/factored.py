@@ -34,7 +34,7 @@ class Factored(Preconditioner):
         if not objective.penalty.least_curvature:
             spread = grams.squares()[:-1]
             rounding = grams.total.sum() * (CONSTANT_SPREAD * grams.centre * self._scale[:-1]) ** 2
-            self._scale[:-1][spread <= rounding] = 0
+            self._scale[:-1][(spread <= rounding) & (penalty[:, 0] == 0)] = 0
 
     def _take_gram(self, group: int, penalty_share: float) -> np.ndarray:
         width = len(self._scale)
@@ -138,12 +138,15 @@ class Hessian(Factored):
     def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
         """Where the factor's ridge stands in for the curvature, only the penalty's is certain."""
         found, penalty = float(np.vdot(gradient, solved)), self._objective.penalty
-        if not (self.is_nearly_singular and penalty.least_curvature):
+        if not (self.is_nearly_singular and penalty.l2):
             return found
         centred = (gradient - self._centre * gradient[-1]).T
-        least = penalty.least_curvature / self._objective.loss.n_free
+        least = penalty.diagonal(len(gradient) - 1)[:, 0] / self._objective.loss.n_free
+        # As without any penalty, an exempt column's ridge is taken to stand for exact dependence.
+        least[least == 0] = 1e300
+        least = np.append(least, least.min(initial=1e300))
         return found + sum(
-            factor.hidden_decrement(centred[outputs], least)
+            factor.hidden_decrement(centred[outputs], np.tile(least, len(outputs)))
             for factor, systems in self._systems
             for outputs in systems
             if factor.is_nearly_singular

@@ -164,7 +164,8 @@ class Policy:
         if self.n_rotations:
             objective, rng = self.context.objective, self.context.rng
             sample = objective.curved_sample(x, rows_needed(len(x)), rng)
-            rotation = separating_rotation(sample, objective.penalty.ridge, objective.may_centre)
+            ridge = objective.penalty.mixing_ridge(len(x) - 1)
+            rotation = separating_rotation(sample, ridge, objective.may_centre)
             if rotation is not None:
                 raise NeedsRotation(rotation, x)
 

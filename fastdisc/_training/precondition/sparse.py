@@ -7,7 +7,8 @@ many directions. A diagonal cannot see that. But the trouble lies among the freq
         | B  L  |     ones, on the Schur complement S = L - B inv(A) B' with the diagonal of L.
 
 Its products read no rows. As S is at least the penalty's l2, a residual r leaves at most |r|^2 / l2
-of g' inv(H) g unaccounted for, so the stopping test never relies on CG having converged.
+of g' inv(H) g unaccounted for, so the stopping test never relies on CG having converged. Columns
+without a penalty are therefore heavy.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Self, cast
@@ -82,7 +84,9 @@ class SparseHessian(Preconditioner):
         size = self._n_heavy
         zeros, ones = np.zeros(size - 1), np.ones(size)
         facts = zeros, ones, np.float64, zeros[:, None], self.total, self._objective.drift
-        self._heavy = ExactHessian(self._objective, Grams(dict(enumerate(matrices)), {}, *facts))
+        columns = self._pattern.heavy.columns[self._pattern.places][:-1]
+        own = replace(self._objective, penalty=self._objective.penalty.of_columns(columns))
+        self._heavy = ExactHessian(own, Grams(dict(enumerate(matrices)), {}, *facts))
 
     def _by_column(self, vectors: np.ndarray) -> np.ndarray:
         point = np.empty(vectors.shape[::-1])
@@ -96,7 +100,9 @@ class SparseHessian(Preconditioner):
         if not (is_held and isinstance(objective, LinearObjective) and context.may_be_sparse):
             return math.inf
         loss, n_heavy = objective.loss, _n_heavy(objective)
-        if not objective.penalty.least_curvature or not n_heavy < rows.n_columns < 2**31 - 2:
+        if len(objective.penalty.exempt_columns) > routes.HEAVY_PARAMETERS[1]:
+            return math.inf
+        if not objective.penalty.l2 or not n_heavy < rows.n_columns < 2**31 - 2:
             return math.inf
         is_table = rows.matrix_type.has_collinear_columns
         if not is_table and rows.n_rows * _entries_per_row(rows) > _most_entries(objective):
@@ -114,7 +120,10 @@ class SparseHessian(Preconditioner):
         if context.pattern is None:
             most = _most_entries(objective)
             try:
-                context.pattern = Pattern(rows, _n_heavy(objective), objective.fit_intercept, most)
+                exempt = objective.penalty.exempt_columns
+                context.pattern = Pattern(
+                    rows, _n_heavy(objective), objective.fit_intercept, most, exempt
+                )
             except TooLarge:
                 context.may_be_sparse = False
                 return Diagonal.build(context, x, budget)
@@ -135,13 +144,17 @@ class SparseHessian(Preconditioner):
         return self._heavy.is_nearly_singular
 
     def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
+        centred, last, hidden = gradient - self._centre * gradient[-1], self._last, 0.0
         if self.may_hide_directions:
-            return math.inf
-        centred, last = gradient - self._centre * gradient[-1], self._last
+            if self._objective.penalty.least_curvature:
+                return math.inf
+            # Exempt levels may add up to the intercept, which leaves the heavy block singular.
+            own = centred[self._pattern.heavy.columns[self._pattern.places]]
+            hidden = self._heavy.decrement(own, np.zeros(own.shape), enough)
         if last is None or not np.array_equal(centred, last.gradient):
             last = _Solve(self, centred)
         last.tightened(enough, 0.25)
-        return last.found + last.most_left
+        return last.found + last.most_left + hidden
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         self._last = solve = _Solve(self, gradient)
@@ -226,8 +239,8 @@ class _Solve:
 
     @property
     def most_left(self) -> float:
-        residual = self.steps.residual
-        return float(residual @ residual) / self._hessian._objective.penalty.least_curvature
+        residual = self.steps.residual.reshape(len(self._of_heavy), -1)
+        return float(np.vdot(residual, residual / self._hessian._penalty))
 
     def tightened(self, enough: float, share: float) -> Self:
         """Until `found + most_left` is within `enough`, or `most_left` is this share of it."""
@@ -267,4 +280,5 @@ def _n_heavy(objective: LinearObjective) -> int:
     """A solve with their factor then takes about as long as a product with the rest."""
     (least, most), rows = routes.HEAVY_PARAMETERS, objective.rows
     parameters = min(max(routes.HEAVY_PER_ROOT_VALUE * math.sqrt(rows.n_stored), least), most)
-    return int(parameters / math.sqrt(objective.loss.n_free)) + len(rows.dense_columns)
+    n_forced = len(np.union1d(rows.dense_columns, objective.penalty.exempt_columns))
+    return int(parameters / math.sqrt(objective.loss.n_free)) + n_forced

@@ -31,9 +31,10 @@ class Request(NamedTuple):
     @property
     def is_ridge_problem(self) -> bool:
         """Whether a start may solve it by a method of its own, which reads any row at any time."""
-        objective = self.objective
+        objective, penalty = self.objective, self.objective.penalty
         is_free = self.settings.solver == "auto" and objective.rows.random_access is not None
-        return is_free and objective.penalty.ridge > 0 and isinstance(objective, LinearObjective)
+        is_ridge = penalty.l2 > 0 and penalty.is_smooth and penalty.bounds is None
+        return is_free and is_ridge and isinstance(objective, LinearObjective)
 
     def ridge_problem(self) -> tuple[LinearObjective, MemoryRows]:
         rows = self.objective.rows.random_access
@@ -81,14 +82,19 @@ class Starter:
         elif is_textbook:
             progress.ran("zero")
             request = request._replace(x=np.zeros(objective.shape))
-        guess, point = self._guess(request), known
+        guess, point, tried = self._guess(request), known, None
         if guess is not None and (known is None or guess.x is not known.x):
+            guess = guess._replace(x=objective.penalty.feasible(guess.x))
             tried = objective.at(guess.x)
             if tried.is_finite and (is_textbook or tried.value <= (known or baseline).value):
                 point = tried
         if point is None:
-            progress.ran("constant")
             point = constant_point(objective)
+            # With an offset or bounds, the constant model may be worse than the baseline's value.
+            if tried is not None and tried.is_finite and tried.value < point.value:
+                point = tried
+            else:
+                progress.ran("constant")
         guess = guess or Guess(point.x)
         if guess.n_steps:
             progress.amend(point.value)

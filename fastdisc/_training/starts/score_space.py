@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from fastdisc._kernels.solver.fused import loss_kernel
+from fastdisc._kernels.solver.losses import OF_SHARES
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Logistic, Softmax, SquaredHinge
 from fastdisc._rows.memory import MemoryRows
@@ -45,6 +46,8 @@ class ScoreSpace(Start):
         if request.is_warm or not (is_wide and is_convex and request.is_ridge_problem):
             return False
         objective, rows = request.ridge_problem()
+        if not objective.penalty.ridge:
+            return False
         least = routes.SCORES_LEAST_STIFFNESS
         if loss.n_outputs > 1 and rows.n_columns >= routes.SCORES_COLUMNS_PER_ROW * rows.n_rows:
             least = routes.SCORES_LEAST_STIFFNESS_IF_DEAR
@@ -54,7 +57,8 @@ class ScoreSpace(Start):
     def __init__(self, request: Request) -> None:
         objective, rows = request.ridge_problem()
         self._overlaps = Overlaps(rows, objective.loss.n_outputs)
-        self._y, self._weight = rows.targets.filled()
+        self._targets = rows.targets.filled()
+        self._y, self._weight = self._targets.labels, self._targets.weight
         self._floor = OBJECTIVE_FLOOR * objective.baseline.value
         self._x = np.zeros((2, objective.loss.n_outputs, rows.n_rows))
         self._x[_SCORES] = objective.baseline.x[-1, :, None]
@@ -98,15 +102,18 @@ class ScoreSpace(Start):
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         objective, gradient = self._objective, np.zeros(x.shape)
-        gradient[_SCORES] = x[_SCORES]
-        loss = loss_kernel(objective.loss.pointwise)
+        gradient[_SCORES], pointwise = self._with_offset(x), objective.loss.pointwise
+        loss = loss_kernel(pointwise if self._targets.shares is None else OF_SHARES[pointwise])
         value = loss(gradient[_SCORES].ravel(), x.shape[1], self._y, self._weight)
         gradient[_SCORES] += self._l2 * x[_SHARES]
         return value + self._l2 / 2 * float(np.vdot(*x)), gradient
 
+    def _with_offset(self, x: np.ndarray) -> np.ndarray:
+        return x[_SCORES] if self._targets.offset is None else x[_SCORES] + self._targets.offset.T
+
     def _curve_at(self, x: np.ndarray) -> None:
         loss, n_outputs = self._objective.loss, x.shape[1]
-        self._factors = factors = loss.factors(x[_SCORES].T, self._y)
+        self._factors = factors = loss.factors(self._with_offset(x).T, self._y)
         links, (a, b) = np.zeros((factors.shape[1],) * 2), loss.pairs.T
         links[a, b] = links[b, a] = (factors.T * self._weight @ factors)[a, b]
         of_intercepts = (np.diag(links.sum(axis=0)) - links)[:n_outputs, :n_outputs]

@@ -51,7 +51,7 @@ class Span(Start):
         if request.is_warm or not (is_wide and request.is_ridge_problem):
             return False
         objective, rows = request.ridge_problem()
-        if rows.is_sparse or n_rows > routes.SPAN_MOST_ROWS:
+        if not objective.penalty.ridge or rows.is_sparse or n_rows > routes.SPAN_MOST_ROWS:
             return False
         weight = objective.baseline.total_weight / n_rows
         curvature = weight / (objective.loss.n_classes + 2) * _centre_and_spread(request)[1]

@@ -50,7 +50,7 @@ class SupportVectors(Start):
         if objective.fit_intercept and not rows.is_sparse:
             X = X - (centre := X.mean(axis=0, dtype=float))
         X = X.astype(float, copy=False)
-        (y, weight), loss = rows.targets.filled(), objective.loss
+        (y, weight), loss = rows.targets.filled()[:2], objective.loss
         n_rounds = min(request.settings.max_iter, _MOST_ROUNDS)
         outputs = rows.pool.map(
             lambda label: _solve(objective, X, np.where(y == label, 1.0, -1.0), weight, n_rounds),

@@ -28,11 +28,14 @@ class Tiny(Start):
         size, n_outputs = objective.shape[0] * objective.shape[1], objective.shape[1]
         work = (objective.rows.n_rows + size // 3) * (size**2 + _WORK_OF_A_LOSS * n_outputs)
         is_small = isinstance(objective.loss, Logistic | Softmax) and work <= routes.TINY_MOST_WORK
-        return is_small and request.is_ridge_problem
+        if not (is_small and request.is_ridge_problem):
+            return False
+        targets = request.ridge_problem()[1].targets
+        return targets.offset is None and targets.shares is None
 
     def guess(self, request: Request) -> Guess | None:
         objective, rows = request.ridge_problem()
-        (y, weight), settings = rows.targets.filled(), request.settings
+        (y, weight), settings = rows.targets.filled()[:2], request.settings
         X, width = rows.read(slice(0, len(y))).dense(), objective.shape[0]
         columns, centre = np.ones((width, len(y))), np.zeros(width - 1)
         x = (objective.baseline.x if request.x is None else request.x).copy()
