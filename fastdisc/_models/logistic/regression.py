@@ -230,6 +230,6 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
             raise ValueError(f"step is for solver='gd'; with solver={self.solver!r}, leave it out.")
         if not penalty.is_smooth and solver != "auto":
             raise ValueError(f"solver={solver!r} cannot fit an L1 penalty. Use solver='auto'.")
-        if self.bounds is not None and solver != "auto":
+        if self.bounds is not None and (solver != "auto" or penalty.is_smooth):
             raise ValueError(f"solver={solver!r} cannot fit within bounds. Use solver='auto'.")
         return solver_settings(self, solver)._replace(beta=beta, step=step)
