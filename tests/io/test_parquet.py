@@ -146,8 +146,7 @@ def test_many_columns():
     columns = {f"x{j}": column for j, column in enumerate(X.T)}
     np.testing.assert_array_equal(gathered(scan_parquet(write("t", columns))), X, strict=True)
     columns["x7"] = pa.array(X[:, 7], mask=np.arange(5) == 3)
-    with pytest.raises(ValueError, match="'x7' has a null in row 3"):
-        list(scan_parquet(write("t", columns)))
+    assert [batch.X for batch in scan_parquet(write("t", columns))] == [pa.table(columns)]
 
 
 @pytest.mark.parametrize("y", [["b", "a", "b"], [True, False, True], pd.Categorical(list("bab"))])
@@ -203,8 +202,7 @@ def test_only_needed_columns_and_row_groups_are_decoded():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"a": [1.0, 2.0, None, 4.0]}, "'a' has a null in row 2"),
-        ({"a": [1.0, 2.0, np.nan, 4.0]}, "NaN"),
+        ({"a": [1.0, 2.0, np.inf, 4.0]}, "inf"),
         ({"y": [0, None, 0, 1]}, "'y' has a null in row 1"),
         ({"e": [[1.0, 2.0]] * 3 + [None]}, "'e' has a null in row 3"),
         ({"e": [[1.0, 2.0]] * 3 + [[1.0, None]]}, "'e' has a null in row 3"),
@@ -228,13 +226,17 @@ def test_a_bad_file_is_named_and_nothing_is_left(change, message, small_batches)
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({}, ValueError, "In t: The column 'name' holds text"),
+        ({}, ValueError, r"In t: The column 'record' holds struct.*drop=\['record'\]"),
+        ({"features": "a", "categorical": "name"}, ValueError, "'name', which is not a feature"),
+        ({"features": "a", "offset": "name"}, ValueError, "offset takes one number"),
+        ({"drop": "nme"}, ValueError, "no column 'nme'"),
+        ({"filesystem": "s3"}, TypeError, "file system of pyarrow or fsspec"),
         ({"features": "names"}, ValueError, "In t: .*nearest name is 'name'"),
         ({"features": []}, ValueError, "no column to take"),
         ({"features": ["a", "a"]}, ValueError, "more than once"),
         ({"features": "y", "target": "y"}, ValueError, "also among the features"),
         ({"features": "a", "target": "e"}, ValueError, "'e' holds lists"),
-        ({"sample_weight": "name"}, ValueError, "sample_weight takes one number"),
+        ({"features": "a", "sample_weight": "name"}, ValueError, "sample_weight takes one number"),
         ({"features": [0]}, TypeError, "names of columns"),
         ({"features": "a", "filter": "a > 1"}, TypeError, "pyarrow expression"),
         ({"features": "a", "filter": [("z", ">", 1)]}, ValueError, "In t: filter.*z"),
@@ -244,7 +246,7 @@ def test_a_bad_file_is_named_and_nothing_is_left(change, message, small_batches)
 )
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
-        scan_parquet(write("t", GOOD | {"name": list("wxyz")}), **options)
+        scan_parquet(write("t", GOOD | {"name": list("wxyz"), "record": [{"p": 1}] * 4}), **options)
 
 
 def test_missing_and_truncated_files():

@@ -1,5 +1,5 @@
 """Parquet files."""
 
-from fastdisc.io._parquet.scan import scan_parquet
+from fastdisc.io._scans import scan_parquet
 
 __all__ = ["scan_parquet"]

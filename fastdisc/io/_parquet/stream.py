@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections import Counter
+from collections.abc import Collection, Generator
 from contextlib import closing
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastdisc._rows.stream import Batch, Stream
-from fastdisc.io._parquet.columns import Columns, Converter
+from fastdisc._rows.stream import Batch
 from fastdisc.io._parquet.decode import Decoder, release_unused
-from fastdisc.io._parquet.files import File, find_files
+from fastdisc.io._parquet.files import File, find_files, with_keys
+from fastdisc.io._tables.batches import Converter
+from fastdisc.io._tables.scan import FileScan, needs_table
+from fastdisc.io._tables.schema import ColumnTypes, data_names, without_views
+from fastdisc.io._tables.selection import Selection
 
 _ROW = "__fastdisc_row__"
 
 
-class ParquetStream(Stream):
-    _is_guarded = True
-
-    def __init__(
-        self, paths: Any, features: list[str] | None, roles: dict[str, str], filter: Any
-    ) -> None:
-        super().__init__(self._batches)
+class ParquetStream(FileScan):
+    def __init__(self, paths: Any, filesystem: Any, selection: Selection, filter: Any) -> None:
+        super().__init__()
         self._filter = None if filter is None else _as_expression(filter)
         self._files: list[File] = []
-        files = find_files(paths)
+        #: Before any filter.
+        self.n_rows = 0
+        files = find_files(paths, filesystem)
         for file in files:
             with file.opened() as parquet:
                 # Writers give the columns of an empty file any type.
@@ -35,28 +37,69 @@ class ParquetStream(Stream):
                     continue
                 schema = _schema(parquet, file)
                 if not self._files:
-                    self._columns = Columns.choose(schema, file.keys, features, roles)
+                    self._choose(selection, parquet.schema_arrow, schema.names, file)
                 self._files.append(file)
-                self._columns.check(schema, self._files[0].name)
+                self._types.add(schema, file.name, _added_keys(parquet, file))
                 self._needed(schema)
+                self.n_rows += parquet.metadata.num_rows
         if not self._files:
             others = " or the other files" if len(files) > 1 else ""
             raise ValueError(f"There are no rows in {files[0].name}{others}.")
+        self._is_table = needs_table(self._selection, self.types)
+
+    def __getattr__(self, name: str) -> Any:
+        """A scan from an older pickle looks at its files again when it is first used."""
+        if name.startswith("__") or "_columns" not in (old := vars(self)):
+            raise AttributeError(f"A Parquet scan has no attribute {name!r}.")
+        paths = [file.path for file in old["_files"]]
+        new = ParquetStream(paths, None, old["_columns"].as_selection(), old["_filter"])
+        self.__dict__ = vars(new)
+        return getattr(self, name)
+
+    def _choose(self, selection: Selection, stored: Any, names: list[str], file: File) -> None:
+        own = data_names(stored)
+        self.names = names
+        self._selection = selection.among(names, (set(names) - set(own)) | set(file.inner_keys))
+        everything = [*own, *file.keys] if selection.features is None else None
+        self._types = ColumnTypes(self._selection, everything)
+
+    @property
+    def types(self) -> dict[str, str]:
+        return self._types.kinds
+
+    def _as_frames(self, text: Collection[str] = ()) -> Self:
+        other = super()._as_frames()
+        as_text = [name for name, value in self._files[0].keys.items() if value.type == pa.string()]
+        other._files = with_keys([file.source for file in self._files], [*text, *as_text])
+        return other
+
+    def _notes(self) -> dict[str, str]:
+        """From the files' statistics, which count the nulls of rows that a filter leaves out."""
+        nulls = Counter[str]()
+        for file in self._files:
+            with file.opened() as parquet:
+                for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+                    for chunk in map(group.column, range(group.num_columns)):
+                        counted = chunk.statistics and chunk.statistics.null_count
+                        nulls[chunk.path_in_schema] += counted or 0
+        return {name: f"{nulls[name]:,} missing" for name in self.types if nulls[name]}
 
     def _needed(self, schema: Any) -> list[str]:
-        names = list(self._columns.types)
+        names = self._selection.needed
         if self._filter is not None:
             names += _filter_columns(self._filter, schema)
         return list(dict.fromkeys(names))
 
     def _batches(self) -> Generator[Batch]:
         release_unused()
-        converter = Converter(self._columns)
+        converter = Converter(self._selection)
+        dtype = None if self._is_table or self._gives_frames else self._types.dtype
         for file in self._files:
             with file.opened() as parquet, closing(self._records(parquet, file)) as records:
                 for record, rows in records:
-                    file.check_unchanged()
-                    yield converter.batch(record, rows, f"{file.name}, from row {rows[0]}")
+                    if file.source.is_local:
+                        file.source.check_unchanged()
+                    yield converter.batch(record, rows, f"{file.name}, from row {rows[0]}", dtype)
         release_unused()
 
     def _records(self, parquet: Any, file: File) -> Generator[tuple[Any, Any]]:
@@ -67,13 +110,15 @@ class ParquetStream(Stream):
         keys = [name for name in needed if name not in own]
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         starts = np.cumsum([0, *sizes])
-        groups = [group for group in _candidates(file, schema, self._filter, sizes) if sizes[group]]
-        decoder = Decoder(parquet, stored, self._columns.dtype.itemsize)
+        groups = [group for group in _candidates(parquet, file, self._filter) if sizes[group]]
+        decoder = Decoder(parquet, stored, self._types.dtype.itemsize)
         for run in _runs(groups):
             start = int(starts[run[0]])
             with closing(decoder.records(run)) as records:
                 for record in records:
                     rows = np.arange(start, start := start + record.num_rows)
+                    if (plain := without_views(record.schema)) != record.schema:
+                        record = record.cast(plain)
                     for name in keys:
                         record = record.append_column(name, pa.repeat(file.keys[name], len(rows)))
                     yield from self._kept(record, rows)
@@ -86,11 +131,16 @@ class ParquetStream(Stream):
         return [(kept, kept.column(_ROW).to_numpy()) for kept in records if kept.num_rows]
 
 
+def _added_keys(parquet: Any, file: File) -> dict[str, Any]:
+    """Some writers keep a key's column in the file too, where it may have another type."""
+    stored = parquet.schema_arrow.names if file.keys else ()
+    return {name: value for name, value in file.keys.items() if name not in stored}
+
+
 def _schema(parquet: Any, file: File) -> Any:
-    schema = parquet.schema_arrow
-    for name, value in file.keys.items():
-        if name not in schema.names:
-            schema = schema.append(pa.field(name, value.type))
+    schema = without_views(parquet.schema_arrow)
+    for name, value in _added_keys(parquet, file).items():
+        schema = schema.append(pa.field(name, value.type))
     return schema
 
 
@@ -129,17 +179,20 @@ def _filter_columns(expression: Any, schema: Any) -> list[str]:
     return [name for name in names if fault([other for other in names if other != name])]
 
 
-def _candidates(file: File, schema: Any, expression: Any, sizes: list[int]) -> list[int]:
+def _candidates(parquet: Any, file: File, expression: Any) -> list[int]:
     """The row groups that the folders' names and the file's statistics do not rule out."""
+    everything = list(range(parquet.num_row_groups))
     if expression is None:
-        return list(range(len(sizes)))
+        return everything
     import pyarrow.dataset as ds
 
     known = ds.scalar(True)
-    for name, value in file.keys.items():
-        # Some writers keep the column in the file too, where it may have another type.
-        if schema.field(name).type == value.type:
-            known &= ds.field(name) == value if value.is_valid else ds.field(name).is_null()
-    with pa.OSFile(str(file.path)) as source:
+    for name, value in _added_keys(parquet, file).items():
+        known &= ds.field(name) == value if value.is_valid else ds.field(name).is_null()
+    with file.as_bytes() as source:
         fragment = ds.ParquetFileFormat().make_fragment(source, partition_expression=known)
-        return [group.id for group in fragment.subset(expression, schema).row_groups]
+        try:
+            kept = fragment.subset(expression, _schema(parquet, file))
+        except pa.ArrowNotImplementedError:  # pyarrow cannot compare the statistics of a view
+            return everything
+        return [group.id for group in kept.row_groups]

@@ -1,0 +1,1 @@
+"""CSV files: DuckDB sniffs them, and pyarrow parses them."""

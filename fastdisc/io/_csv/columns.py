@@ -1,0 +1,168 @@
+"""One column's type, which widens as its cells are read: empty, then integer, number and text."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastdisc.io._csv.cells import Parser, matches, zero_padded
+
+_WIDER = {
+    "empty": ("integer", "number", "boolean", "date"),
+    "integer": ("integer", "number"),
+    **{kind: (kind,) for kind in ("number", "boolean", "date", "text")},
+}
+_SPOKEN = {
+    "integer": "a number",
+    "number": "a number",
+    "boolean": "true or false",
+    "date": "a date",
+}
+_MARK = "[.,' \u00a0\u202f]"
+_MARKED_NUMBER = (
+    rf"[-+]?(\d*[.,]\d+([eE][-+]?\d+)?|\d{{1,3}}({_MARK}\d{{2,3}})*{_MARK}\d{{3}}([.,]\d+)?)"
+)
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(,?[T ]\d.*)?"
+)
+# A code that a number gives back as it was written: 2.5 and 3.0, but not 2.50 or 1e3.
+_PLAIN_CODE = r"-?\d{1,15}(\.(0|\d*[1-9]))?"
+_USUAL_SHARE, _CELLS_LOOKED_AT = 0.9, 2000
+
+
+class BadCell(Exception):
+    def __init__(self, row: int, problem: str) -> None:
+        self.row, self.problem = row, problem
+
+
+@dataclass
+class TypedColumn:
+    name: str
+    #: "feature", "category", or a role such as "target".
+    use: str
+    kind: str = "empty"
+    #: Whether its kind was given, so that a cell of another kind is an error.
+    is_fixed: bool = False
+    n_missing: int = 0
+    #: The cell that made it text, though other cells are numbers: its row, and its text.
+    stray: tuple[int, str] | None = None
+    #: Whether values that `read` gave earlier are of a kind that it no longer has.
+    has_turned: bool = False
+    date_type: Any = None
+
+    def read(self, text: Any, parser: Parser) -> Any:
+        """The values of one block's cells."""
+        cells = parser.cleaned(text)
+        self.n_missing += cells.null_count
+        if cells.null_count and self.use not in ("feature", "category"):
+            row = int(np.argmax(cells.is_null()))
+            advice = "If that is a value, list the marks of a missing cell in missing=[...]."
+            raise self._bad(
+                text,
+                row,
+                f"which is a missing cell, but every row needs its {self.use}. "
+                + (advice if text[row].as_py().strip() else "Fill it in, or remove the row."),
+            )
+        if cells.null_count == len(cells):
+            return pa.nulls(len(cells))
+        for kind in self._candidates(cells, parser):
+            if (values := parser.parsed(cells, kind)) is not None:
+                self._check_zone(cells, values)
+                self.kind = kind
+                return values
+        self._check_may_be_text(cells, parser)
+        self.has_turned, self.kind = self.kind != "empty", "text"
+        return cells
+
+    def _candidates(self, cells: Any, parser: Parser) -> list[str]:
+        kinds = list(_WIDER[self.kind])
+        if self.is_fixed or self.kind == "text":
+            return kinds
+        if self.use != "feature":
+            kinds = [kind for kind in kinds if kind != "date"]
+        elif parser.options.date_format:  # it may be all digits, as 20240131 is
+            kinds.sort(key=lambda kind: kind != "date")
+        if "number" in kinds and len(zero_padded(cells)):
+            return [kind for kind in kinds if kind not in ("integer", "number")]
+        is_code = self.use in ("category", "qid")
+        if "number" in kinds and is_code and parser.parsed(cells, "integer") is None:
+            is_plain = matches(cells, _PLAIN_CODE).sum() == len(cells) - cells.null_count
+            return [kind for kind in kinds if is_plain or kind != "number"]
+        return kinds
+
+    def _check_zone(self, cells: Any, values: Any) -> None:
+        if pa.types.is_timestamp(values.type):
+            self.date_type = self.date_type or values.type
+            if values.type != self.date_type:
+                row = int(np.argmax(cells.is_valid()))
+                raise self._bad(cells, row, "but only some of its times have a time zone.")
+
+    def _check_may_be_text(self, cells: Any, parser: Parser) -> None:
+        """Numbers and dates in another style must not become categories in silence."""
+        is_date = self.kind == "date" or _is_mostly(cells, _DATE)
+        if self.is_fixed:
+            kind = _WIDER[self.kind][-1]
+            row = parser.first_misfit(cells, kind)
+            advice = _date_advice if kind == "date" else _number_advice
+            hint = advice(cells[row].as_py(), parser)
+            raise self._bad(cells, row, f"which is not {_SPOKEN[kind]}. {hint}")
+        if self.use not in ("feature", "target"):
+            return
+        if (cells_are_names := matches(cells, re.escape(self.name))).sum() == 1 and (
+            _is_mostly(cells, parser.number)
+        ):
+            raise self._bad(cells, int(cells_are_names.argmax()), "as if the header were repeated.")
+        if self.use != "feature":
+            return
+        escape = f"If categories are meant, pass categorical=[{self.name!r}]."
+        if is_date:
+            row = parser.first_misfit(cells, "date")
+            hint = _date_advice(cells[row].as_py(), parser)
+            raise self._bad(cells, row, f"which cannot be read as a date. {hint} {escape}")
+        if self.kind != "empty" or _is_mostly(cells, rf"{parser.number}|{_MARKED_NUMBER}"):
+            is_number = matches(cells, parser.number)
+            if (is_marked := matches(cells, _MARKED_NUMBER) & ~is_number).any():
+                hint = _number_advice(cells[row := int(is_marked.argmax())].as_py(), parser)
+                raise self._bad(cells, row, f"which is a number in another style. {hint} {escape}")
+            strays = np.flatnonzero(~is_number & np.asarray(cells.is_valid()))
+            row = int((strays if len(strays) else [*zero_padded(cells), 0])[0])
+            self.stray = row, cells[row].as_py()
+
+    def _bad(self, cells: Any, row: int, problem: str) -> BadCell:
+        holds = f"the column {self.name!r} holds {cells[row].as_py()[:60]!r}"
+        return BadCell(row, f"{holds}, {problem}".strip())
+
+
+def _is_mostly(cells: Any, pattern: str) -> bool:
+    some = cells.drop_null()[:_CELLS_LOOKED_AT]
+    return bool(matches(some, pattern).mean() >= _USUAL_SHARE)
+
+
+def _number_advice(cell: str, parser: Parser) -> str:
+    if not matches(pa.array([cell]), _MARKED_NUMBER)[0]:
+        return "If it marks a missing cell, list it in missing=[...]."
+    marks = re.findall(_MARK, cell)
+    first, last = (mark if mark in ".,'" else " " for mark in (marks[0], marks[-1]))
+    readings = []
+    if last in ".," and marks.count(last) == 1:
+        readings.append(f"decimal={last!r}" + f", thousands={first!r}" * (len(marks) > 1))
+    if first == last and re.search(rf"{_MARK}\d{{3}}$", cell):
+        readings.append(f"thousands={first!r}" + ", decimal=','" * (first == "."))
+    return f"Pass {' or '.join(readings)}." if readings else ""
+
+
+def _date_advice(cell: str, parser: Parser) -> str:
+    if form := parser.options.date_format:
+        return f"It does not fit date_format={form!r}."
+    if not matches(pa.array([cell]), _DATE)[0]:
+        return "If it marks a missing cell, list it in missing=[...]."
+    return (
+        "Dates other than 2024-01-31 17:00 need their format, such as date_format='%d/%m/%Y' or "
+        "date_format='%m/%d/%Y %H:%M'."
+    )
