@@ -73,7 +73,7 @@ class CsvFile:
                 encoding="utf8" if is_utf8 else self.encoding,
             ),
             csv.ParseOptions(
-                layout.separator,
+                delimiter=layout.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_ragged_row,
