@@ -1,101 +1,75 @@
-"""The passes behind standard errors: a logistic model's information matrix, and two checks on it.
+"""The passes behind standard errors: a logistic model's information matrix, and checks on it.
 
-The information is the Hessian of the negative log-likelihood, sum_i weight_i p_i (1 - p_i) z_i z_i'
-for two classes, with z_i = [row_i - centre, 1]. Softmax has such a sum for each pair of classes.
+The information is the Hessian of the negative log-likelihood. A row of weight w and probabilities
+p adds w p_k (delta_km - p_m) z z' to the block of the classes k and m, for z = [1, row - centre].
+Two classes are treated as softmax with a score of 0 for the first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
 from operator import iadd
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.special import log_softmax
 
-from fastdisc._objectives.hessian.grams import rows_per_product, standardised
+from fastdisc._objectives.hessian.grams import rows_per_product
 from fastdisc._rows.source import Block, RowSource
 
 # A class with a smaller probability than this is ruled out for the row.
 _NEGLIGIBLE = 1e-30
+# BLAS multiplies a pair of values over a hundred times sooner than SciPy's sparse product does.
+_MOST_SPARSE_SHARE = 1 / 12
+_SPARSE_VALUES = 1 << 20
 
 
-@dataclass
-class CentredSums:
-    """Sums of z = [row - centre, 1], where the centre follows the rows' weighted mean.
+def by_class(scores: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.zeros(len(scores)), scores]) if scores.shape[1] == 1 else scores
 
-    Each chunk is summed about its own mean, so columns far from 0 lose no digits in one pass.
+
+def shares_of(block: Block, n_classes: int) -> np.ndarray:
+    """Each row's share of each class."""
+    return (block.y[:, None] == np.arange(n_classes)).astype(float)
+
+
+def cross_entropies(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return -np.einsum("ik,ik->i", shares, log_softmax(scores, axis=1))
+
+
+def errors_of(chances: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """chances - shares, which keeps its digits as a probability nears 1."""
+    errors, top = chances - shares, (np.arange(len(shares)), chances.argmax(axis=1))
+    errors[top] = 0
+    errors[top] = -errors.sum(axis=1)
+    return errors
+
+
+def variances_of(chances: np.ndarray) -> np.ndarray:
+    """p (1 - p), likewise."""
+    rest, top = 1 - chances, (np.arange(len(chances)), chances.argmax(axis=1))
+    rest[top] = -errors_of(chances, np.zeros(chances.shape))[top]
+    return chances * rest
+
+
+class Limit(NamedTuple):
+    """The model at x, taken to its limit along directions in which the likelihood keeps rising.
+
+    Each of `steps` is a Newton step that showed some rows' other classes to be escaping. In the
+    limit those classes have a probability of 0 in those rows (Geyer, 2009).
     """
 
-    centre: np.ndarray
-    #: The sum of curvature * z z', for each column of curvatures.
-    grams: np.ndarray
-    #: The sum of error * z, for each column of errors.
-    gradient: np.ndarray
+    x: np.ndarray
+    steps: tuple[np.ndarray, ...] = ()
 
-    @property
-    def total(self) -> float:
-        return float(self.grams[:, -1, -1].sum())
-
-    def move_to(self, centre: np.ndarray) -> None:
-        shift = np.append(self.centre - centre, 0)
-        self.gradient += self.gradient[:, -1:] * shift
-        self.grams += self.grams[:, :, -1:] * shift
-        self.grams += self.grams[:, -1:, :] * shift[:, None]
-        self.centre = centre
-
-    def __iadd__(self, later: CentredSums) -> Self:
-        if self.total < later.total:
-            self.__dict__, later.__dict__ = later.__dict__, self.__dict__
-        if later.total:
-            share = later.total / (self.total + later.total)
-            self.move_to(self.centre + share * (later.centre - self.centre))
-        later.move_to(self.centre)
-        self.grams += later.grams
-        self.gradient += later.gradient
-        return self
-
-
-class Information(NamedTuple):
-    #: With a matrix for each pair of classes, and a gradient for each class.
-    sums: CentredSums
-    loss: float
-    #: The rows with weight whose own class does not have the highest score alone.
-    n_mistakes: int
-
-
-def _zeros(n_columns: int, n_grams: int, n_gradients: int) -> CentredSums:
-    width = n_columns + 1
-    grams = np.zeros((n_grams, width, width))
-    return CentredSums(np.zeros(n_columns), grams, np.zeros((n_gradients, width)))
-
-
-def _add_block(
-    sums: CentredSums,
-    block: Block,
-    terms: Callable[[slice], tuple[np.ndarray, np.ndarray]],
-    is_centred: bool,
-) -> None:
-    """`terms` gives some rows' curvatures and errors."""
-    n_columns = len(sums.centre)
-    height, scale = rows_per_product(n_columns + 1), np.ones(n_columns + 1)
-    for start in range(0, block.X.n_rows, height):
-        rows = slice(start, start + height)
-        X = block.X.rows(rows).dense()
-        curvatures, errors = terms(rows)
-        part = _zeros(n_columns, curvatures.shape[1], errors.shape[1])
-        if is_centred and (weight := curvatures.sum(axis=1)).any():
-            part.centre = weight / weight.sum() @ X
-        z = standardised(X, np.ones(len(X)), part.centre, scale, np.float64)
-        part.gradient = errors.T @ z
-        for gram, curvature in zip(part.grams, curvatures.T, strict=True):
-            weighted = z * np.sqrt(curvature)[:, None]
-            np.matmul(weighted.T, weighted, out=gram)
-        iadd(sums, part)
-
-
-def _by_class(scores: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.zeros(len(scores)), scores]) if scores.shape[1] == 1 else scores
+    def chances(self, block: Block) -> np.ndarray:
+        scores = by_class(block.scores(self.x))
+        chances = _probabilities(scores)
+        for step in self.steps:
+            scores[_is_escaping(block, chances, step)] = -np.inf
+            chances = _probabilities(scores)
+        return chances
 
 
 def _probabilities(scores: np.ndarray) -> np.ndarray:
@@ -104,46 +78,14 @@ def _probabilities(scores: np.ndarray) -> np.ndarray:
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
-def information(rows: RowSource, x: np.ndarray, is_centred: bool) -> Information:
-    """The loss at x with its first two derivatives. Pairs are ordered as by `triu_indices`."""
-    n_classes = max(x.shape[1], 2)
-    first, second = np.triu_indices(n_classes, 1)
-
-    def add(sums: tuple[CentredSums, np.ndarray], block: Block) -> None:
-        scores, weight = _by_class(block.scores(x)), block.weight[:, None]
-        own = np.arange(len(scores)), block.y
-        chances = _probabilities(scores)
-        errors = chances * weight
-        errors[own] = 0
-        errors[own] = -errors.sum(axis=1)  # unlike p - 1, this keeps its digits as p nears 1
-        gaps = scores - scores[own][:, None]
-        loss = block.weight @ (gaps.max(axis=1) - np.log(chances.max(axis=1)))
-        is_wrong = ((gaps >= 0).sum(axis=1) > 1) & (block.weight > 0)
-        iadd(sums[1], [loss, is_wrong.sum()])
-
-        def terms(some: slice) -> tuple[np.ndarray, np.ndarray]:
-            rows.pool.check_abandoned()
-            return chances[some, first] * chances[some, second] * weight[some], errors[some]
-
-        _add_block(sums[0], block, terms, is_centred)
-
-    shape = rows.n_columns, len(first), n_classes
-    sums, (loss, n_mistakes) = rows.reduce(lambda: (_zeros(*shape), np.zeros(2)), add)
-    return Information(sums, float(loss), int(n_mistakes))
+def _is_escaping(block: Block, chances: np.ndarray, step: np.ndarray) -> np.ndarray:
+    changes = by_class(block.changes(step))
+    falls = np.einsum("ik,ik->i", chances, changes)[:, None] - changes
+    is_other = (shares_of(block, chances.shape[1]) == 0) & (block.weight[:, None] > 0)
+    return np.asarray((falls > 0.5) & (chances > 0) & is_other)
 
 
-def column_sums(rows: RowSource, is_centred: bool) -> CentredSums:
-    """One matrix, in which a row counts by its weight alone."""
-    n_columns = rows.n_columns
-
-    def add(sums: tuple[CentredSums], block: Block) -> None:
-        weight = block.weight[:, None]
-        _add_block(sums[0], block, lambda some: (weight[some], weight[some, :0]), is_centred)
-
-    return rows.reduce(lambda: (_zeros(n_columns, 1, 0),), add)[0]
-
-
-def count_escaping(rows: RowSource, x: np.ndarray, step: np.ndarray) -> int:
+def count_escaping(rows: RowSource, limit: Limit, step: np.ndarray) -> int:
     """The rows in which Newton's `step` takes away over half of another class's probability.
 
     To first order, the probabilities after the step balance the gradient exactly. If they are all
@@ -152,13 +94,151 @@ def count_escaping(rows: RowSource, x: np.ndarray, step: np.ndarray) -> int:
     """
 
     def add(sums: tuple[np.ndarray], block: Block) -> None:
-        chances, changes = (
-            _probabilities(_by_class(block.scores(x))),
-            _by_class(block.changes(step)),
-        )
-        falls = np.einsum("ik,ik->i", chances, changes)[:, None] - changes
-        chances[np.arange(len(chances)), block.y] = 0
-        is_escaping = ((falls > 0.5) & (chances > 0)).any(axis=1) & (block.weight > 0)
-        iadd(sums[0], is_escaping.sum())
+        iadd(sums[0], _is_escaping(block, limit.chances(block), step).any(axis=1).sum())
 
     return int(rows.reduce(lambda: (np.zeros(()),), add)[0])
+
+
+class Survey(NamedTuple):
+    loss: float
+    #: The rows with weight whose own class does not have the highest score alone.
+    n_mistakes: int
+    #: Whether every weight is a whole number.
+    has_counts: bool
+    #: The columns' means, with each row weighed by its curvature, and then by its weight alone.
+    #: They are 0 for a sparse column that most rows lack, whose mean is below its spread.
+    centres: np.ndarray
+
+
+def survey(rows: RowSource, limit: Limit) -> Survey:
+    width = rows.n_columns
+
+    def add(sums: tuple[np.ndarray, ...], block: Block) -> None:
+        totals, moments, stored = sums
+        scores, weight = by_class(block.scores(limit.x)), block.weight
+        shares = shares_of(block, scores.shape[1])
+        is_top = scores >= np.where(shares > 0, scores, np.inf).min(axis=1, keepdims=True)
+        weights = np.column_stack([variances_of(limit.chances(block)).sum(axis=1) * weight, weight])
+        totals[0] += weight @ cross_entropies(scores, shares)
+        totals[1] += np.count_nonzero((is_top.sum(axis=1) > 1) & (weight > 0))
+        totals[2] += np.count_nonzero(weight % 1)
+        totals[3:] += weights.sum(axis=0)
+        block.X.add_transposed_times(weights, moments)
+        if block.X.is_sparse:
+            marks = block.X.with_values((block.X.stored[0] != 0).astype(float))
+            marks.add_transposed_times(weights, stored)
+
+    totals, moments, stored = rows.reduce(lambda: (np.zeros(5), *np.zeros((2, width, 2))), add)
+    centres = moments / np.maximum(totals[3:], 1e-300)
+    if rows.is_sparse:
+        centres[2 * stored <= totals[3:]] = 0
+    return Survey(float(totals[0]), int(totals[1]), not totals[2], centres.T)
+
+
+class Design(NamedTuple):
+    """Which weights are studied: those of z = [1, row[columns] - centre] for each of `classes`.
+
+    Centring keeps the digits of columns that lie far from 0. The weights are numbered class by
+    class.
+    """
+
+    columns: np.ndarray
+    centre: np.ndarray
+    classes: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.classes), len(self.columns) + 1
+
+    @property
+    def size(self) -> int:
+        return len(self.classes) * (len(self.columns) + 1)
+
+    def parts(self, block: Block) -> Iterator[tuple[slice, Any]]:
+        """Some rows at a time, and their z: a sparse matrix where that is quicker to multiply."""
+        n_rows, is_all = block.X.n_rows, len(self.columns) == block.X.n_columns
+        height = rows_per_product(self.size)
+        if block.X.is_sparse:
+            X = block.X.to_scipy() if is_all else block.X.to_scipy()[:, self.columns]
+            length = X.nnz / max(n_rows, 1) + 1
+            if is_sparse := length < _MOST_SPARSE_SHARE * self.shape[1]:
+                height = max(int(_SPARSE_VALUES / length / len(self.classes)), 1)
+        for start in range(0, n_rows, height):
+            some = slice(start, start + height)
+            if not block.X.is_sparse:
+                own = block.X.rows(some)
+                yield some, self._dense(own.dense() if is_all else own.columns(self.columns))
+            else:
+                yield some, self._sparse(X[some]) if is_sparse else self._dense(X[some].toarray())
+
+    def _dense(self, X: np.ndarray) -> np.ndarray:
+        z = np.ones((len(X), self.shape[1]))
+        np.subtract(X, self.centre, out=z[:, 1:])
+        return z
+
+    def _sparse(self, X: sp.csr_array) -> sp.csr_array:
+        ones = sp.csr_array(np.ones((X.shape[0], 1)))
+        return sp.hstack([ones, X - ones @ sp.csr_array(self.centre[None])], format="csr")
+
+    def uncentred(self, weights: np.ndarray) -> np.ndarray:
+        """Weights of z, along the last axis, as weights of [1, row[columns]]. Works in place."""
+        grid = weights.reshape(*weights.shape[:-1], *self.shape)
+        grid[..., 0] -= grid[..., 1:] @ self.centre
+        return grid.reshape(weights.shape)
+
+
+def for_each_class(z: Any, factors: np.ndarray) -> Any:
+    """[factors[:, 0] * z, factors[:, 1] * z, ...]"""
+    if not sp.issparse(z):
+        return (factors[:, :, None] * z[:, None, :]).reshape(len(z), -1)
+    return sp.hstack([sp.diags_array(factor) @ z for factor in factors.T], format="csr")
+
+
+def add_square(rows: Any, sums: np.ndarray) -> None:
+    """sums += rows' rows"""
+    product = rows.T @ rows
+    if sp.issparse(product):
+        cells = product.tocoo()
+        sums[cells.row, cells.col] += cells.data
+    else:
+        sums += product
+
+
+def information(rows: RowSource, limit: Limit, design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """The loss's Hessian and gradient."""
+    n_classes, width = design.shape
+    size, check_abandoned = design.size if n_classes > 1 else 0, rows.pool.check_abandoned
+
+    def add(sums: tuple[np.ndarray, ...], block: Block) -> None:
+        within, between, gradient = sums
+        chances, weight = limit.chances(block), block.weight[:, None]
+        errors = errors_of(chances, shares_of(block, chances.shape[1]))[:, design.classes] * weight
+        roots = np.sqrt(variances_of(chances)[:, design.classes] * weight)
+        for some, z in design.parts(block):
+            check_abandoned()
+            gradient += (z.T @ errors[some]).T
+            for k in range(n_classes):
+                add_square(for_each_class(z, roots[some, k : k + 1]), within[k])
+            if size:
+                factors = chances[some][:, design.classes] * np.sqrt(weight[some])
+                add_square(for_each_class(z, factors), between)
+
+    shapes = (n_classes, width, width), (size, size), design.shape
+    within, hessian, gradient = rows.reduce(lambda: tuple(map(np.zeros, shapes)), add)
+    if not size:
+        return within[0], gradient.ravel()
+    hessian *= -1
+    blocks = hessian.reshape(*design.shape, *design.shape)
+    for k in range(n_classes):
+        blocks[k, :, k] = within[k]
+    return hessian, gradient.ravel()
+
+
+def column_gram(rows: RowSource, design: Design) -> np.ndarray:
+    """The sum of w z z', in which a row counts by its weight alone."""
+
+    def add(sums: tuple[np.ndarray], block: Block) -> None:
+        for some, z in design.parts(block):
+            add_square(for_each_class(z, np.sqrt(block.weight[some, None])), sums[0])
+
+    return rows.reduce(lambda: (np.zeros((design.shape[1],) * 2),), add)[0]

@@ -1,4 +1,4 @@
-"""The covariance of a logistic model's weights, the inverse of its information, if there is one."""
+"""The inverse of a Gram matrix, without the columns that earlier ones determine."""
 
 from __future__ import annotations
 
@@ -6,76 +6,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._objectives.hessian.information import CentredSums
-from fastdisc._objectives.objective import CONSTANT_SPREAD
-from fastdisc._training.linalg.cholesky import Cholesky
+from fastdisc._training.linalg.cholesky import RIDGES, Cholesky
 
 # Other columns may inflate a variance by this factor before its fifth digit is rounding error.
 _MOST_INFLATION = 1e11
-# Looser, so that columns which only just fail that test are still found.
-_NULL_EIGENVALUE = 1e-9
-_LEAST_PART = 1e-3
 
 
-class Curvature(NamedTuple):
-    """For each class but the reference, and each column with the intercept last."""
-
-    #: Square, with the classes one after another.
-    covariance: np.ndarray
-    #: Newton's step, with a row for each of those classes.
-    step: np.ndarray
-
-
-class Dependence(NamedTuple):
-    constant: np.ndarray
-    collinear: np.ndarray
-    #: How many of the collinear columns are redundant.
-    n_redundant: int
+class Inverse(NamedTuple):
+    #: A generalised inverse: it is 0 in the rows and columns that are not kept.
+    matrix: np.ndarray
+    #: The columns that were wanted, but that earlier ones determine.
+    dependent: np.ndarray
+    #: For each of those, a direction along which the matrix is flat. It is 1 in that column, and
+    #: 0 in the others that are not kept.
+    null: np.ndarray
 
 
-def inverted(sums: CentredSums, reference: int, has_intercept: bool) -> Curvature | None:
-    """In the columns' own units. None if the Hessian is singular to within rounding."""
-    if _is_constant(sums).any():
-        return None
-    n_classes, width = len(sums.gradient), len(sums.centre) + has_intercept
-    hessian = np.zeros((n_classes, width, n_classes, width))
-    pairs = zip(*np.triu_indices(n_classes, 1), sums.grams[:, :width, :width], strict=True)
-    for a, b, gram in pairs:
-        hessian[a, :, a] += gram
-        hessian[b, :, b] += gram
-        hessian[a, :, b] = hessian[b, :, a] = -gram
-    free = np.flatnonzero(np.arange(n_classes * width) // width != reference)
-    covariance = _inverse(hessian.reshape(n_classes * width, -1)[np.ix_(free, free)])
-    if covariance is None:
-        return None
-    step = -(covariance @ sums.gradient[:, :width].ravel()[free]).reshape(-1, width)
-    if has_intercept:
-        blocks = covariance.reshape(*step.shape, *step.shape)
-        for values in (step, blocks, blocks.transpose(2, 3, 0, 1)):
-            values[..., -1] -= values[..., :-1] @ sums.centre
-    return Curvature(covariance, step)
+def inverted(gram: np.ndarray, is_wanted: np.ndarray) -> Inverse:
+    """Inverts the wanted rows and columns. Of collinear columns the last is left out, as in R."""
+    kept = np.flatnonzero(is_wanted & (gram.diagonal() > 1e-280))
+    while True:
+        own = gram if len(kept) == len(gram) else gram[np.ix_(kept, kept)]
+        whitening, is_dependent = _whitening(own)
+        if not is_dependent.any():
+            break
+        kept = kept[~is_dependent]
+    matrix = whitening.T @ whitening
+    if len(kept) < len(gram):
+        matrix, own = np.zeros(gram.shape), matrix
+        matrix[np.ix_(kept, kept)] = own
+    dependent = np.setdiff1d(np.flatnonzero(is_wanted), kept)
+    null = np.zeros((len(dependent), len(gram)))
+    null[:, kept] = -gram[np.ix_(dependent, kept)] @ whitening.T @ whitening
+    null[np.arange(len(dependent)), dependent] = 1
+    return Inverse(matrix, dependent, null)
 
 
-def _inverse(matrix: np.ndarray) -> np.ndarray | None:
-    if (factor := Cholesky.of(matrix)) is None:
-        return None
-    whitening = factor.whitening()
-    inverse = whitening.T @ whitening
-    return inverse if (inverse.diagonal() * matrix.diagonal()).max() < _MOST_INFLATION else None
+def _whitening(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """inv(L) for gram = L L', and which columns depend on earlier ones.
 
-
-def _is_constant(sums: CentredSums) -> np.ndarray:
-    squares = sums.grams.diagonal(axis1=1, axis2=2).sum(axis=0)[:-1]
-    return np.asarray(squares <= sums.total * (CONSTANT_SPREAD * sums.centre) ** 2 + 1e-280)
-
-
-def dependence(sums: CentredSums) -> Dependence:
-    """The columns that are to blame if the one matrix of `sums` is singular."""
-    is_constant = _is_constant(sums)
-    varying = np.flatnonzero(~is_constant)
-    gram = sums.grams[0][np.ix_(varying, varying)]
-    unit = gram.diagonal() ** -0.5
-    values, vectors = np.linalg.eigh(gram * unit * unit[:, None])
-    null = vectors[:, values < _NULL_EIGENVALUE]
-    is_involved = np.linalg.norm(null, axis=1) > _LEAST_PART
-    return Dependence(np.flatnonzero(is_constant), varying[is_involved], null.shape[1])
+    Row j of inv(L) is the combination of column j and earlier ones that has a square of 1, so it
+    is huge if they nearly cancel. Past such a column only a factor with a ridge can be trusted.
+    """
+    if not len(gram):
+        return gram, np.zeros(0, bool)
+    for ridge in (0.0, *RIDGES):
+        if (factor := Cholesky.of(gram, (ridge,))) is None:
+            continue
+        whitening = factor.whitening()
+        inflation = np.einsum("ij,ij,j->i", whitening, whitening, gram.diagonal())
+        if ridge:
+            return whitening, inflation >= min(_MOST_INFLATION, 0.1 / ridge, inflation.max())
+        if inflation.max() < _MOST_INFLATION:
+            return whitening, np.zeros(len(gram), bool)
+    raise AssertionError("A Gram matrix has a factor once its diagonal is doubled.")

@@ -54,16 +54,20 @@ def test_admissions(data_folder):
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array, np.float32])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("classes", [2, 4])
-def test_matches_the_twin(storage, fit_intercept, classes):
-    X, y = tables.ordinary(200, 3, classes)
-    X, weight = np.float32(X * [1, 100, 0.01] + [5, 0, 0]).astype(float), np.arange(200) % 4 / 2
-    model = fitted(storage(X), y, weight, fit_intercept=fit_intercept)
-    table = model.summary(storage(X), y, weight, level=0.9)
-    problem = (each.tolist() for each in (X, y, model.coef_, model.intercept_, weight))
-    expected = logistic_summary(*problem, level=0.9, fit_intercept=fit_intercept)
-    assert table.stderr.shape == (classes - 1,) * (classes > 2) + (len(table.names),)
-    for name in FIGURES:
-        np.testing.assert_allclose(np.ravel(getattr(table, name)), expected[name], rtol=1e-9)
+@pytest.mark.parametrize("C", [np.inf, 0.05])
+def test_matches_the_twin(storage, fit_intercept, classes, C):
+    X, y = tables.ordinary(120, 3, classes)
+    X, weight = np.float32(X * [1, 100, 0.01] + [5, 0, 0]).astype(float), np.arange(120) % 4
+    model = fitted(storage(X), y, weight, fit_intercept=fit_intercept, C=C)
+    problem = [each.tolist() for each in (X, y, model.coef_, model.intercept_, weight)]
+    for cov, groups in [("model", None), ("robust", None), ("cluster", [*range(40)] * 3)]:
+        options = {"level": 0.9, "cov": cov, "groups": groups}
+        table = model.summary(storage(X), y, weight, **options)
+        expected = logistic_summary(*problem, fit_intercept=fit_intercept, ridge=1 / C, **options)
+        assert table.stderr.shape == (classes - 1,) * (classes > 2) + (len(table.names),)
+        for name in FIGURES:
+            np.testing.assert_allclose(np.ravel(getattr(table, name)), expected[name], rtol=1e-8)
+        np.testing.assert_allclose(table.covariance, expected["covariance"], 1e-7, 1e-14)
 
 
 def test_columns_far_from_zero_lose_no_digits():
@@ -111,7 +115,7 @@ def test_a_basis_names_its_columns():
 @pytest.mark.usefixtures("cluster")
 def test_streams_clusters_and_saved_models(tmp_path):
     X, y = tables.flawed(["units", "sorted by label"], 2000, 4, 3, 0)
-    weight = np.arange(len(y)) % 3 + 0.5
+    weight = np.arange(len(y)) % 3 + 1
     model = fitted(stream_of(X, y, sample_weight=weight))
     expected = model.summary(X, y, weight)
     fd.save(model, tmp_path / "model")
@@ -119,6 +123,10 @@ def test_streams_clusters_and_saved_models(tmp_path):
     assert_same(loaded.summary(stream_of(X, y, sample_weight=weight)), expected, 1e-9)
     chunked = da.from_array(X, (700, 4)), da.from_array(y, 700), da.from_array(weight, 700)
     assert_same(model.summary(*chunked), expected, 1e-9)
+    options = {"cov": "cluster", "groups": np.arange(len(y)) % 97}
+    expected = model.summary(X, y, weight, **options)
+    assert_same(model.summary(stream_of(X, y, sample_weight=weight), **options), expected, 1e-9)
+    assert_same(model.summary(*chunked, **options), expected, 1e-9)
 
 
 def test_names_stay_text():
@@ -141,18 +149,37 @@ def test_names_stay_text():
 @pytest.mark.parametrize("tol", [1e-4, 1e-8, 0])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("classes", [2, 3])
-def test_separated_classes_are_refused(tol, classes):
+def test_separated_columns_are_marked_and_the_rest_keep_their_errors(tol, classes):
     X, y = tables.ordinary(300, 3, classes)
     flag = (y == 1) & (np.arange(len(y)) < 12)
-    for column in (flag, 5 - flag, X[:, 0] + flag, y == 1):
-        with pytest.raises(ValueError, match="separated"):
-            summary(np.c_[X, column], y, tol=tol)
+    rest = summary(X[~flag], y[~flag])
+    cases = [(flag, {"x3"}), (5 - flag, {"intercept", "x3"}), (X[:, 0] + flag, {"x0", "x3"})]
+    for column, blamed in cases:
+        table = summary(np.c_[X, column], y, tol=tol)
+        is_blamed = np.isin(table.names, [*blamed])
+        assert (table.separated == is_blamed).all()
+        assert np.isnan([table.coef[..., is_blamed], table.p[..., is_blamed]]).all()
+        for name in ("coef", "stderr"):
+            found, expected = getattr(table, name), getattr(rest, name)[..., ~is_blamed[:-1]]
+            np.testing.assert_allclose(found[..., ~is_blamed], expected, atol=tol**0.5 + 1e-6)
+    assert "x3         (no finite estimate)" in str(table)
 
 
-def test_the_separating_column_is_named():
-    flag = (Y == 1) & (np.arange(len(Y)) < 12)
-    with pytest.raises(ValueError, match=f"along 'x3': .* {flag.sum()} of the rows"):
-        summary(np.c_[X, flag], Y, tol=1e-8)
+def test_one_class_can_be_separated_alone():
+    X, y = tables.ordinary(300, 3, 3)
+    table = summary(np.c_[X, (y != 2) & (np.arange(300) < 60)], y, tol=1e-8)
+    assert np.argwhere(table.separated).tolist() == [[1, 4]]
+    assert table.terms.df.tolist() == [2, 2, 2, 1]
+    table = summary(np.c_[X, y == 1], y, tol=1e-8)
+    assert table.separated[0].all()
+    np.testing.assert_allclose(table.stderr[1, :-1], summary(X[y != 1], y[y != 1]).stderr, 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_wholly_separated_classes_are_refused_without_a_penalty():
+    with pytest.raises(ValueError, match="no row is misclassified"):
+        summary(np.c_[X, Y], Y)
+    assert np.isfinite(summary(np.c_[X, Y], Y, C=1).stderr).all()
 
 
 def test_rows_predicted_with_certainty_are_no_separation():
@@ -162,18 +189,33 @@ def test_rows_predicted_with_certainty_are_no_separation():
     np.testing.assert_allclose(found.stderr, model.summary(X, Y).stderr, rtol=1e-4)
 
 
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(
-    ("extra", "message"),
+    ("extra", "aliased"),
     [
-        (3 * X[:, 0] - X[:, 2] + 7, "Drop 1 of 'x0', 'x2', 'x3', which"),
-        (np.eye(3)[np.arange(300) % 3], "Drop 1 of 'x3', 'x4', 'x5', which"),
-        (np.full(300, 0.1), "constant, like the intercept: 'x3'"),
-        (np.c_[np.zeros(300), X[:, 1]], "intercept: 'x3'. Drop 1 of 'x1', 'x4', which"),
+        (3 * X[:, 0] - X[:, 2] + 7, [3]),
+        (np.eye(3)[np.arange(300) % 3], [5]),
+        (np.full(300, 0.1), [3]),
+        (np.c_[np.zeros(300), X[:, 1], X[:, 1] ** 2], [3, 4]),
     ],
 )
-def test_collinear_columns_are_named(extra, message):
-    with pytest.raises(ValueError, match=f"collinear.*{message}"):
-        summary(np.c_[X, extra], Y, tol=1e-8)
+def test_aliased_columns_leave_the_table_of_a_fit_without_them(extra, aliased, classes, storage):
+    wide, y = np.c_[X, extra], Y + (classes > 2) * (np.arange(300) % 4 == 0)
+    table, expected = summary(storage(wide), y, tol=1e-13), summary(np.delete(wide, aliased, 1), y)
+    is_aliased = np.isin(table.names, [f"x{j}" for j in aliased])
+    assert (table.aliased == is_aliased).all()
+    assert np.isnan(table.coef[..., is_aliased]).all()
+    assert table.aic == pytest.approx(expected.aic)
+    for name in ("coef", "stderr"):
+        found = getattr(table, name)[..., ~is_aliased]
+        np.testing.assert_allclose(found, getattr(expected, name), atol=1e-5)
+
+
+def test_a_useful_difference_of_huge_columns_is_not_called_aliased():
+    start = 1e9 * X[:, 2]
+    with pytest.raises(ValueError, match="nearly equal columns"):
+        summary(np.c_[start, start + X[:, 0]], Y, tol=1e-8)
 
 
 def test_other_rows_are_refused():
@@ -192,8 +234,6 @@ def test_other_rows_are_refused():
 def test_unsuitable_fits_and_arguments_are_refused():
     with pytest.raises(NotFittedError):
         fd.LogisticRegression(C=np.inf).summary(X, Y)
-    with pytest.raises(ValueError, match="without a penalty"):
-        summary(X, Y, C=1)
     with pytest.raises(ValueError, match="arguments that it had then"):
         fitted(X, Y, C=1).set_params(C=np.inf).summary(X, Y)
     with pytest.raises(ValueError, match="stopped short"):
@@ -201,6 +241,12 @@ def test_unsuitable_fits_and_arguments_are_refused():
     with pytest.raises(ValueError, match="at most 5,000 parameters"):
         summary(sp.hstack([sp.csr_array(X), sp.csr_array((len(Y), 5000))]), Y)
     model = fitted(X, Y, C=1, penalty=None)
-    for bad in [{"level": 95}, {"level": 1}, {"feature_names": "abc"}, {"feature_names": ["a"]}]:
+    bad_values = {
+        "level": [95, 1],
+        "feature_names": ["abc", ["a"]],
+        "cov": ["HC3", None],
+        "terms": [[]],
+    }
+    for bad in [{name: value} for name, values in bad_values.items() for value in values]:
         with pytest.raises(ValueError, match=f"{next(iter(bad))} must"):
             model.summary(X, Y, **bad)
