@@ -52,7 +52,7 @@ class TermTests:
             [printable(name), f"{round(df, 1):g}", *_unless_nan(chi2, f"{chi2:.2f}", p_value(p))]
             for name, df, chi2, p in zip(self.names, self.df, self.chi2, self.p, strict=True)
         ]
-        return Section("Wald test of each term", ["", "df", "chi2", "p"], rows)
+        return Section("Wald test of each term", ["", "df", "chi2", "p"], rows, [""] * len(rows))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import html
 import unicodedata
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _LEAST_P = 1e-300
@@ -18,7 +17,7 @@ class Section(NamedTuple):
     #: A name, and then figures.
     rows: list[list[str]]
     #: Words that follow each row.
-    remarks: Sequence[str] = ()
+    remarks: list[str]
 
 
 def as_text(sections: list[Section], notes: list[str]) -> str:
@@ -28,7 +27,7 @@ def as_text(sections: list[Section], notes: list[str]) -> str:
         alike = [row for each in sections if each.header == header for row in each.rows]
         widths = [max(map(_width, column)) for column in zip(header, *alike, strict=True)]
         lines = [title]
-        for (name, *cells), remark in zip_longest([header, *rows], ["", *remarks], fillvalue=""):
+        for (name, *cells), remark in zip([header, *rows], ["", *remarks], strict=True):
             padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
             line = "  ".join([name + " " * (widths[0] - _width(name)), *padded]).rstrip()
             if remark:  # in place of the figures that it explains the lack of
@@ -45,7 +44,7 @@ def as_html(sections: list[Section], notes: list[str]) -> str:
         parts.append(f"<table><caption>{html.escape(title)}</caption><thead><tr>")
         parts.extend(f"<th>{html.escape(cell)}</th>" for cell in header)
         parts.append("</tr></thead><tbody>")
-        for (name, *cells), remark in zip_longest(rows, remarks, fillvalue=""):
+        for (name, *cells), remark in zip(rows, remarks, strict=True):
             parts.append(f'<tr><th style="text-align: left">{html.escape(name)}</th>')
             parts.extend(f"<td>{html.escape(cell)}</td>" for cell in cells)
             parts.append(f"<td>{html.escape(remark)}</td></tr>" if remark else "</tr>")

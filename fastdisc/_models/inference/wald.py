@@ -46,7 +46,7 @@ def wald_test(
 
 def _finite_combinations(null: np.ndarray) -> np.ndarray:
     """Rows that span the combinations which no direction in `null` changes."""
-    is_moved = null.any(axis=0)
+    is_moved = np.asarray(null.any(axis=0))
     moves = null[null.any(axis=1)][:, is_moved]
     moves /= np.abs(moves).max(axis=1, keepdims=True)
     scale = np.abs(moves).max(axis=0)

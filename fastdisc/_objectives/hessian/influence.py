@@ -66,8 +66,10 @@ def cluster_scatter(
             )
             _push(sums[0], members @ sp.csr_array(gradients))
 
+    parts: Any
     parts, has_weight = rows.reduce(lambda: ([], np.zeros(count, bool)), add)
-    totals, scatter = sum(parts[1:], parts[0]), np.zeros((design.size, design.size))
+    totals: Any = sum(parts[1:], parts[0])
+    scatter = np.zeros((design.size, design.size))
     is_dense = 12 * totals.nnz > count * design.size
     height = max(_PAIRS_AT_A_TIME // design.size, 1024) if is_dense else count
     for start in range(0, count, height):
