@@ -16,6 +16,7 @@ class Given(NamedTuple):
     X: Any
     y: Any
     sample_weight: Any
+    offset: Any
 
 
 class Summarised:
@@ -29,6 +30,7 @@ class Summarised:
         feature_names: Any = None,
         level: float = 0.95,
         *,
+        offset: Any = None,
         reference: Any = None,
         cov: str = "model",
         groups: Any = None,
@@ -42,8 +44,8 @@ class Summarised:
 
         Parameters
         ----------
-        X, y, sample_weight
-            What `fit` was given.
+        X, y, sample_weight, offset
+            What `fit` was given. After `fit_proba`, y is the shares, in the order of `classes_`.
         feature_names : sequence of str or None, default=None
             For the columns of X, or for those of a basis. None takes a frame's, or x0, x1, ...
         level : float, default=0.95
@@ -63,10 +65,12 @@ class Summarised:
         check_is_fitted(self, "objective_")
         from fastdisc._models.inference import summary  # a process that only scores skips this
 
-        given = Given(X, y, sample_weight)
+        given = Given(X, y, sample_weight, offset)
         return summary.summary(self, given, feature_names, level, reference, cov, groups, terms)
 
-    def leave_one_out(self: Any, X: Any, y: Any = None, sample_weight: Any = None) -> LeftOut:
+    def leave_one_out(
+        self: Any, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> LeftOut:
         """Each row's scores and loss as if it had been left out of the fit, and its leverage.
 
         One Newton step for each row stands in for a new fit. The mean loss estimates that on new
@@ -74,10 +78,10 @@ class Summarised:
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y, sample_weight, offset
             What `fit` was given. A row is left out with all of its weight.
         """
         check_is_fitted(self, "objective_")
         from fastdisc._models.inference.left_out import leave_one_out
 
-        return leave_one_out(self, Given(X, y, sample_weight))
+        return leave_one_out(self, Given(X, y, sample_weight, offset))

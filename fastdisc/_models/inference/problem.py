@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._inputs.labelled import Labelled, labelled
+from fastdisc._inputs.shares import Shares
 from fastdisc._models.inference.methods import Given
 from fastdisc._models.inference.text import listed
 from fastdisc._objectives.hessian.information import Limit, Survey, survey
 from fastdisc._objectives.objective import NotFinite
-from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
 from fastdisc._rows.stream import is_batched
@@ -64,12 +64,13 @@ def problem_of(model: Any, given: Given) -> Iterator[Problem]:
     x = np.ascontiguousarray(np.vstack([model.coef_.T, model.intercept_]), dtype=float)
     with Pool(model.n_jobs) as pool, np.errstate(all="ignore"):
         data = _rows_of_the_fit(model, given, pool)
-        penalty, coef = _penalty_of(model), x[:-1]
+        penalty, coef = model._fitted_penalty(), x[:-1]
         with data.explaining():
             found = survey(data.rows, Limit(x))
             _check_objective(model, data, found, found.loss + penalty.value(coef))
             ridge = penalty.diagonal(len(coef))
             thresholds = penalty.thresholds(np.arange(len(coef)))[:, None]
+            lower, upper = penalty.bounds or (-np.inf, np.inf)
             yield Problem(
                 rows=data.rows,
                 x=x,
@@ -78,25 +79,25 @@ def problem_of(model: Any, given: Given) -> Iterator[Problem]:
                 ridge=ridge,
                 slopes=ridge * coef + thresholds * np.sign(coef),
                 is_zeroed=(coef == 0) & (thresholds > 0),
-                is_at_bound=np.zeros(coef.shape, bool),
+                is_at_bound=(coef <= lower) | (coef >= upper),
             )
 
 
-def _penalty_of(model: Any) -> Penalty:
-    return Penalty.of(model.C_, model.l1_ratio_) if hasattr(model, "Cs_") else model._penalty()
-
-
 def _rows_of_the_fit(model: Any, given: Given, pool: Pool) -> Labelled:
-    X, y, sample_weight = given
+    X, y, sample_weight, offset = given
+    if "uses_shares_" in vars(model):
+        y = Shares(y, model.classes_)
     if not is_batched(X):
         model._check_names(X)
-    data = labelled(model, X, y, sample_weight, pool)
+    data = labelled(model, X, y, sample_weight, pool, offset=offset)
     model._check_width(data.attributes["n_features_in_"], model.n_features_in_)
     known, names = vars(model).get("feature_names_in_"), data.attributes.get("feature_names_in_")
     if not (known is None or names is None or np.array_equal(known, names)):
         difference = f"the columns are {listed(names.tolist())}, not {listed(known.tolist())}"
     elif data.width != model.coef_.shape[1]:
         difference = f"the basis gives {data.width} columns, not {model.coef_.shape[1]}"
+    elif data.rows.has_offset != ("uses_offset_" in vars(model)):
+        difference = "the fit had no offset" if data.rows.has_offset else "its offset is missing"
     elif (classes := data.classes.tolist()) != model.classes_.tolist():
         difference = f"the classes are {listed(classes)}, not {listed(model.classes_.tolist())}"
     else:

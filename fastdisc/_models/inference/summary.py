@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
 
 from fastdisc._inputs import arguments
 from fastdisc._models.inference.checks import clusters_of, reference_code, warn_unless_counts
@@ -22,7 +23,7 @@ from fastdisc._models.inference.table import (
 )
 from fastdisc._models.inference.wald import wald_test
 from fastdisc._objectives.hessian.influence import cluster_scatter, row_scatter
-from fastdisc._objectives.hessian.information import by_class
+from fastdisc._objectives.hessian.information import by_class, intercept_loss
 from fastdisc.basis._terms import Terms
 
 
@@ -166,5 +167,17 @@ def _term_tests(
 
 
 def _null_loss(problem: Problem, class_weights: np.ndarray) -> float:
-    shares = class_weights / class_weights.sum() if problem.has_intercept else 1 / problem.n_classes
-    return -float((class_weights * np.log(shares)).sum())
+    """The least loss of the intercepts alone, beside any offset."""
+    total, n_outputs = class_weights.sum(), problem.x.shape[1]
+    logs = np.log(class_weights / total if problem.has_intercept else 1 / problem.n_classes)
+    if not problem.rows.has_offset:
+        return -float((class_weights * logs).sum())
+    if not problem.has_intercept:
+        return intercept_loss(problem.rows, np.zeros(n_outputs))[0]
+
+    def mean_loss(intercepts: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, gradient = intercept_loss(problem.rows, intercepts)
+        return loss / total, gradient / total
+
+    start = (logs - logs[0])[-n_outputs:]
+    return float(total * minimize(mean_loss, start, jac=True, method="BFGS", tol=1e-8).fun)

@@ -31,6 +31,8 @@ def by_class(scores: np.ndarray) -> np.ndarray:
 
 def shares_of(block: Block, n_classes: int) -> np.ndarray:
     """Each row's share of each class."""
+    if block.targets.shares is not None:
+        return block.targets.shares_by_class()
     return (block.y[:, None] == np.arange(n_classes)).astype(float)
 
 
@@ -133,6 +135,19 @@ def survey(rows: RowSource, limit: Limit) -> Survey:
     if rows.is_sparse:
         centres[2 * stored <= totals[3:]] = 0
     return Survey(float(totals[0]), int(totals[1]), not totals[2], centres.T)
+
+
+def intercept_loss(rows: RowSource, intercepts: np.ndarray) -> tuple[float, np.ndarray]:
+    """The loss of a model with only these intercepts and the rows' offsets, and its gradient."""
+
+    def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
+        scores = by_class(block.scores(intercepts[None]))
+        shares = shares_of(block, scores.shape[1])
+        iadd(sums[0], block.weight @ cross_entropies(scores, shares))
+        iadd(sums[1], block.weight @ (_probabilities(scores) - shares)[:, -len(intercepts) :])
+
+    loss, gradient = rows.reduce(lambda: (np.zeros(()), np.zeros(len(intercepts))), add)
+    return float(loss), gradient
 
 
 class Design(NamedTuple):
