@@ -1,7 +1,7 @@
 """The weighted mean of each expanded column in training, from which `explain` measures.
 
-A large dense fit reads its rows only three or four times, and a stream's every read is dear. One
-more read would show, so there the mean comes from a sample.
+A stream finds it during one of the fit's passes, and rows in memory are read once more. But a large
+dense fit reads them only three or four times, so there the mean comes from a sample.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fastdisc._inputs.labelled import Labelled, Part
-from fastdisc._rows.source import Block, RowSource
+from fastdisc._rows.column_sums import column_sums
+from fastdisc._rows.source import RowSource
 from fastdisc._rows.storage import widened
 
 #: Rows in memory are all read if they store no more values than this, or if the fit has read them
@@ -34,26 +35,23 @@ def fitted_means(
 
 
 def column_means(rows: RowSource, n_classes: int, n_passes: float) -> np.ndarray:
-    """It is no part of the solver's work, and so is left out of the rows' tally."""
+    passing = getattr(rows, "passing_sums", None)
+    if (sums := passing and passing.found) is None:
+        sums = _sums_by_reading(rows, n_classes, n_passes)
+    return np.asarray(sums[:-1] / sums[-1])
+
+
+def _sums_by_reading(rows: RowSource, n_classes: int, n_passes: float) -> np.ndarray:
+    """This is no part of the solver's work, and so is left out of the rows' tally."""
     tally, counted = rows.tally, rows.tally.rows
     is_small = rows.n_stored <= _VALUES_READ_IN_FULL
     is_cheap = is_small or rows.is_sparse or n_passes >= _PASSES_THAT_HIDE_ONE
-    read = rows
-    if rows.random_access is None or not is_cheap:
+    read, rng = rows, np.random.default_rng(0)
+    if rows.device is not None or not is_cheap:
         count = max(_SAMPLE_VALUES * rows.n_rows // max(rows.n_stored, 1), _LEAST_SAMPLE_ROWS)
-        read = rows.some(rows.n_rows if is_small else count, n_classes, np.random.default_rng(0))
-    sums, total = _weighted_sums(read)
-    if not total:  # the sample has missed the few rows with any weight
-        sums, total = _weighted_sums(rows)
+        read = rows.some(rows.n_rows if is_small else count, n_classes, rng)
+    if not (sums := column_sums(read))[-1]:  # the sample has missed every row with any weight
+        whole = rows if rows.device is None else rows.sample(np.ones(n_classes), rng).on_host()
+        sums = column_sums(whole)
     tally.rows = counted
-    return sums[:, 0] / total
-
-
-def _weighted_sums(rows: RowSource) -> tuple[np.ndarray, np.ndarray]:
-    def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
-        of_columns, total = sums
-        block.X.add_transposed_times(np.array(block.weight)[:, None], of_columns)
-        total += block.weight.sum()
-
-    width = rows.n_columns
-    return rows.for_products(1).reduce(lambda: (np.zeros((width, 1)), np.zeros(())), add)
+    return sums

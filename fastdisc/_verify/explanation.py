@@ -16,7 +16,10 @@ _MOST_ROWS, _MOST_WEIGHTS = 8, 100_000
 
 def explanation_errors(model: Any, X: Any) -> dict[str, float]:
     """Nothing for a model that is not linear, or that has too many weights for plain Python."""
-    if not hasattr(model, "explain") or not 0 < np.size(getattr(model, "coef_", ())) <= _MOST_WEIGHTS:
+    if (
+        not hasattr(model, "explain")
+        or not 0 < np.size(getattr(model, "coef_", ())) <= _MOST_WEIGHTS
+    ):
         return {}
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
     X, coef = take_rows(X, np.arange(min(n_rows, _MOST_ROWS))), np.atleast_2d(model.coef_)

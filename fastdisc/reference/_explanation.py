@@ -19,9 +19,7 @@ def explain_scores(
 
     def by_term(row: Any) -> list[list[float]]:
         cells = row if isinstance(row, Mapping) else dict(enumerate(row))
-        return [
-            [math.fsum(w[j] * cells.get(j, 0.0) for j in term) for w in coef] for term in terms
-        ]
+        return [[math.fsum(w[j] * cells.get(j, 0.0) for j in term) for w in coef] for term in terms]
 
     typical, outputs = list(map(by_term, background)), range(len(coef))
     means = [

@@ -81,7 +81,7 @@ class Explained:
     def _means_in(self, background: Any, terms: Terms) -> np.ndarray:
         n_outputs = len(np.atleast_2d(self.coef_))
         try:
-            found = self._term_scores(background, means=None)
+            found = self._term_scores(background)
             sums, count = np.zeros(len(terms) * n_outputs), 0
             for part in found if isinstance(found, Iterator) else [found]:
                 scores = np.asarray(part)
@@ -93,7 +93,7 @@ class Explained:
         return (sums / count).reshape(len(terms), n_outputs)
 
     @by_batches
-    def _term_scores(self, X: Any, *, means: np.ndarray | None, offset: Any = None) -> np.ndarray:
+    def _term_scores(self, X: Any, *, means: Any = None, offset: Any = None) -> np.ndarray:
         """Each row's terms by outputs, flattened. Without `means`, the terms alone, uncentred."""
         weights = self._weights_by_term(Terms(vars(self)))
         centre = 0.0 if means is None else means.ravel()
@@ -136,7 +136,8 @@ def _explanation(names: list[str], base: np.ndarray, scores: Any) -> Explanation
         return Explanation(names, scores.reshape(-1, n_terms, n_outputs), base)
     chunks = scores.chunks[0], (n_terms,), (n_outputs,)
     split = partial(_split, n_outputs=n_outputs)
-    return Explanation(names, scores.map_blocks(split, chunks=chunks, new_axis=2), base)
+    values = scores.map_blocks(split, chunks=chunks, new_axis=2, meta=np.empty((0, 0, 0)))
+    return Explanation(names, values, base)
 
 
 def _split(scores: np.ndarray, n_outputs: int) -> np.ndarray:

@@ -191,9 +191,7 @@ class PairwiseRanker(LinearModel):
                     objective = RankingObjective.of(preferences, loss, penalty)
                     solution = minimise_pairs(objective, start, settings, progress)
                     x, attributes = solution.x, solver_attributes(solution, progress)
-            if "column_means_" not in of_columns:  # a stream's first pass finds them
-                means = column_means(whole, 1, progress.passes)
-                attributes["column_means_"] = means
+            attributes["column_means_"] = column_means(whole, 1, progress.passes)
         self._set_fitted(
             coef_=widened(x[:-1], columns, width)[:, 0],
             **of_columns,
