@@ -23,7 +23,7 @@ _SAMPLE_VALUES, _LEAST_SAMPLE_ROWS = 1 << 21, 4096
 
 def fitted_means(
     X: Any, data: Labelled, n_passes: float, rows: RowSource | None = None
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     """`column_means_` of a classifier. `rows` may be a shorter form of those of `data`.
 
     The two-class parts of a larger model get none, since that model keeps one for them all.

@@ -70,7 +70,7 @@ class Explained:
 
     def _term_means(self, terms: Terms) -> np.ndarray:
         """Terms by outputs."""
-        if np.shape(means := self._column_means()) != (terms.width,):
+        if (means := self._column_means()) is None or np.shape(means) != (terms.width,):
             raise ValueError(
                 "This model has no record of its training mean: it was saved by an earlier "
                 "version, trained by partial_fit, or is part of another model. Pass some typical "
