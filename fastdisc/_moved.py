@@ -11,12 +11,13 @@ from types import ModuleType
 
 _MOVED = {
     "_models.linear_discriminant": "_models.gaussian.linear",
+    "_models.logistic.summary_table": "_models.inference.table",
     "_models.logistic_cv": "_models.logistic.cross_validation",
     "_models.perceptron": "_models.online.perceptron",
     "_models.quadratic_discriminant": "_models.gaussian.quadratic",
     "_models.ranker": "_models.ranking.ranker",
     "_models.sgd": "_models.online.sgd",
-    "_models.summary_table": "_models.logistic.summary_table",
+    "_models.summary_table": "_models.inference.table",
     "_training.learner": "_training.online.learner",
     "basis._functions": "basis",
     "io._parquet_columns": "io._parquet.columns",

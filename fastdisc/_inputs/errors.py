@@ -7,7 +7,6 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
-from fastdisc._objectives.objective import NotFinite, SquaresOverflow
 from fastdisc._rows.containers import cell_error
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.source import RowSource
@@ -21,6 +20,8 @@ def explaining(
     device: Device | None = None,
 ) -> Iterator[None]:
     """`rows` and `names` are those of all of X's columns, of which the fit uses `columns`."""
+    from fastdisc._objectives.objective import NotFinite, SquaresOverflow
+
     with nullcontext() if device is None else device.in_use():
         try:
             yield

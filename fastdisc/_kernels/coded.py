@@ -6,29 +6,17 @@ cell and X' g adds to one. No ones and no row pointers are read.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastdisc._kernels import products
 from fastdisc._kernels.jit import helper, kernel, prefetch, row_helper
-from fastdisc._kernels.products import Picked
+from fastdisc._kernels.layouts import Coded, Picked
 from fastdisc._kernels.simd.lanes import WIDTH, load, load_group, store, total, zero_for
 
 _ROWS_AHEAD, _MOST_PROBES = 48, 8
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-class Coded(NamedTuple):
-    """Every array is C-ordered, and all but `columns` have a row for each row of the table."""
-
-    #: float64 values of the `columns`, which are known to lie inside the weights.
-    numbers: np.ndarray
-    columns: np.ndarray
-    #: uint32. The number of columns stands for none, as an unseen level has.
-    codes: np.ndarray
-    #: float64 values in place of the codes' ones; without columns if there are none.
-    factors: np.ndarray
 
 
 @row_helper

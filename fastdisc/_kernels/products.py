@@ -9,48 +9,18 @@ holds.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
 from numba.extending import overload
 
 from fastdisc._kernels.jit import OPTIONS, ROW_OPTIONS, helper, inlined_helper, prefetch, row_helper
+from fastdisc._kernels.layouts import Columns, Csr, Layout, Picked
 from fastdisc._kernels.simd.panels import add_combinations, add_dots
 from fastdisc._kernels.simd.runs import add_four, dot_four, run_at, run_in
 
 _ENTRIES_AHEAD, _WEIGHTS_AHEAD, _ROWS_AHEAD = 512, 8, 4
-
-
-class Csr(NamedTuple):
-    """Sparse rows. The indices are unsigned, and are known to lie inside the weights."""
-
-    data: np.ndarray
-    indices: np.ndarray
-    indptr: np.ndarray
-
-
-Matrix = np.ndarray | Csr
-
-
-class Picked(NamedTuple):
-    """Some rows of a matrix, where they are. `rows` are intp, and are known to lie inside it."""
-
-    whole: Any
-    rows: np.ndarray
-
-
-class Columns(NamedTuple):
-    """Dense rows that are stored by column. Each address begins a run of `n_rows` values."""
-
-    addresses: np.ndarray
-    n_rows: int
-    #: Has the values' type, and keeps alive any columns that had to be converted to it.
-    converted: np.ndarray
-
-
-#: A plain array goes to BLAS, and can be multiplied only by a matrix.
-Layout = Matrix | Picked | Columns
 
 
 def multiply(X: Layout, start: int, stop: int, weights: np.ndarray, values: np.ndarray) -> None:

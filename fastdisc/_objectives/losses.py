@@ -102,11 +102,6 @@ class Loss(Outputs):
         """The scores that are best when every row gets the same, and the loss there."""
 
 
-def winners(scores: np.ndarray) -> np.ndarray:
-    """The class that each row of scores predicts."""
-    return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
-
-
 def _tempered(probabilities: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Adjusts both extremes, in place. `own` is the column of each row's label, or its shares."""
     if (least := probabilities.min()) < LEAST_OWN_FACTOR:

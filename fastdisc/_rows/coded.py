@@ -8,15 +8,18 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.coded import Coded, fill_csr, find_first_copies, hash_rows
-from fastdisc._kernels.products import Csr, Layout, Picked
-from fastdisc._kernels.solver.sparse_hessian import Entries
+from fastdisc._kernels.deferred import Deferred
+from fastdisc._kernels.layouts import Coded, Csr, Entries, Layout, Picked
 from fastdisc._rows.caching import cached
 from fastdisc._rows.matrices import BlockMatrix, SparseMatrix, counting
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.storage import Rows, Storage, inside
 from fastdisc._rows.targets import read_only
+
+fill_csr = Deferred("coded:fill_csr")
+find_first_copies = Deferred("coded:find_first_copies")
+hash_rows = Deferred("coded:hash_rows")
 
 _TILE_VALUES, _HASHED_ROWS = 4096, 1 << 16
 _NO_POINTERS = read_only(np.empty(0, np.uint64))

@@ -14,14 +14,16 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels import algebra
-from fastdisc._kernels.online.rowwise import grouped, ungrouped
-from fastdisc._kernels.products import Columns, Csr, Layout, Picked
-from fastdisc._kernels.solver.fused import loss_and_gradient_kernel
-from fastdisc._kernels.solver.hessian import add_gram
-from fastdisc._kernels.solver.losses import OF_SHARES
-from fastdisc._kernels.solver.sparse_hessian import Entries
+from fastdisc._kernels.deferred import Deferred
+from fastdisc._kernels.layouts import Columns, Csr, Entries, Layout, Picked
 from fastdisc._rows.targets import Targets, read_only
+
+algebra = Deferred("algebra")
+grouped = Deferred("online.rowwise:grouped")
+ungrouped = Deferred("online.rowwise:ungrouped")
+loss_and_gradient_kernel = Deferred("solver.fused:loss_and_gradient_kernel")
+add_gram = Deferred("solver.hessian:add_gram")
+OF_SHARES = Deferred("solver.losses:OF_SHARES")
 
 #: Fewer values than this are not worth compiling a kernel for.
 LEAST_VALUES_FOR_A_KERNEL = 1 << 16

@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._kernels.online.shuffle import shuffled
-from fastdisc._kernels.products import Layout, Matrix, Picked
+from fastdisc._kernels.deferred import Deferred
+from fastdisc._kernels.layouts import Layout, Matrix, Picked
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
 from fastdisc._rows.storage import DenseStorage, Rows, Storage, inside
 from fastdisc._rows.targets import Targets, read_only
+
+shuffled = Deferred("online.shuffle:shuffled")
 
 # A block's size is counted in stored values, plus this many for each row's own arithmetic.
 _ROW_OVERHEAD = 16

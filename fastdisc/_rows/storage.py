@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.algebra import has_rising_indices
-from fastdisc._kernels.gather import gather, gather_entries, transpose
-from fastdisc._kernels.products import Columns, Csr, Matrix, Picked
+from fastdisc._kernels.deferred import Deferred
+from fastdisc._kernels.layouts import Columns, Csr, Matrix, Picked
 from fastdisc._rows.matrices import (
     LEAST_VALUES_FOR_A_KERNEL,
     BlockMatrix,
@@ -24,6 +23,11 @@ from fastdisc._rows.matrices import (
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.targets import read_only
+
+has_rising_indices = Deferred("algebra:has_rising_indices")
+gather = Deferred("gather:gather")
+gather_entries = Deferred("gather:gather_entries")
+transpose = Deferred("gather:transpose")
 
 Rows = slice | np.ndarray
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.coded import Coded
+from fastdisc._kernels.layouts import Coded
 from fastdisc._rows.coded import CodedStorage
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.frames.frame import from_columns

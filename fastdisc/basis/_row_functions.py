@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from fastdisc._kernels.monomials import fill_monomials
+from fastdisc._kernels.deferred import Deferred
 from fastdisc._rows.expanded import OutsideDomain
 from fastdisc._rows.targets import read_only
 from fastdisc.basis._numerical import Numerical
+
+fill_monomials = Deferred("monomials:fill_monomials")
 
 _HIGHEST_DEGREE = 1000
 

@@ -114,10 +114,10 @@ def test_a_missing_or_bad_offset_is_named():
         with pytest.raises(ValueError, match="fitted with an offset"):
             call()
     for bad, message in (
-        (offset[:, 0], r"each row and class, in the shape \(120, 4\)"),
+        (offset[:, 0], r"need \(120, 4\), a column for each class"),
         (offset[1:], r"has the shape \(119, 4\)"),
-        (np.where(np.arange(120)[:, None] == 7, np.nan, offset), "NaN or infinite at row 7"),
-        (offset.astype(str), "must hold numbers"),
+        (np.where(np.arange(120)[:, None] == 7, np.nan, offset), "NaN at row 7"),
+        (offset.astype(str), "must be real numbers"),
     ):
         with pytest.raises(ValueError, match=message):
             model.predict(X, offset=bad)

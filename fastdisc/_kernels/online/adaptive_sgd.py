@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._kernels.jit import kernel, rare_row_helper, row_helper, unlikely
+from fastdisc._kernels.layouts import Matrix
 from fastdisc._kernels.online.layout import (
     CENTRE,
     COUNT,
@@ -47,7 +48,6 @@ from fastdisc._kernels.online.rowwise import (
     stride_at,
     strides,
 )
-from fastdisc._kernels.products import Matrix
 from fastdisc._kernels.simd.lanes import (
     any_below,
     load,

@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from fastdisc._kernels.jit import kernel, row_helper, strict_row_helper
+from fastdisc._kernels.layouts import Matrix
 from fastdisc._kernels.online.layout import MASS, ROWS, SCALED_MASS, mass_of_row
 from fastdisc._kernels.online.rowwise import add_row, cell, entries, entry_at, look_ahead, score_row
-from fastdisc._kernels.products import Matrix
 
 # Decimal data gives ties that rounding decides. Scores within this many times eta of a tie are
 # summed again from left to right, so that dense rows, sparse rows and the textbook decide alike.

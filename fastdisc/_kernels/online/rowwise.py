@@ -17,7 +17,7 @@ from numba import types
 from numba.extending import overload
 
 from fastdisc._kernels.jit import ROW_OPTIONS, prefetch, row_helper, strict_row_helper
-from fastdisc._kernels.products import Matrix
+from fastdisc._kernels.layouts import Matrix
 from fastdisc._kernels.simd.lanes import WIDTH, load, load_group, store, total, zero_for
 
 _ROWS_AHEAD = 16

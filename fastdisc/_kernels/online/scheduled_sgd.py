@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from fastdisc._kernels.jit import kernel
+from fastdisc._kernels.layouts import Matrix
 from fastdisc._kernels.online.layout import MASS, ROWS, SCALE, SCALED_MASS, mass_of_row
 from fastdisc._kernels.online.rowwise import add_row, look_ahead, score_row
-from fastdisc._kernels.products import Matrix
 
 # The factor must stay clear of underflow. An average also loses a digit each time it falls tenfold.
 _LEAST_SCALE, _LEAST_AVERAGED_SCALE = 1e-100, 1e-6

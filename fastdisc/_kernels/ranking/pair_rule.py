@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from fastdisc._kernels.jit import kernel, strict_row_helper
+from fastdisc._kernels.layouts import Matrix
 from fastdisc._kernels.online.rowwise import entries, entry_at
-from fastdisc._kernels.products import Matrix
 
 
 # Ties are common and count as misordered, so these two round as the textbook does, in any storage.

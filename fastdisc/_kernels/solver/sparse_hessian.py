@@ -12,27 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._kernels.jit import kernel, prefetch, row_helper
+from fastdisc._kernels.layouts import Entries
 from fastdisc._kernels.simd.lanes import WIDTH, load, load_group, store
 
 TILE_ROWS, _ROWS_AHEAD, _ENTRIES_AHEAD, _TILE = 120, 16, 512, 32
-
-
-class Entries(NamedTuple):
-    """Some rows of a CSR matrix, or of a table of numbers and codes.
-
-    An index may equal the number of columns, and then stands for none.
-    """
-
-    indices: np.ndarray
-    #: Empty if every value is 1.
-    data: np.ndarray
-    #: Empty if every row has `stride` entries.
-    indptr: np.ndarray
-    stride: int
-    #: Every row also has these values, of the columns `columns`.
-    numbers: np.ndarray
-    columns: np.ndarray
-    rows: np.ndarray
 
 
 class ByColumn(NamedTuple):

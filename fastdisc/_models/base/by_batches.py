@@ -13,7 +13,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
@@ -128,6 +127,8 @@ class Classifier(ClassifierMixin):
         return np.array([share, 1]) * weight.sum()
 
     def _accuracy(self, predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
+        from sklearn.metrics import accuracy_score
+
         if y is None:
             raise ValueError("score needs the true labels, but y is None.")
         # scikit-learn's metrics refuse many labels that a fit takes, so they are compared here.

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastdisc._models.base import on_device
 from fastdisc._models.base.by_batches import Classifier
 from fastdisc._models.base.model import Model, Scorer
 from fastdisc._models.base.scoring import (
-    ON_DEVICE,
     HighestScore,
     Probabilistic,
     log_probabilities,
@@ -53,9 +51,11 @@ class LinearModel(Model):
                 scores += intercept
             if math.isfinite(np.vdot(scores, scores)):
                 return finish(scores)
-        if is_on_device(X) and finish in ON_DEVICE:
-            coef = np.atleast_2d(self.coef_)
-            return self._on_device(X, coef.T, intercept, ON_DEVICE[finish])
+        if is_on_device(X):
+            from fastdisc._models.base.on_device import FINISHES
+
+            if finish in FINISHES:
+                return self._on_device(X, np.atleast_2d(self.coef_).T, intercept, FINISHES[finish])
 
         def scorer_for(storage: Storage) -> Scorer:
             product = self._product(storage)
@@ -63,9 +63,9 @@ class LinearModel(Model):
 
         return self._by_blocks(X, scorer_for, finish)
 
-    def _on_device(
-        self, X: Any, weights: np.ndarray, offsets: Any, finish: on_device.Finish
-    ) -> Any:
+    def _on_device(self, X: Any, weights: np.ndarray, offsets: Any, finish: Any) -> Any:
+        from fastdisc._models.base import on_device
+
         if "basis_" in vars(self):
             raise ValueError("A model with a basis cannot score on a device. Copy X to the host.")
         self._check_names(X)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastdisc._inputs.device import device_values
 from fastdisc._inputs.errors import not_finite_error
+from fastdisc._models.base import scoring
 from fastdisc._objectives.device import cross_entropy
 from fastdisc._rows.device.device import Array, Device
 from fastdisc._rows.device.source import DeviceRows
@@ -36,6 +37,15 @@ def log_probabilities(device: Device, scores: Array) -> Array:
     # The leader's 1 is kept out of the sum, so that a logarithm near 0 keeps its digits.
     leads = cross_entropy.is_own(device, xp.argmax(gaps, axis=0), gaps.shape[0])
     return (gaps - xp.log1p(xp.sum(xp.where(leads, 0.0, xp.exp(gaps)), axis=0))).T
+
+
+#: The twin of each of the host's finishes that has one.
+FINISHES: dict[scoring.Finish, Finish] = {
+    np.ascontiguousarray: scores,
+    scoring.winners: winners,
+    scoring.probabilities: probabilities,
+    scoring.log_probabilities: log_probabilities,
+}
 
 
 def outputs(X: Array, x: np.ndarray, finish: Finish, check_width: Callable[[int], None]) -> Array:
@@ -70,11 +80,11 @@ def labels_of(codes: Array, classes: np.ndarray) -> Array:
         return device.xp.take(device.upload(classes), codes)
 
 
-def shifted(scores: Array, offset: np.ndarray, finish: Finish) -> Array:
+def shifted(scores: Array, offset: np.ndarray, finish: scoring.Finish) -> Array:
     """`finish` of scores, as rows by outputs, once the offset is added."""
     device = Device.of(scores)
     with device.in_use():
-        return finish(device, (scores + device.upload(np.atleast_2d(offset))).T)
+        return FINISHES[finish](device, (scores + device.upload(offset)).T)
 
 
 def top(scores: Array, k: int, classes: np.ndarray, as_probabilities: bool) -> tuple[Array, Array]:

@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs.arguments import check_count
 from fastdisc._inputs.design import check_aligned
-from fastdisc._models.base import offsets, on_device
+from fastdisc._models.base import offsets
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.top_classes import best_first, by_class
-from fastdisc._objectives.losses import winners
+from fastdisc._objectives.winners import winners
 from fastdisc._rows.device.arrays import is_on_device
 from fastdisc._rows.stream import is_dask
 
@@ -36,14 +36,6 @@ def log_probabilities(scores: np.ndarray) -> np.ndarray:
     return log_expit(scores * _SIGNS) if scores.shape[1] == 1 else log_softmax(scores, axis=1)
 
 
-ON_DEVICE: dict[Callable[..., np.ndarray], on_device.Finish] = {
-    np.ascontiguousarray: on_device.scores,
-    winners: on_device.winners,
-    probabilities: on_device.probabilities,
-    log_probabilities: on_device.log_probabilities,
-}
-
-
 class _Scored:
     classes_: np.ndarray
     _from_scores: Callable[..., np.ndarray]
@@ -57,7 +49,9 @@ class _Scored:
         scores = self._from_scores(X, np.ascontiguousarray)
         offset = offsets.for_scores(offset, tuple(scores.shape))
         if is_on_device(scores):
-            return on_device.shifted(scores, offset, ON_DEVICE[finish])
+            from fastdisc._models.base import on_device
+
+            return on_device.shifted(scores, offset, finish)
         return finish(scores + offset)
 
 
@@ -116,6 +110,8 @@ class HighestScore(TopClasses):
         """The class with the highest score."""
         codes = self._outputs(X, winners, offset)
         if is_on_device(codes):
+            from fastdisc._models.base import on_device
+
             return on_device.labels_of(codes, self.classes_)
         return self.classes_[codes]
 
@@ -123,6 +119,8 @@ class HighestScore(TopClasses):
         if not is_on_device(X):
             return super()._top(X, k, offset)
         scores = self._outputs(X, np.ascontiguousarray, offset)
+        from fastdisc._models.base import on_device
+
         return on_device.top(scores, k, self.classes_, hasattr(self, "predict_proba"))
 
 

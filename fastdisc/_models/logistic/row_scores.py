@@ -9,8 +9,8 @@ import numpy as np
 
 from fastdisc._models.base.linear import probabilities
 from fastdisc._objectives.device import cross_entropy
-from fastdisc._objectives.losses import winners
 from fastdisc._objectives.objective import NotFinite
+from fastdisc._objectives.winners import winners
 from fastdisc._rows.device.device import Array, Device
 from fastdisc._rows.device.source import DeviceBlock
 from fastdisc._rows.source import Block, RowSource

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._objectives.losses import winners
+from fastdisc._objectives.winners import winners
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.online.learner import Diverged, Learner, Rule
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from sklearn import model_selection
-
 _NAMES = (
     "GroupKFold",
     "GroupShuffleSplit",
@@ -24,12 +22,19 @@ _NAMES = (
     "StratifiedShuffleSplit",
     "TimeSeriesSplit",
 )
-_SPLITTERS = {name: getattr(model_selection, name) for name in _NAMES}
+
+
+def _class_named(name: str) -> Any:
+    if name not in _NAMES:
+        return None
+    from sklearn import model_selection
+
+    return getattr(model_selection, name)
 
 
 def is_splitter(value: Any) -> bool:
     """A subclass is not one, since its code cannot be saved."""
-    return _SPLITTERS.get(type(value).__name__) is type(value)
+    return _class_named(type(value).__name__) is type(value)
 
 
 def describe_splitter(splitter: Any) -> dict[str, Any]:
@@ -40,6 +45,6 @@ def describe_splitter(splitter: Any) -> dict[str, Any]:
 
 
 def build_splitter(name: str, arguments: dict[str, Any]) -> Any:
-    if name not in _SPLITTERS:
+    if name not in _NAMES:
         raise ValueError(f"its splitter {name!r} is unknown, perhaps from a newer version")
-    return _SPLITTERS[name](**arguments)
+    return _class_named(name)(**arguments)
