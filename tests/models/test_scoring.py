@@ -20,6 +20,7 @@ CLASSIFIERS = [
     fd.LogisticRegression(),
     fd.LinearSVC(),
     fd.LinearDiscriminantAnalysis(),
+    fd.QuadraticDiscriminantAnalysis(),
 ]
 
 

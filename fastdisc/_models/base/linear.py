@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._models.base.by_batches import Classifier
+from fastdisc._models.base.explanation import Explained
 from fastdisc._models.base.model import Model, Scorer
 from fastdisc._models.base.scoring import (
     HighestScore,
@@ -27,7 +28,7 @@ __all__ = ["LinearClassifier", "LinearModel", "Probabilistic", "log_probabilitie
 _SMALL_INPUT = 8192
 
 
-class LinearModel(Model):
+class LinearModel(Explained, Model):
     """`coef_` has a row for each output, or is a vector. An `intercept_` is optional."""
 
     coef_: np.ndarray
