@@ -30,6 +30,7 @@ _SUMMED = ("count", "total_weight", "cost", "column_cost", "n_idle")
 
 
 class StreamedQueries(Preferences):
+    rows: ChunkedRows
     _rotations: tuple[Rotation, ...] = ()
     #: The fitted attributes that describe a chunk's columns.
     _of_chunks: dict[str, Any]
@@ -85,7 +86,8 @@ class StreamedQueries(Preferences):
         self, zeros: Callable[[], Sums], add: Callable[[Sums, AnyMatrix, Pairs], None]
     ) -> Sums:
         self.rows.tally.rows += self.rows.n_rows
-        return self._chunks.fold(
+        return self.rows.passing_sums.fold(
+            self._chunks,
             lambda chunk, pool: self._queries(chunk, pool).reduce(zeros, add),
             merged,
             self.rows.pool,
@@ -94,7 +96,9 @@ class StreamedQueries(Preferences):
     def scan(self, step: Callable[[AnyMatrix, Pairs], None]) -> None:
         self.rows.tally.rows += self.rows.n_rows
         pool = self.rows.pool
-        self._chunks.visit(lambda chunk: self._queries(chunk, pool).scan(step), pool)
+        self.rows.passing_sums.visit(
+            self._chunks, lambda chunk: self._queries(chunk, pool).scan(step), pool, iter
+        )
 
     def sample(self, share: float, rng: np.random.Generator) -> Preferences:
         def draw(chunk: Chunk, _: Pool) -> list[Chunk]:

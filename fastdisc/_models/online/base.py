@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.column_means import fitted_means
 from fastdisc._inputs.design import finds_columns_by_name, fitted_design
 from fastdisc._inputs.errors import bad_cell_error
 from fastdisc._inputs.labelled import Labelled, labelled
@@ -113,10 +114,11 @@ class OnlineClassifier(LinearClassifier, ABC):
                     learner, rule, rows, schedule, validation, self._figures, progress.record
                 )
                 learner.check_finite()
+            means = fitted_means(X, data, progress.passes)
         converged = stop is not Stop.OUT_OF_EPOCHS
         shortfall = self._shortfall(stop, progress.history)
         attributes = _attributes(learner, classes, progress, converged and not shortfall)
-        self._set_fitted(coef_=learner.weights().T, **data.attributes | attributes)
+        self._set_fitted(coef_=learner.weights().T, **data.attributes | attributes | means)
         if shortfall:
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self

@@ -14,6 +14,7 @@ import numpy as np
 from fastdisc._rows.chunked.chunks import Chunk, Chunks, Result, joined
 from fastdisc._rows.chunked.reservoir import SAMPLE_BYTES, Drawn
 from fastdisc._rows.chunked.shared_reads import sharing_reads
+from fastdisc._rows.column_sums import PassingSums
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
@@ -70,7 +71,7 @@ class ChunkedRows(RowSource):
     ) -> None:
         self.chunks, self._view, self._totals, self._drawn = chunks, view, totals, drawn
         self.n_rows, self.n_columns, self.n_stored, self.matrix_type, self.n_bytes = extent[:5]
-        self.dense_columns = extent.dense_columns
+        self.dense_columns, self.passing_sums = extent.dense_columns, PassingSums(view)
         self.pool, self.tally = pool, Tally(self.n_rows)  # the first pass counts
         self.capacity = max(SAMPLE_BYTES * self.n_rows // self.n_bytes, 1)
         self.reading_cost = chunks.reading_cost(self.n_bytes)
@@ -82,8 +83,8 @@ class ChunkedRows(RowSource):
     ) -> Result:
         view = self._view
         self.tally.rows += self.n_rows
-        return self.chunks.fold(
-            lambda chunk, pool: work(chunk, view(chunk, pool)), merge, self.pool
+        return self.passing_sums.fold(
+            self.chunks, lambda chunk, pool: work(chunk, view(chunk, pool)), merge, self.pool
         )
 
     def _sample(self, chunk: Chunk) -> MemoryRows:
@@ -128,7 +129,8 @@ class ChunkedRows(RowSource):
             )
 
         self.tally.rows += self.n_rows
-        self.chunks.visit(on_chunk, self.pool, iter if seed is None else _windows)
+        order = iter if seed is None else _windows
+        self.passing_sums.visit(self.chunks, on_chunk, self.pool, order)
         return state
 
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
