@@ -251,7 +251,7 @@ def test_a_ranker_agrees_with_the_library(run, qid):
     np.testing.assert_allclose(scores, fd.load("model").predict(X), 1e-12)
     evaluated, ranking = run("evaluate model lists"), (GRADES, scores, qid)
     table = evaluated.table
-    assert evaluated.err == ""
+    assert evaluated.err.startswith("fastdisc: note: NDCG has the gain 2^y - 1")
     assert (
         table.pop("queries", None) == trained.table.get("queries") == (None if qid is None else "7")
     )

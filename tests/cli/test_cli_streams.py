@@ -13,7 +13,7 @@ import pytest
 from commands import X, Y, write
 
 import fastdisc as fd
-from fastdisc.cli import _commands
+from fastdisc.cli import _writers
 from fastdisc.io._svmlight import rows as svmlight_rows
 from fastdisc.io._svmlight import text as svmlight_text
 
@@ -26,7 +26,7 @@ needs_pipes = pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs nam
 def cut_finely(monkeypatch, chunk_bytes=256, numbers=30):
     monkeypatch.setattr(svmlight_text, "CHUNK_BYTES", chunk_bytes)
     monkeypatch.setattr(svmlight_rows, "BATCH_NUMBERS", numbers)
-    monkeypatch.setattr(_commands, "_HELD_BYTES", 100)
+    monkeypatch.setattr(_writers, "HELD_BYTES", 100)
 
 
 def write_folder(name, frame):
@@ -119,6 +119,7 @@ def test_a_full_disk(run, monkeypatch, command):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", refuse)
+    monkeypatch.setattr(_writers, "HELD_BYTES", 0)
     result = run(command)
     assert (result.status, result.out, sorted(os.listdir())) == (1, "", ["data", "model"])
     assert all(part in result.err for part in (" data in a temporary", "No space left", "TMPDIR"))
@@ -173,7 +174,7 @@ def test_a_model_without_names_goes_by_position(run):
         ("train rows -o out", "--target COLUMN"),
         ("evaluate model rows", "--target COLUMN"),
         ("train rows -o out --target why", "no column 'why'"),
-        ("train rows -o out --target a", "--features"),
+        ("train rows -o out --target y --drop d", "no column 'd'"),
         ("train rows -o out --target y --qid a", "needs --model ranker"),
         ("train rows -o out --target y --index-base 0", "is for svmlight"),
         ("train rows -o rows/0.parquet --target y", "also an input"),

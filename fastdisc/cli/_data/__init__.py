@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from fastdisc.cli._data.base import SPACE_ADVICE, Data, warn
-from fastdisc.cli._data.parquet import ParquetData, is_parquet
+from fastdisc.cli._arguments import CSV_FLAGS, SVMLIGHT_FLAGS, TABLE_FLAGS, flag_of
+from fastdisc.cli._data.base import SPACE_ADVICE, Data, kept_of
+from fastdisc.cli._data.paths import check_not_a_model, check_output, format_by_name
 from fastdisc.cli._data.svmlight import SvmlightData
+from fastdisc.cli._data.table import CsvData, ParquetData
 
-__all__ = ["SPACE_ADVICE", "Data", "data_at", "is_parquet", "warn"]
+__all__ = ["READING_FLAGS", "SPACE_ADVICE", "Data", "check_output", "data_at", "kept_of"]
+
+READING_FLAGS = ("format", *TABLE_FLAGS, *CSV_FLAGS, *SVMLIGHT_FLAGS)
+_FORMATS: dict[str, tuple[Any, list[str]]] = {
+    "parquet": (ParquetData, [*TABLE_FLAGS]),
+    "csv": (CsvData, [*TABLE_FLAGS, *CSV_FLAGS]),
+    "svmlight": (SvmlightData, [*SVMLIGHT_FLAGS]),
+}
 
 
-def data_at(path: str, index_base: int | None, **columns: Any) -> Data:
-    """Refuses the options of the other format."""
-    if is_parquet(Path(path)):
-        if index_base is not None:
-            raise ValueError(f"--index-base is for svmlight, but {path} is Parquet.")
-        return ParquetData(path, **columns)
-    for name, value in columns.items():
-        if value is not None:
-            raise ValueError(f"--{name} is for Parquet, but {path} is read as svmlight.")
-    return SvmlightData(path, index_base)
+def data_at(path: str | None, flags: dict[str, Any], model: Any) -> Data | None:
+    """`flags` are those given, and `model` the one to apply, if any. Refuses another format's."""
+    if path is None:
+        if flags:
+            raise ValueError(
+                f"{flag_of(next(iter(flags)))} is for reading DATA, but none is given."
+            )
+        return None
+    check_not_a_model(path)
+    remembered = {} if model is None else model.metadata_
+    form = flags.pop("format", None) or format_by_name(path)
+    kind, known = _FORMATS[form or ("csv" if "csv" in remembered else "svmlight")]
+    for name in flags:
+        if name not in known:
+            formats = " or ".join(own.format for own, takes in _FORMATS.values() if name in takes)
+            advice = "" if form else " If it is a table in text, add --format csv."
+            raise ValueError(
+                f"{flag_of(name)} is for {formats}, but {path} is read as {kind.format}.{advice}"
+            )
+    data: Data = kind(path, flags)
+    return data

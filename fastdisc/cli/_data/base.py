@@ -3,51 +3,91 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
 
-from fastdisc._rows.stream import Batch, MakeBatches, Stream, checked_batches
+from fastdisc._models.inference.text import printable
+from fastdisc._rows.stream import Batch, NamedArray, Stream
 from fastdisc.io._svmlight.scan import progress
 
 SPACE_ADVICE = "Free some space, or name another folder in the variable TMPDIR."
+#: X, y, and the other arguments of `fit`.
+Gathered = tuple[Any, Any, dict[str, Any]]
 
 
 class Data(ABC):
-    """DATA and the options for reading it. `ranks` says that the model is a ranker."""
+    """DATA, and the `flags` for reading it that were given."""
 
-    path: str
+    format: str
+
+    def __init__(self, path: str, flags: dict[str, Any]) -> None:
+        self.path, self._flags = path, flags
+
+    # For a new fit. `prepare` comes first.
 
     @abstractmethod
-    def whole(self, ranks: bool) -> tuple[Any, np.ndarray, dict[str, Any]]:
-        """X, y and the other arguments of `fit`."""
+    def prepare(self, estimator: Any) -> None:
+        """Suits the reading to the estimator, and the estimator's basis to the columns."""
 
     @abstractmethod
-    def fit_streamed(self, estimator: Any, ranks: bool) -> int:
+    def whole(self) -> Gathered: ...
+
+    @abstractmethod
+    def fit_streamed(self, estimator: Any) -> int:
         """Returns the number of rows."""
+
+    def streams_by_default(self) -> bool:
+        return False
 
     @abstractmethod
     def metadata(self) -> dict[str, Any]:
         """What a model should remember of the rows that were read."""
 
+    def print_reading(self, model: Any) -> None:  # noqa: B027
+        """Shows what was a guess, so that a misread is noticed."""
+
+    # For a fitted model.
+
+    def is_table(self, model: Any) -> bool:
+        """Whether it is more than numbers in svmlight or Parquet."""
+        return False
+
     @abstractmethod
-    def _batches_for(self, model: Any, has_labels: bool, ranks: bool) -> Generator[Batch]: ...
+    def _batches_for(
+        self, model: Any, has_labels: bool, as_trained: bool, keep: list[str]
+    ) -> Generator[Batch]: ...
 
-    def batches_for(self, model: Any, has_labels: bool, ranks: bool) -> Generator[Batch]:
-        """The rows with the model's columns. Any warning comes after the last."""
-        return self._counted(self._batches_for(model, has_labels, ranks))
+    def batches_for(
+        self, model: Any, has_labels: bool, as_trained: bool = False, keep: list[str] | None = None
+    ) -> Generator[Batch]:
+        """The rows with the model's columns, and if `as_trained` with the weights of its fit.
 
-    def _fit_counting(self, estimator: Any, stream: Stream) -> int:
-        estimator.fit(counting := _Counting(stream, self._check_has_rows))
-        return counting.n_rows
+        Any warning comes after the last.
+        """
+        return self._counted(self._batches_for(model, has_labels, as_trained, keep or []))
+
+    def training_rows(self, model: Any, groups: str | None = None) -> Gathered:
+        batches = list(self.batches_for(model, True, True, None if groups is None else [groups]))
+        X, y, others = gathered(batches)
+        if groups is not None:
+            others["groups"] = np.concatenate(
+                [own for batch in batches for own in kept_of(batch).values()]
+            )
+        return X, y, others
+
+    def large_training_stream(self, model: Any) -> Stream | None:
+        """`training_rows` as a stream, if they are too many to hold."""
+        return None
 
     def _counted(self, batches: Generator[Batch]) -> Generator[Batch]:
         n_rows = 0
-        with closing(batches), progress(self.path, sys.stderr.isatty()) as advance:
+        with closing(batches), progress(printable(self.path), sys.stderr.isatty()) as advance:
             for batch in batches:
                 if size := batch.X.shape[0]:
                     yield batch
@@ -60,28 +100,26 @@ class Data(ABC):
             raise ValueError(f"{self.path} has no rows.")
 
 
-class _Counting(Stream):
-    """Tells how many rows a fit has read."""
-
-    def __init__(self, stream: Stream, check: Callable[[int], None]) -> None:
-        super().__init__(stream.make_batches)
-        self._stream, self._is_guarded, self._check = stream, stream._is_guarded, check
-        self.n_rows = 0
-
-    @contextmanager
-    def _for_many_passes(self) -> Iterator[MakeBatches]:
-        def counted() -> Iterator[Batch]:
-            n_rows = 0
-            with closing(checked_batches(make_batches)) as batches:
-                for batch in batches:
-                    n_rows += batch.X.shape[0]
-                    yield batch
-            self._check(n_rows)
-            self.n_rows = n_rows
-
-        with self._stream._for_many_passes() as make_batches:
-            yield counted
+def kept_of(batch: Batch) -> dict[str, Any]:
+    """The columns that a scan was asked to keep."""
+    kept = getattr(batch, "kept", None)
+    return {} if kept is None else dict(zip(kept.column_names, kept.columns, strict=True))
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, stacklevel=1)
+def gathered(batches: Iterable[Batch]) -> Gathered:
+    first, *_ = batches = list(batches)
+    columns = {
+        name: _stacked([getattr(batch, name) for batch in batches])
+        for name in ("X", "y", "sample_weight", "qid", "offset")
+        if getattr(first, name) is not None
+    }
+    return columns.pop("X"), columns.pop("y"), columns
+
+
+def _stacked(parts: list[Any]) -> Any:
+    if sp.issparse(first := parts[0]):
+        return sp.vstack(parts, "csr")
+    if isinstance(first, pa.Table):
+        return pa.concat_tables(parts, promote_options="permissive")
+    whole = np.asarray(np.concatenate(parts))
+    return NamedArray.of(whole, first.columns) if isinstance(first, NamedArray) else whole

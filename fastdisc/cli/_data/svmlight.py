@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastdisc._rows.stream import Batch
-from fastdisc.cli._data.base import SPACE_ADVICE, Data, warn
+from fastdisc._rows.stream import Batch, MakeBatches, Stream, checked_batches
+from fastdisc.cli._data.base import SPACE_ADVICE, Data, Gathered
+from fastdisc.cli._estimators import has_table_basis, ranks
+from fastdisc.cli._text import warn
 from fastdisc.io._svmlight.load import checked_options, read_files
 from fastdisc.io._svmlight.scan import SvmlightStream
 from fastdisc.io._svmlight.text import CHUNK_BYTES, ChunkReader, LineError, through_codec
@@ -21,27 +22,32 @@ from fastdisc.io._svmlight.text import CHUNK_BYTES, ChunkReader, LineError, thro
 _QID_BEFORE_ANY_COMMENT = re.compile(rb"(?:^|[\r\n])[^#\r\n]*qid:")
 
 
-@dataclass
 class SvmlightData(Data):
-    path: str
-    index_base: int | None
+    format = "svmlight"
 
-    def whole(self, ranks: bool) -> tuple[Any, np.ndarray, dict[str, Any]]:
+    def __init__(self, path: str, flags: dict[str, Any]) -> None:
+        super().__init__(path, flags)
+        self.index_base: int | None = flags.get("index_base")
+
+    def prepare(self, estimator: Any) -> None:
+        self._ranks = ranks(estimator)
+
+    def whole(self) -> Gathered:
         with _reworded():
-            options = self._options(ranks)
+            options = self._options(self._ranks)
             ((X, y, *qids),), zero_based = read_files([self.path], **options)
         self._check_has_rows(len(y))
         self.index_base = int(not zero_based)
         return X, y, {"qid": qids[0]} if qids else {}
 
-    def fit_streamed(self, estimator: Any, ranks: bool) -> int:
+    def fit_streamed(self, estimator: Any) -> int:
         with _reworded():
-            stream = self._stream(ranks)
+            stream = self._stream(self._ranks)
             stream._verbose = bool(estimator.verbose)
-            n_rows = self._fit_counting(estimator, stream)
+            estimator.fit(counting := _Counting(stream, self._check_has_rows))
         if stream._layout is not None:
             self.index_base = int(not stream._layout[1])
-        return n_rows
+        return counting.n_rows
 
     def metadata(self) -> dict[str, Any]:
         return {"zero_based": self.index_base == 0}
@@ -56,14 +62,23 @@ class SvmlightData(Data):
         stream._advice = SPACE_ADVICE
         return stream
 
-    def _batches_for(self, model: Any, has_labels: bool, ranks: bool) -> Generator[Batch]:
+    def _batches_for(
+        self, model: Any, has_labels: bool, as_trained: bool, keep: list[str]
+    ) -> Generator[Batch]:
+        if keep:
+            raise ValueError(f"{self.path} is read as svmlight, which has no column {keep[0]!r}.")
+        if has_table_basis(model) and hasattr(model, "feature_names_in_"):
+            raise ValueError(
+                f"The model finds its columns by name, but {self.path} is read as svmlight. If it "
+                "is a table in text, add --format csv."
+            )
         width, widest, n_dropped, has_rows = model.n_features_in_, 0, 0, False
         remembered = model.metadata_.get("zero_based")
         if self.index_base is None and isinstance(remembered, bool):
             self.index_base = int(not remembered)
         vars(model).pop("feature_names_in_", None)  # the file's columns have only positions
         with _reworded():
-            stream = self._stream(ranks and has_labels)
+            stream = self._stream(ranks(model) and has_labels)
             stream._verbose = sys.stderr.isatty()
             is_guessed = self.index_base is None
             with closing(iter(stream) if is_guessed else stream._batches_as_parsed()) as batches:
@@ -85,6 +100,29 @@ class SvmlightData(Data):
             )
 
 
+class _Counting(Stream):
+    """Tells how many rows a fit has read."""
+
+    def __init__(self, stream: Stream, check: Callable[[int], None]) -> None:
+        super().__init__(stream.make_batches)
+        self._stream, self._is_guarded, self._check = stream, stream._is_guarded, check
+        self.n_rows = 0
+
+    @contextmanager
+    def _for_many_passes(self) -> Iterator[MakeBatches]:
+        def counted() -> Iterator[Batch]:
+            n_rows = 0
+            with closing(checked_batches(make_batches)) as batches:
+                for batch in batches:
+                    n_rows += batch.X.shape[0]
+                    yield batch
+            self._check(n_rows)
+            self.n_rows = n_rows
+
+        with self._stream._for_many_passes() as make_batches:
+            yield counted
+
+
 @contextmanager
 def _reworded() -> Iterator[None]:
     """The reader's messages name its Python arguments."""
@@ -92,6 +130,8 @@ def _reworded() -> Iterator[None]:
         yield
     except LineError as error:
         message = str(error).replace("zero_based=False", "see --index-base")
+        if "looks like CSV" in message:
+            message += " If it is a table, add --format csv."
         rule = "a ranker needs on all rows of a pipe, and on all or none of a file"
         raise ValueError(message.replace("query_id=True requires", rule)) from error
 
