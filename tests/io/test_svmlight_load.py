@@ -9,6 +9,7 @@ import zlib
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.datasets import dump_svmlight_file
 
 from fastdisc._kernels.svmlight.parse import Fault, Parser, count
 from fastdisc.io import load_svmlight
@@ -159,6 +160,12 @@ def test_warns_only_when_n_features_leaves_the_base_open(write):
         ("1\t0.5\t3", {}, "CSV"),
         ("1,2 2:1", {}, "multi-label"),
         (" 2:1", {}, "no label"),
+        ("1:0.5 2:1", {}, "label:weight.*sample_weight"),
+        ("-1:2 2:1", {}, "label:weight.*sample_weight"),
+        ("1,-2 2:1", {"multilabel": True}, "'1,-2' is not a list of labels"),
+        ("0.5 2:1", {"multilabel": True}, "not a list of labels"),
+        ("1,2 2:x\n-1", {"multilabel": True}, "not a number"),
+        ("0,3", {"multilabel": True, "n_labels": 3}, "label 3 does not fit in n_labels=3"),
         ("1 0:1", {"zero_based": False}, "index 0 occurs"),
         ("1 4:1", {"n_features": 3}, "index 4 does not fit in n_features=3"),
         ("1 0:1 3:1", {"n_features": 3}, "start at 0"),
@@ -276,3 +283,32 @@ def test_public_files_match_the_reference(pattern, data_folder):
 def test_public_files_that_must_be_refused(name, message, data_folder):
     with pytest.raises(ValueError, match=message):
         load_svmlight(data_folder / name)
+
+
+def test_many_labels_a_row_come_back_as_scikit_learn_wrote_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(svmlight_text, "CHUNK_BYTES", 256)
+    rng = np.random.default_rng(0)
+    X = rng.integers(1, 9, (400, 5)) * (rng.random((400, 5)) < 0.3)
+    Y = (rng.random((400, 12)) < 0.1) * 1
+    assert (~X.any(1) & ~Y.any(1)).any()
+    dump_svmlight_file(X, Y, path := str(tmp_path / "many.txt"), multilabel=True, comment="tags")
+    found, labels = load_svmlight(path, multilabel=True, n_jobs=2)
+    assert isinstance(labels, sp.csr_matrix)
+    np.testing.assert_array_equal(found.toarray(), X)
+    np.testing.assert_array_equal(labels.toarray(), Y)
+
+
+def test_files_with_many_labels_share_their_columns(write):
+    paths = write("2,0,2 qid:4 1:1\r\n\nqid:5 2:1 # none\r", "a"), write("3 qid:6", "b")
+    (_, first, qid), (_, second, _) = load_svmlight(paths, multilabel=True, query_id=True)
+    assert (first.toarray().tolist(), qid.tolist()) == ([[1, 0, 1, 0], [0, 0, 0, 0]], [4, 5])
+    assert second.toarray().tolist() == [[0, 0, 0, 1]]
+    assert load_svmlight(paths[0], multilabel=True, n_labels=9)[1].shape == (2, 9)
+    with pytest.raises(ValueError, match="n_labels needs multilabel=True"):
+        load_svmlight(paths[0], n_labels=9)
+
+
+def test_a_public_file_with_many_labels(data_folder):
+    X, Y = load_svmlight(data_folder / "format/sklearn/svmlight_multilabel.txt", multilabel=True)
+    assert Y.toarray().tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 0], [0, 1, 1]]
+    assert X[2].data.tolist() == [3.5, 26]

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal, overload
 
@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from fastdisc._rows.pool import Pool
 from fastdisc.io._svmlight.faults import MAX_INDEX, describe_index
+from fastdisc.io._svmlight.labels import MAX_LABELS, label_matrix
 from fastdisc.io._svmlight.rows import Options, Rows, parse_file
 from fastdisc.io._svmlight.text import FilePath, LineError
 
@@ -32,6 +33,8 @@ def load_svmlight(  # type: ignore[overload-overlap]
     query_id: bool = ...,
     dtype: DTypeLike = ...,
     n_jobs: int | None = ...,
+    multilabel: bool = ...,
+    n_labels: int | None = ...,
 ) -> Dataset: ...
 @overload
 def load_svmlight(
@@ -42,6 +45,8 @@ def load_svmlight(
     query_id: bool = ...,
     dtype: DTypeLike = ...,
     n_jobs: int | None = ...,
+    multilabel: bool = ...,
+    n_labels: int | None = ...,
 ) -> list[Dataset]: ...
 def load_svmlight(
     path_or_paths: FilePath | Iterable[FilePath],
@@ -51,6 +56,8 @@ def load_svmlight(
     query_id: bool = False,
     dtype: DTypeLike = np.float64,
     n_jobs: int | None = None,
+    multilabel: bool = False,
+    n_labels: int | None = None,
 ) -> Dataset | list[Dataset]:
     """Read svmlight (LIBSVM) text, plain or compressed as .gz, .bz2 or .xz.
 
@@ -68,11 +75,16 @@ def load_svmlight(
         The type of the values of X.
     n_jobs : int, optional
         The number of threads; by default, one for each usable core.
+    multilabel : bool
+        Whether each row starts with a list of labels, such as ``0,3``, which may be empty.
+    n_labels : int, optional
+        The columns of y under `multilabel`; by default, as many as the largest label needs.
 
     Returns
     -------
     (X, y) or (X, y, qid), or a list of those for a list of paths
-        X is a `csr_matrix` with sorted indices, y is float64 and qid is int64.
+        X is a `csr_matrix` with sorted indices, y is float64 and qid is int64. Under
+        `multilabel`, y is a `csr_matrix` of 0 and 1, whose column j stands for the label j.
 
     Raises
     ------
@@ -87,6 +99,8 @@ def load_svmlight(
         query_id=query_id,
         dtype=dtype,
         n_jobs=n_jobs,
+        multilabel=multilabel,
+        n_labels=n_labels,
     )
     return datasets[0] if single else datasets
 
@@ -99,16 +113,31 @@ def read_files(
     query_id: bool = False,
     dtype: DTypeLike = np.float64,
     n_jobs: int | None = None,
+    multilabel: bool = False,
+    n_labels: int | None = None,
 ) -> tuple[list[Dataset], bool]:
     """Each file's (X, y) or (X, y, qid), and whether the indices were taken to start at 0."""
     options = checked_options(n_features, zero_based, query_id, dtype)
+    if n_labels is not None:
+        if not multilabel:
+            raise ValueError("n_labels needs multilabel=True.")
+        if not (isinstance(n_labels, Integral) and 0 < int(n_labels) <= MAX_LABELS):
+            raise ValueError(f"n_labels must be None or a positive integer, got {n_labels!r}.")
+    options = replace(options, multilabel=bool(multilabel), n_labels=n_labels)
     paths, indices = listed(paths), SeenIndices()
     with Pool(n_jobs) as pool:
         files = [parse_file(path, options, pool) for path in paths]
     for path, rows in zip(paths, files, strict=True):
         indices.add(path, rows)
     width, from_zero = indices.layout(options)
-    return [as_dataset(rows, width, from_zero, options.query_id) for rows in files], from_zero
+    datasets = [as_dataset(rows, width, from_zero, options.query_id) for rows in files]
+    if multilabel:
+        n_labels = n_labels or 1 + max(int(rows.listed.max(initial=-1)) for rows in files)
+        datasets = [
+            (X, label_matrix(lengths, rows.listed, n_labels), *qid)
+            for (X, lengths, *qid), rows in zip(datasets, files, strict=True)
+        ]
+    return datasets, from_zero
 
 
 def _is_one(paths: Any) -> bool:

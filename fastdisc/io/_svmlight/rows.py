@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from fastdisc._kernels.svmlight.parse import Fault, Parser
 from fastdisc._rows.pool import Pool
 from fastdisc.io._svmlight import text as svmlight_text
 from fastdisc.io._svmlight.faults import MAX_INDEX, describe
+from fastdisc.io._svmlight.labels import without_lists
 from fastdisc.io._svmlight.text import Chunk, ChunkReader, FilePath, LineError
 
 _TYPICAL_COMPRESSION = 5
@@ -30,6 +31,8 @@ class Options:
     zero_based: bool | None  # None until the files have told
     query_id: bool
     dtype: np.dtype[Any]
+    multilabel: bool = False
+    n_labels: int | None = None
 
     @property
     def index_range(self) -> tuple[int, int]:
@@ -52,6 +55,8 @@ class Rows:
     highest_index: int = -1
     highest_index_line: int = 0
     first_line: int = 1
+    #: Under multilabel, every row's list in turn; `labels` then holds the lists' lengths.
+    listed: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
 
 
 def parse_chunk(
@@ -152,6 +157,9 @@ def _parse_next(text: _Text, options: Options, pool: Pool, enough_numbers: int) 
                         text.has_ended = True
                         return
                     bytes_read += len(chunk.text)
+                    listed, fault = list[int](), None
+                    if options.multilabel:
+                        chunk, listed, fault = without_lists(chunk, options.n_labels)
                     entries_read += chunk.n_entries
                     rows_read += chunk.n_rows
                     bytes_left = file_bytes - bytes_read if size_is_exact else bytes_read
@@ -160,7 +168,9 @@ def _parse_next(text: _Text, options: Options, pool: Pool, enough_numbers: int) 
                     indices = index_arena.take(chunk.n_entries, later)
                     values = value_arena.take(chunk.n_entries, later)
                 rows = parse_chunk(chunk, options, indices, values, pool.check_abandoned)
-                rows.first_line = chunk.first_line
+                if fault:
+                    raise fault
+                rows.first_line, rows.listed = chunk.first_line, np.array(listed, np.int32)
                 if chunk.n_rows:
                     parts[chunk.first_line] = rows
         except LineError as error:
@@ -192,4 +202,5 @@ def _join(parts: list[Rows], index_arena: _Arena, value_arena: _Arena) -> Rows:
         widest.highest_index,
         widest.highest_index_line,
         parts[0].first_line,
+        np.concatenate([part.listed for part in parts]),
     )
