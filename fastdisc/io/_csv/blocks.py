@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from fastdisc.io._csv.cells import byte_range
+from fastdisc.io._csv.doubts import total_in
 from fastdisc.io._csv.layout import Layout
 from fastdisc.io._csv.text import BLANKS, Record, lines_of, opened, records_of
 from fastdisc.io._tables.sources import Source
@@ -30,12 +31,14 @@ class CsvFile:
     encoding: str
     #: Known after a whole read.
     n_empty_rows: int = 0
+    #: The word that starts a last row of totals.
+    total: str | None = None
     _are_quotes_checked: bool = False
 
     def blocks(self) -> Generator[tuple[Any, range]]:
         """Record batches of every column as text, with their rows' numbers. No row is empty."""
         self.source.check_unchanged()
-        start, n_empty, short_and_empty = 0, 0, list[None]()
+        start, n_empty, short_and_empty, last = 0, 0, list[None](), None
 
         def on_ragged_row(row: Any) -> str:
             if row.text.strip(BLANKS + self.layout.separator):
@@ -51,9 +54,10 @@ class CsvFile:
                 block = _without_empty_rows(parsed)
                 n_empty += parsed.num_rows - block.num_rows
                 if block.num_rows:
-                    yield block, range(start, start := start + block.num_rows)
+                    yield (last := block), range(start, start := start + block.num_rows)
         self.source.check_unchanged()
         self.n_empty_rows = n_empty + len(short_and_empty)
+        self.total = None if last is None else total_in(last)
 
     def line_of(self, row: int) -> int:
         with closing(self._records()) as records:
@@ -130,7 +134,7 @@ def _has_line_end(cells: Any) -> bool:
 
 
 def _without_empty_rows(block: Any) -> Any:
-    empty = None
+    empty: Any = None
     for cells in block.columns:
         cells = cells if empty is None else cells.take(empty)
         if byte_range(cells)[0] <= ord(" "):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastdisc.io._csv.cells import Parser, matches, zero_padded
+from fastdisc.io._csv.doubts import point_for_thousands
 
 _WIDER = {
     "empty": ("integer", "number", "boolean", "date"),
@@ -55,6 +56,12 @@ class TypedColumn:
     #: Whether values that `read` gave earlier are of a kind that it no longer has.
     has_turned: bool = False
     date_type: Any = None
+    #: Whether a point may stand between thousands, as it often does beside semicolons.
+    doubts_points: bool = False
+    #: Such a cell, while no other has shown the point to be a decimal one.
+    doubtful: str | None = None
+    #: A target's first distinct texts.
+    labels: set[str] = field(default_factory=set)
 
     def read(self, text: Any, parser: Parser) -> Any:
         """The values of one block's cells."""
@@ -75,10 +82,20 @@ class TypedColumn:
             if (values := parser.parsed(cells, kind)) is not None:
                 self._check_zone(cells, values)
                 self.kind = kind
-                return values
-        self._check_may_be_text(cells, parser)
-        self.has_turned, self.kind = self.kind != "empty", "text"
-        return cells
+                break
+        else:
+            self._check_may_be_text(cells, parser)
+            self.has_turned, self.kind, values = self.kind != "empty", "text", cells
+        if not self.is_fixed:
+            self._note_doubts(cells)
+        return values
+
+    def _note_doubts(self, cells: Any) -> None:
+        if self.doubts_points and self.kind == "number":
+            self.doubtful = point_for_thousands(cells)
+            self.doubts_points = self.doubtful is not None
+        if self.use == "target" and self.kind == "text" and len(self.labels) < _CELLS_LOOKED_AT:
+            self.labels.update(cells.unique().to_pylist())
 
     def _candidates(self, cells: Any, parser: Parser) -> list[str]:
         kinds = list(_WIDER[self.kind])

@@ -73,7 +73,7 @@ def _first_lines(source: Source, encoding: str, skipped: int) -> tuple[list[str]
         for number, line in enumerate(lines):
             if len(sample) >= (_LEAST_LINES if size > _SAMPLE_CHARACTERS else _MOST_LINES):
                 return sample, False
-            if number >= skipped and (sample or line):
+            if number >= skipped:
                 sample.append(line)
                 size += len(line)
     return sample, True
@@ -150,11 +150,14 @@ def _find_start(
             f"Line {records[place].line} could be a header or a row: "
             f"{records[place].cells[:8]!r:.200}. Pass header=True or header=False."
         )
-    if header or len(records[0].cells) == width:
-        return place if header else 0, header
+    if header or not place:
+        return place, header
+    top, skip = records[0], f"if it is a title, pass skip_rows={records[place].line - 1}"
+    if len(top.cells) == width:
+        raise ValueError(f"Line {top.line} has one filled cell: {skip}, and otherwise skip_rows=0.")
     raise ValueError(
-        f"Line {records[0].line} has {len(records[0].cells)} cells, but most lines have {width}. "
-        f"Mend it or, if it is a title, pass skip_rows={records[place].line - 1}."
+        f"Most lines have {width} cells, but line {top.line} has {len(top.cells)}. Mend it or, "
+        f"{skip}."
     )
 
 

@@ -15,6 +15,7 @@ from fastdisc._rows.stream import Batch, naming
 from fastdisc.io._csv.blocks import CsvFile
 from fastdisc.io._csv.cells import Parser
 from fastdisc.io._csv.columns import BadCell, TypedColumn
+from fastdisc.io._csv.doubts import respelled, warn
 from fastdisc.io._csv.layout import sniff
 from fastdisc.io._csv.options import Options
 from fastdisc.io._csv.text import is_csv_name
@@ -145,11 +146,13 @@ class CsvStream(FileScan):
 
     def _new_columns(self) -> dict[str, TypedColumn]:
         selection, columns = self._selection, {}
+        marks = self.layout["separator"], self._options.decimal, self._options.thousands
         uses = dict.fromkeys(selection.features, "feature") | selection.by_row
         for name, use in (uses | dict.fromkeys(selection.categorical, "category")).items():
             is_amount = use in ("sample_weight", "offset")
             kind = "number" if is_amount else self._options.types.get(name)
             columns[name] = TypedColumn(name, use, kind or "empty", is_fixed=kind is not None)
+            columns[name].doubts_points = marks == (";", ".", None)
         return columns
 
     def _typed_columns(self) -> dict[str, TypedColumn]:
@@ -178,6 +181,7 @@ class CsvStream(FileScan):
                     survey.held.append(block)
         self._finish(survey)
         self._survey = survey
+        self._warn(survey)
         return survey
 
     def _finish(self, survey: Survey) -> None:
@@ -189,6 +193,22 @@ class CsvStream(FileScan):
             blank = {name for name in first.layout.unnamed if kinds.get(name) == "empty"}
             features = [name for name in self._selection.features if name not in blank]
             self._selection = replace(self._selection, features=features or [*blank])
+
+    def _warn(self, survey: Survey) -> None:
+        for file in self._files:
+            if file.total:
+                row = f"The last row starts with {file.total!r}, and is read like the others."
+                warn(file.source.name, f"{row} If it holds totals, remove it.")
+        where = self._files[0].source.name + " or the other files" * (len(self._files) > 1)
+        for name, column in survey.columns.items():
+            if column.doubtful:
+                warn(
+                    where,
+                    f"The column {name!r} holds {column.doubtful!r}, whose point is read as a "
+                    "decimal one. If it parts thousands, pass thousands='.', decimal=','.",
+                )
+            if pair := respelled(column.labels):
+                warn(where, f"The labels {pair[0]!r} and {pair[1]!r} are read as two classes.")
 
     def _blocks(self, columns: dict[str, TypedColumn]) -> Generator[Block]:
         """Threads convert one block's columns while this one parses the next block."""

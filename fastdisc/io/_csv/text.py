@@ -78,7 +78,7 @@ def lines_of(source: Source, encoding: str) -> Generator[str]:
                 number += 1
                 if not line.isascii():
                     line.encode()
-                if number == 1 and "\0" in line:
+                if number == 1 and 4 * line.count("\0") > len(line):  # UTF-16 without its mark
                     raise UnicodeError
                 if len(line) == LONGEST_LINE:
                     raise ValueError(f"Line {number} is longer than {LONGEST_LINE >> 20} MB.")
