@@ -1,0 +1,1 @@
+"""Learning a penalty for each group of columns from the rows themselves."""

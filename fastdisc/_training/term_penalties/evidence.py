@@ -1,0 +1,113 @@
+"""The variance of each group's weights that makes the labels most likely.
+
+Group j's weights w_j are taken to be normal with the variance C_j, which is the penalty
+|w_j|^2 / (2 C_j). Laplace's approximation to the marginal likelihood is then stationary, for fixed
+row curvatures, where
+
+    C_j = |w_j|^2 / e_j
+
+and e_j is the group's effective number of parameters (MacKay, 1992, "Bayesian interpolation";
+Schall, 1991, "Estimation in generalized linear models with random effects"). A round takes one
+Newton step in the weights and one such update, from the same Hessian.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdisc._objectives.objective import Objective
+from fastdisc._objectives.penalty import Penalty
+from fastdisc._training.progress import Progress
+from fastdisc._training.starts.base import constant_point
+from fastdisc._training.term_penalties.traces import Traces
+from fastdisc.optimize._line_search import Point, search_line
+
+LEAST_VARIANCE, MOST_VARIANCE = 1e-10, 1e4
+#: Rounds end when the next would gain less log-likelihood than this, plus this share of the loss.
+SETTLED, SETTLED_SHARE = 0.01, 1e-5
+# A round changes a variance at most tenfold.
+_LONGEST, _MOST_STRETCH, _MOST_ROUNDS = math.log(10), 4, 100
+# Of an effective parameter. A group that no row uses has none, and keeps its variance.
+_NEGLIGIBLE, _FLATNESS = 1e-6, 0.9
+
+
+class Groups(NamedTuple):
+    """Column i has the L2 strength `factors[i] / variances[of_column[i]]`."""
+
+    of_column: np.ndarray
+    factors: np.ndarray
+    n_groups: int
+
+    def penalty(self, variances: np.ndarray) -> Penalty:
+        return Penalty(1.0, factors=self.factors / variances[self.of_column])
+
+    def sums(self, by_column: np.ndarray) -> np.ndarray:
+        """Over each group's penalised columns."""
+        return np.bincount(self.of_column, by_column * (self.factors > 0), self.n_groups)
+
+
+class Learnt(NamedTuple):
+    variances: np.ndarray
+    #: Nearly the best weights under those, and the objective there.
+    x: np.ndarray
+    value: float
+    #: The effective number of penalised parameters.
+    n_effective: float
+    is_settled: bool
+
+
+def learn_variances(
+    objective: Objective, groups: Groups, traces: Traces, progress: Progress
+) -> Learnt:
+    variances, updates = np.ones(groups.n_groups), _Updates(groups.n_groups)
+    objective = replace(objective, penalty=groups.penalty(variances))
+    point = constant_point(objective)
+    for n_rounds in range(1, _MOST_ROUNDS + 1):
+        step, by_column = traces.at(objective, point)
+        decrease = -float(np.vdot(point.gradient, step)) / 2
+        lower = search_line(objective.value_and_gradient, point, step, _FLATNESS)
+        point = lower or point
+        progress.record(point.value)
+        effective = groups.sums(by_column)
+        squares = groups.sums(groups.factors * np.square(point.x[:-1]).sum(axis=1))
+        better, gain = updates.next(variances, squares, effective)
+        left = gain + (decrease / 10 if lower else 0)  # most of that decrease has just been made
+        is_settled = left <= SETTLED + SETTLED_SHARE * point.value + traces.noise
+        if is_settled or n_rounds == _MOST_ROUNDS:
+            break
+        variances, old = better, objective.penalty
+        objective = replace(objective, penalty=groups.penalty(variances))
+        point = _repenalised(point, old, objective.penalty)
+    return Learnt(variances, point.x, point.value, float(effective.sum()), is_settled)
+
+
+class _Updates:
+    """The fixed point's steps, in log C. Where the rows say little of each weight they shrink only
+    slowly from round to round, so they are lengthened by the secant rule."""
+
+    def __init__(self, n_groups: int) -> None:
+        self._asked, self._taken = np.zeros((2, n_groups))
+
+    def next(
+        self, variances: np.ndarray, squares: np.ndarray, effective: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """The next variances, and about what they add to the log of the marginal likelihood."""
+        shown, effective = squares / variances, np.maximum(effective, 0)
+        asked = np.log((shown + _NEGLIGIBLE) / (effective + _NEGLIGIBLE))
+        # The secant's slope is the share of a step by which the next one is shorter.
+        slopes = np.ones(len(asked))
+        np.divide(self._asked - asked, self._taken, out=slopes, where=asked * self._taken > 0)
+        steps = np.clip(asked / np.clip(slopes, 1 / _MOST_STRETCH, 1), -_LONGEST, _LONGEST)
+        better = np.clip(variances * np.exp(steps), LEAST_VARIANCE, MOST_VARIANCE)
+        self._asked, self._taken = asked, np.log(better / variances)
+        return better, float((shown - effective) @ self._taken) / 4
+
+
+def _repenalised(point: Point, old: Penalty, new: Penalty) -> Point:
+    coef, gradient = point.x[:-1], point.gradient.copy()
+    gradient[:-1] += (new.diagonal(len(coef)) - old.diagonal(len(coef))) * coef
+    return Point(point.x, point.value + (new.value(coef) - old.value(coef)), gradient)

@@ -1,0 +1,94 @@
+"""One factor on every C, for where the marginal likelihood shrinks too much.
+
+Laplace's approximation understates the variances when levels have few rows and a class is rare. It
+still ranks the terms well, so they keep their ratios, and all are doubled for as long as that
+clearly lowers the loss on held-out rows.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.penalty import Penalty
+from fastdisc._rows.source import Block, RowSource
+from fastdisc._training.drift_bound import Ellipsoid
+from fastdisc._training.path import Path
+from fastdisc._training.progress import Progress
+from fastdisc._training.result import Settings
+from fastdisc._training.term_penalties.evidence import Learnt
+
+MOST_DOUBLINGS, _N_FOLDS = 8, 5
+# Folds are tested until they hold this much weight.
+_ENOUGH_WEIGHT = 20_000
+# With fewer effective parameters than this share of the objective, the penalty hardly matters.
+_LEAST_SHARE_FITTED = 0.02
+_TOL, _MOST_STEPS = 1e-6, 1000
+_BANDS = 4096
+
+
+class _Fold:
+    def __init__(
+        self, whole: LinearObjective, is_tested: np.ndarray, x: np.ndarray, settings: Settings
+    ) -> None:
+        self.train = replace(whole, rows=_selected(whole.rows, ~is_tested))
+        self.test = replace(whole, rows=_selected(whole.rows, is_tested), penalty=Penalty())
+        rows, self._x = self.train.rows, x
+        self._path = Path(self.train, settings, Progress(rows), Ellipsoid(rows))
+
+    @property
+    def is_usable(self) -> bool:
+        totals = self.train.rows.class_totals(self.train.loss.n_classes)[1]
+        return bool(self.test.rows.n_rows and totals.all())
+
+    def fit(self, penalty: Penalty) -> tuple[np.ndarray, float]:
+        """The weights, and their loss on the test rows."""
+        self._x = self._path.minimise(penalty, self._x).x
+        return self._x, self.test.value_and_gradient(self._x)[0]
+
+    def noise(self, x: np.ndarray, other: np.ndarray) -> float:
+        """The variance, over the test rows' labels, of the difference between two losses."""
+        return float(np.vdot(other - x, self.test.hessian_at(x)(other - x)))
+
+
+def loosening(
+    objective: LinearObjective, learnt: Learnt, direction: np.ndarray, rng: np.random.Generator
+) -> float:
+    """`objective` has the learnt penalty. A row's product with `direction` decides its fold."""
+    if learnt.n_effective < _LEAST_SHARE_FITTED * learnt.value:
+        return 1.0
+    numbers, penalty = _fold_numbers(objective.rows, direction), objective.penalty
+    count = min(math.ceil(_N_FOLDS * _ENOUGH_WEIGHT / objective.baseline.total_weight), _N_FOLDS)
+    settings = Settings("auto", _TOL, _MOST_STEPS, rng)
+    folds = [_Fold(objective, numbers == number, learnt.x, settings) for number in range(count)]
+    usable = [fold for fold in folds if fold.is_usable]
+    factor, best = 1.0, [fold.fit(penalty) for fold in usable]
+    for _ in range(MOST_DOUBLINGS):
+        tried = [fold.fit(replace(penalty, l2=penalty.l2 / factor / 2)) for fold in usable]
+        each = list(zip(usable, best, tried, strict=True))
+        gain = sum(old[1] - new[1] for _, old, new in each)
+        if gain <= 0 or gain**2 <= sum(fold.noise(old[0], new[0]) for fold, old, new in each):
+            break
+        factor, best = 2 * factor, tried
+    tallies = {id(own.rows.tally): own.rows.tally for f in folds for own in (f.train, f.test)}
+    tallies.pop(id(objective.rows.tally), None)
+    objective.rows.tally.rows += sum(tally.rows for tally in tallies.values())
+    return factor
+
+
+def _fold_numbers(rows: RowSource, direction: np.ndarray) -> np.ndarray:
+    """They follow from the rows' values, so order, batches and copies make no difference."""
+
+    def of_block(block: Block) -> np.ndarray:
+        return (np.floor(block.X.times(direction)[:, 0] * _BANDS) % _N_FOLDS).astype(np.uint8)
+
+    return rows.map(of_block)
+
+
+def _selected(rows: RowSource, is_kept: np.ndarray) -> RowSource:
+    if rows.random_access is None:
+        return rows.where(is_kept.__getitem__)
+    return rows.random_access.select(np.flatnonzero(is_kept))
