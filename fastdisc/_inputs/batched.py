@@ -11,8 +11,11 @@ from sklearn.base import clone
 
 from fastdisc._inputs.design import checked_basis, default_table, warn_of_codes
 from fastdisc._inputs.first_pass import first_pass, weights_of
+from fastdisc._inputs.shares import Shares
+from fastdisc._inputs.streamed_shares import first_pass_of_shares
 from fastdisc._rows.chunked.chunks import Chunks, Regroup, kept_bytes
 from fastdisc._rows.chunked.opening import Batches, open_batches
+from fastdisc._rows.chunked.source import ChunkedRows
 from fastdisc._rows.chunked.watched import LateTable
 from fastdisc._rows.containers import names_and_labels
 from fastdisc._rows.frames.frame import Frame
@@ -44,9 +47,12 @@ def label_batches(
     offset: Any = None,
 ) -> tuple[RowSource, dict[str, Any]]:
     """The rows, and the fitted attributes that follow from the data alone."""
+    look: Callable[..., tuple[ChunkedRows, dict[str, Any]]] = first_pass
+    if isinstance(y, Shares):
+        look, y = partial(first_pass_of_shares, y), y.values
     batches = open_batches(X, y, sample_weight, offset, pool, bool(estimator.verbose))
     (rows, found), of_table, n_passes = read_batches(
-        estimator, batches, lambda chunks, basis: first_pass(chunks, basis, class_weight, pool)
+        estimator, batches, lambda chunks, basis: look(chunks, basis, class_weight, pool)
     )
     rows.tally.rows += n_passes * rows.n_rows
     is_small_table = of_table and rows.n_bytes <= kept_bytes()

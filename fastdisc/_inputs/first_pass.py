@@ -11,6 +11,7 @@ import numpy as np
 from fastdisc._inputs.design import through_basis
 from fastdisc._inputs.errors import bad_cell_error
 from fastdisc._inputs.labels import as_weights, encode_labels, encode_targets
+from fastdisc._inputs.offsets import as_offset, as_real, check_finite
 from fastdisc._rows.by_row import as_cells
 from fastdisc._rows.chunked.chunks import Chunk, Chunks
 from fastdisc._rows.chunked.reservoir import Reservoir
@@ -52,6 +53,7 @@ class _Findings:
     #: The runs of rows with one label, and the labels at both ends.
     n_runs: int
     ends: tuple[Any, Any]
+    has_offset: bool
 
     def merge(self, later: _Findings) -> _Findings:
         parts = self.labels, later.labels
@@ -93,7 +95,9 @@ def first_pass(
             reservoir.add(chunk, labels.tolist(), codes, extent.n_columns)
         n_runs = 1 + int(np.count_nonzero(codes[1:] != codes[:-1]))
         ends = tuple(labels[codes[[0, -1]]].tolist())
-        return _Findings(extent, attributes, labels, counts, weights, n_runs, ends)
+        return _Findings(
+            extent, attributes, labels, counts, weights, n_runs, ends, has_sound_offset(chunk)
+        )
 
     found = chunks.fold(look, _Findings.merge, pool)
     # Each label stands as one row with its class's total weight.
@@ -103,7 +107,7 @@ def first_pass(
     assert weights is not None
     factors = weights / np.where(found.weights > 0, found.weights, 1)
     places = {label: place for place, label in enumerate(found.labels.tolist())}
-    attributes = found.attributes | {"classes_": classes}
+    attributes, n_classes = found.attributes | {"classes_": classes}, len(classes)
 
     def view(chunk: Chunk, pool: Pool) -> MemoryRows:
         present, codes = encode_labels(chunk.y)
@@ -114,13 +118,23 @@ def first_pass(
         )
         if class_weight is not None:
             weight = factors[own][codes] * (1 if weight is None else weight)
-        return MemoryRows(expanded(chunk, attributes), pool, Targets(numbers[own][codes], weight))
+        targets = Targets(
+            numbers[own][codes], weight, as_offset(chunk.offset, len(chunk), n_classes)
+        )
+        return MemoryRows(expanded(chunk, attributes), pool, targets)
 
     totals = np.bincount(numbers, found.counts).astype(np.int64), np.bincount(numbers, weights)
     drawn = None if reservoir is None else reservoir.drawn()
     rows = ChunkedRows(chunks, view, found.extent, pool, totals, drawn)
-    rows.is_hard_to_shuffle = found.is_sorted
+    rows.is_hard_to_shuffle, rows.has_offset = found.is_sorted, found.has_offset
     return rows, attributes
+
+
+def has_sound_offset(chunk: Chunk) -> bool:
+    """False if it has none. A bad one is refused here, where the error can name its batch."""
+    if chunk.offset is not None:
+        check_finite(as_real(chunk.offset, "offset").reshape(len(chunk), -1), "offset")
+    return chunk.offset is not None
 
 
 def weights_of(chunk: Chunk) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,12 @@ class Shares:
             if len(self._named[0]) < max(len(named), 2):
                 raise ValueError(f"classes must be 2 or more different labels, got {classes!r}.")
 
+    def without_values(self) -> Shares:
+        """For a function that may be sent to a cluster."""
+        light = copy(self)
+        light.values = None
+        return light
+
     def classes(self, n_classes: int) -> np.ndarray:
         return np.arange(n_classes) if self._named is None else self._named[0]
 
@@ -45,7 +52,7 @@ class Shares:
                 shares = 1 - shares if shares.shape[1] == 1 else shares[:, places.argsort()]
         shares = np.require(shares[:, -1:] if n_classes == 2 else shares, np.float64, ["C", "A"])
         y = shares[:, 0] > 0.5 if n_classes == 2 else shares.argmax(axis=1)
-        weight = None if sample_weight is None else as_weights(sample_weight, n_rows)
+        weight = None if sample_weight is None or not n_rows else as_weights(sample_weight, n_rows)
         return Targets(y.astype(np.int32), weight, shares=shares)
 
 

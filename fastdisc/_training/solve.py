@@ -75,6 +75,8 @@ def _solve(
     request: Request, starter: Starter, known: Point | None
 ) -> tuple[Solution, Point | None]:
     objective, settings, progress, policy = request[:4]
+    if objective.penalty.bounds is not None and objective.penalty.is_smooth:
+        raise ValueError("bounds need an L1 penalty.")
     rule = rule_for(objective, settings, policy.count_pass)
     point, guess = starter.first_point(request, known)
     rest, last = settings._replace(max_iter=settings.max_iter - guess.n_steps), None

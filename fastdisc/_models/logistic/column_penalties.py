@@ -10,7 +10,6 @@ import numpy as np
 from fastdisc._inputs import arguments
 from fastdisc._inputs.by_column import bounds_of, factors_of
 from fastdisc._inputs.labelled import Labelled
-from fastdisc._objectives.column_scales import column_scales
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.source import RowSource
 from fastdisc.basis._terms import Terms
@@ -40,6 +39,8 @@ class ColumnPenalties(NamedTuple):
         """With the scales of these rows, which takes a pass."""
         if self.is_level is None:
             return self.shape
+        from fastdisc._objectives.column_scales import column_scales  # scoring needs no solver
+
         return replace(self.shape, scales=column_scales(rows, self.is_level))
 
 

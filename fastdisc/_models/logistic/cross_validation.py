@@ -16,16 +16,23 @@ from fastdisc._inputs import arguments
 from fastdisc._inputs.device import chosen_device
 from fastdisc._inputs.labelled import Labelled, Part, labelled
 from fastdisc._inputs.labels import weigh_classes
+from fastdisc._inputs.shares import Shares
 from fastdisc._models.base.linear import (
     LinearClassifier,
     Probabilistic,
 )
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.logistic import folds, strength
+from fastdisc._models.logistic.column_penalties import (
+    ColumnPenalties,
+    check_restored_scales,
+    fitted_penalty,
+    scale_attributes,
+)
 from fastdisc._models.logistic.fold_scores import Scoring
 from fastdisc._models.logistic.grid import GridFits, LogisticGrid
 from fastdisc._models.logistic.grid_ends import warn_at_an_end
-from fastdisc._models.logistic.regression import checked_solver
+from fastdisc._models.logistic.regression import check_takes_bounds, checked_solver
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.device.arrays import is_on_device, to_host
@@ -55,6 +62,7 @@ class _Choice(NamedTuple):
     x: np.ndarray
     value: float
     solutions: list[Solution]
+    penalty: Penalty
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -81,6 +89,8 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         Fit all rows at the best mean score. If False, average each fold's best model.
     solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg"}, default="auto"
         "liblinear", "sag" and "saga" are aliases of "auto", the one solver for an L1 penalty.
+    penalty_factor, standardize, bounds
+        As in `LogisticRegression`. Each fold is standardised by its own training rows.
     tol, max_iter, fit_intercept, class_weight, basis, device, n_jobs, verbose, random_state
         As in `LogisticRegression`, for each fit.
     penalty, dual, intercept_scaling, use_legacy_attributes
@@ -97,6 +107,8 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, len(coef_), columns + fit_intercept)
     objective_ : float
         The objective on all rows, at `C_`, `l1_ratio_` and the fitted weights.
+    scale_, uses_offset_
+        As in `LogisticRegression`.
     converged_ : bool
         Whether every fit converged.
     n_passes_, history_, route_
@@ -114,6 +126,9 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     cv: Any = 5
     scoring: Any = "neg_log_loss"
     refit: bool = True
+    penalty_factor: Any = None
+    standardize: bool = False
+    bounds: Any = None
     solver: str = "auto"
     tol: float = 1e-8
     max_iter: int = 1000
@@ -129,14 +144,42 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     intercept_scaling: float = 1
     use_legacy_attributes: bool = False
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """`sample_weight` weighs the fits and the scores, and `groups` go to the splitter.
+    _takes_offset = True
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+    ) -> Self:
+        """`sample_weight` and `offset` go to the fits and the scores, and `groups` to the splitter.
 
         If the fit fails or is interrupted, the estimator is left as it was.
         """
+        return self._fit(X, y, sample_weight, groups, offset)
+
+    def fit_proba(
+        self,
+        X: Any,
+        shares: Any = None,
+        sample_weight: Any = None,
+        *,
+        classes: Any = None,
+        groups: Any = None,
+        offset: Any = None,
+    ) -> Self:
+        """As in `LogisticRegression`. The splitter sees each row's likeliest class."""
+        Scoring(self.scoring).check_takes_shares()
+        return self._fit(X, Shares(shares, classes), sample_weight, groups, offset)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Any) -> Self:
         Cs, ratios, settings = strength.Cs_of(self), self._l1_ratios(), self._settings()
         if ratios.any() and settings.solver != "auto":
             raise ValueError(f"solver={self.solver!r} cannot fit an L1 penalty. Use solver='auto'.")
+        check_takes_bounds(self, settings.solver)
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
         averaged = partial(_averaged, mean_C=partial(strength.mean_C, self))
         choose = _refitted if arguments.check_flag("refit", self.refit) else averaged
@@ -144,7 +187,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         scoring = Scoring(self.scoring)
         if is_batched(X):  # before the first pass, which may be long
             self._folds_by_place(scoring, groups)
-        device = chosen_device(self, X, has_l1=bool(ratios.any()))
+        device = chosen_device(self, X, bool(ratios.any()), y, offset)
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(
                 self,
@@ -156,11 +199,13 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
                 by_position=True,
                 weighs_classes=False,
                 device=device,
+                offset=offset,
             )
             self._check_class_weight(data.classes)
+            by_column, data = ColumnPenalties.of(self, data)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
                 facts = data.classes, self.class_weight, fit_intercept, settings, progress
-                grid = LogisticGrid(Cs, ratios, *facts, Ellipsoid(data.rows))
+                grid = LogisticGrid(Cs, ratios, *facts, Ellipsoid(data.rows), by_column)
                 tested = self._cross_validate(grid, scoring, data, X, y, groups)
                 scores = np.array([each.scores for each in tested])
                 fits = [each.fits for each in tested]
@@ -168,6 +213,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         solutions = choice.solutions + [one for each in fits for one in each.solutions]
         self._set_fitted(
             **data.attributes,
+            **scale_attributes(choice.penalty, data),
             coef_=data.coef(choice.x[:-1]),
             intercept_=choice.x[-1].copy(),
             C_=choice.C,
@@ -189,15 +235,17 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         warn_at_an_end(choice.C, Cs, scores[:, ratio].mean(axis=0), self.coef_)
         for solution in {each.status: each for each in solutions}.values():
             remedies = "finite Cs", "try lower Cs"
-            warn_of_status(solution, settings, _SEPARATIONS, remedies=remedies)
+            warn_of_status(solution, settings, _SEPARATIONS, 4, remedies)
         return self
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> float:
         """The model's score by `scoring`, which is not the accuracy unless that is asked for."""
         check_is_fitted(self)
         if self.scoring in (None, "accuracy"):
-            return super().score(X, y, sample_weight)
-        return Scoring(self.scoring).of_model(self, X, y, sample_weight)
+            return super().score(X, y, sample_weight, offset=offset)
+        return Scoring(self.scoring).of_model(self, X, y, sample_weight, offset)
 
     def _cross_validate(
         self, grid: LogisticGrid, scoring: Scoring, data: Labelled, X: Any, y: Any, groups: Any
@@ -217,6 +265,8 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
         codes = rows.targets.y
         if isinstance(X, Part) or is_on_device(X):
             table, labels = np.empty((len(codes), 0)), data.classes[codes]
+        elif isinstance(y, Shares):
+            table, labels = X, data.classes[codes]
         else:
             table, labels = X, np.ravel(np.asarray(y))
         groups = to_host(groups)
@@ -272,8 +322,13 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
             )
         return solver_settings(self, checked_solver(self, SOLVERS))
 
+    def _fitted_penalty(self) -> Penalty:
+        """That of the chosen model, over all the columns of `coef_`."""
+        return fitted_penalty(self, vars(self)["C_"], vars(self)["l1_ratio_"])
+
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
+        check_restored_scales(self)
         grid = len(self.scores_), len(self.l1_ratios_), len(self.Cs_)
         shapes = [vars(self)[name].shape[:3] for name in ("scores_", "n_iter_", "coefs_paths_")]
         if shapes != [grid] * 3:
@@ -308,8 +363,8 @@ def _refitted(
     starts = [each.points[row, column] for each in fits if not len(each.absent)]
     best = replace(grid, Cs=grid.Cs[[column]], l1_ratios=grid.l1_ratios[[row]])
     final = best.fit(data.rows, _REFIT, start=np.mean(starts, axis=0) if starts else None)
-    penalty = float(best.Cs[0]), float(best.l1_ratios[0])
-    return _Choice(*penalty, final.points[0, 0], float(final.values[0, 0]), final.solutions)
+    found = final.points[0, 0], float(final.values[0, 0]), final.solutions, final.penalty
+    return _Choice(float(best.Cs[0]), float(best.l1_ratios[0]), *found)
 
 
 def _averaged(
@@ -328,8 +383,11 @@ def _averaged(
     x = np.mean([each.points[at] for each, at in zip(fits, places, strict=True)], axis=0)
     rows, columns = np.transpose(places)
     C, ratio = mean_C(grid.Cs[columns]), float(grid.l1_ratios[rows].mean())
-    objective = replace(grid.objective(data.rows)[0], penalty=Penalty.of(C, ratio))
-    return _Choice(C, ratio, x, objective.at(x).value, [])
+    objective = grid.objective(data.rows)[0]
+    x, penalty = objective.penalty.feasible(x), objective.penalty.at_strength(C, ratio)
+    return _Choice(
+        C, ratio, x, replace(objective, penalty=penalty).at(x).value, [], objective.penalty
+    )
 
 
 def _paths(fits: list[GridFits], data: Labelled, fit_intercept: bool) -> np.ndarray:
@@ -349,5 +407,5 @@ def _warn_of_absent_classes(fits: list[GridFits], classes: np.ndarray) -> None:
         warnings.warn(
             f"The training rows of folds {lacking} lack a class, among {labels}. Such a fold's "
             "models give that class no probability, which lowers their scores.",
-            stacklevel=3,
+            stacklevel=4,
         )

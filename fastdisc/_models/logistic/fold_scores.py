@@ -17,6 +17,7 @@ from sklearn.utils import _safe_indexing, indexable
 from fastdisc._inputs.labelled import Labelled, Part
 from fastdisc._inputs.labels import check_labels_present, encode_known
 from fastdisc._models.base.by_batches import for_batches_of, on_batch
+from fastdisc._models.base.offset_scorer import AtOffset
 from fastdisc._models.logistic.folds import Fold
 from fastdisc._models.logistic.grid import LogisticGrid
 from fastdisc._models.logistic.regression import LogisticRegression
@@ -59,6 +60,13 @@ class Scoring:
             )
         return self._by_rows
 
+    def check_takes_shares(self) -> None:
+        if self._by_rows is None:
+            raise ValueError(
+                f"scoring={self._given!r} needs one label for each row. With fit_proba, use one of "
+                f"{', '.join(map(repr, ROW_SCORES))}."
+            )
+
     def of_fold(
         self, fold: Fold, points: np.ndarray, grid: LogisticGrid, data: Labelled, X: Any
     ) -> np.ndarray:
@@ -81,10 +89,10 @@ class Scoring:
             model.n_jobs = data.rows.pool.n_threads
             x = points[at].copy()
             model.__dict__.update(attributes, coef_=data.coef(x[:-1]), intercept_=x[-1])
-            scores[at] = self._called(model, X_test, y_test, weight)
+            scores[at] = self._called(model, X_test, y_test, weight, targets.offset)
         return scores
 
-    def of_model(self, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    def of_model(self, model: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
         y, sample_weight = to_host(y), to_host(sample_weight)
         if self._by_rows is None and not is_batched(X):
             if y is None:
@@ -94,13 +102,15 @@ class Scoring:
                 y = classes[encode_known(y, None, None, len(y), model.classes_).codes]
                 model = copy(model)
                 model.classes_ = classes
-            return self._called(model, to_host(X), y, sample_weight)
+            return self._called(model, to_host(X), y, sample_weight, offset)
         score = self.for_batches()
         if is_batched(X):
-            work = partial(_batch_sums, score, for_batches_of(X, model))
-            sums = sum_batches(work, X, y, sample_weight, np.zeros((2, 1)))
+            by_row, common = (None, offset) if np.isscalar(offset) else (offset, None)
+            work = partial(_batch_sums, score, for_batches_of(X, model), common)
+            sums = sum_batches(work, X, y, sample_weight, np.zeros((2, 1)), by_row)
         else:
-            sums = _sums(score, model, to_host(model.decision_function(X)), y, sample_weight)
+            scores = to_host(model.decision_function(X, offset=offset))
+            sums = _sums(score, model, scores, y, sample_weight)
         return score.finish(sums)
 
     def _readable(self, classes: np.ndarray) -> np.ndarray:
@@ -115,7 +125,8 @@ class Scoring:
             return np.array(list(map(int, labels)))
         return np.strings.zfill(np.arange(len(labels)).astype(str), len(str(len(labels))))
 
-    def _called(self, model: Any, X: Any, y: Any, weight: Any) -> float:
+    def _called(self, model: Any, X: Any, y: Any, weight: Any, offset: Any) -> float:
+        model = model if offset is None else AtOffset(model, offset)
         is_weighted = weight is not None and self._takes_weights
         score = self._scorer(model, X, y, **({"sample_weight": weight} if is_weighted else {}))
         if not isinstance(score, Real):
@@ -137,8 +148,8 @@ def _has_weights_argument(scorer: Any) -> bool:
     return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def _batch_sums(score: RowScore, model: Any, batch: Batch) -> np.ndarray:
-    scores = on_batch("decision_function", model, batch.X)
+def _batch_sums(score: RowScore, model: Any, offset: Any, batch: Batch) -> np.ndarray:
+    scores = on_batch("decision_function", model, batch.X, batch.offset, {"offset": offset})
     return _sums(score, model, scores, batch.y, batch.sample_weight)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._inputs.labels import weigh_classes
+from fastdisc._models.logistic.column_penalties import ColumnPenalties
 from fastdisc._objectives.device.objective import objective_for
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import cross_entropy
@@ -33,6 +34,8 @@ class GridFits(NamedTuple):
     solutions: list[Solution]
     #: The numbers of the classes that have no weight in these rows.
     absent: np.ndarray
+    #: The factors, scales and bounds, at no strength.
+    penalty: Penalty
 
 
 @dataclass(frozen=True)
@@ -46,15 +49,21 @@ class LogisticGrid:
     progress: Progress
     #: Around all the rows, from which those of each fit are selected.
     ellipsoid: Ellipsoid
+    by_column: ColumnPenalties
 
     def objective(self, rows: RowSource) -> tuple[LinearObjective, np.ndarray]:
-        """Unpenalised, as a fit of these rows alone would have it, and which classes that has."""
+        """At no strength, as a fit of these rows alone would have it; and its classes."""
         totals = rows.class_totals(len(self.classes))[1]
         is_present = totals > 0
         if (n_classes := int(is_present.sum())) < 2:
             raise ValueError(
                 f"The training rows with weight have only one class or none, "
                 f"{self.classes[is_present].tolist()}; a fit needs at least 2 classes."
+            )
+        if self.by_column.shape.bounds is not None and not is_present.all():
+            raise ValueError(
+                f"The training rows lack the classes {self.classes[~is_present].tolist()}, which "
+                "a fit with bounds needs. Use folds that each train on every class."
             )
         factors = None
         if self.class_weight is not None:
@@ -63,9 +72,8 @@ class LogisticGrid:
             tally = rows.tally
             rows = rows.relabelled(np.where(is_present, is_present.cumsum() - 1, -1), factors)
             rows.tally = tally
-        return objective_for(
-            rows, cross_entropy(n_classes), Penalty(), self.fit_intercept
-        ), is_present
+        loss, penalty = cross_entropy(n_classes), self.by_column.for_rows(rows)
+        return objective_for(rows, loss, penalty, self.fit_intercept), is_present
 
     def fit(self, rows: RowSource, fold: int, start: np.ndarray | None = None) -> GridFits:
         """`fold` marks these fits' steps in the history. `start` is a guess at the first fit."""
@@ -81,13 +89,14 @@ class LogisticGrid:
             path = Path(objective, self.settings, progress, self.ellipsoid)
             x = start if is_present.all() else None
             for column in np.argsort(self.Cs, kind="stable").tolist():
-                solution = path.minimise(Penalty.of(float(self.Cs[column]), ratio), x)
+                penalty = objective.penalty.at_strength(float(self.Cs[column]), ratio)
+                solution = path.minimise(penalty, x)
                 at, x = (row, column), solution.x
                 points[at], values[at], n_steps[at] = x, solution.value, solution.n_steps
                 solutions.append(solution._replace(x=np.empty(0)))
                 self._take_over(progress, fold=fold, C=float(self.Cs[column]), l1_ratio=ratio)
-        absent = np.flatnonzero(~is_present)
-        return GridFits(_for_all_classes(points, is_present), values, n_steps, solutions, absent)
+        points, absent = _for_all_classes(points, is_present), np.flatnonzero(~is_present)
+        return GridFits(points, values, n_steps, solutions, absent, objective.penalty)
 
     def _take_over(self, progress: Progress, **marks: float) -> None:
         self.progress.history.extend([step | marks for step in progress.history])

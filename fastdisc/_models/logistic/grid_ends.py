@@ -31,5 +31,5 @@ def warn_at_an_end(C: float, Cs: np.ndarray, scores: np.ndarray, coef: np.ndarra
         warnings.warn(
             f"The best C, {C:.4g}, is the {end} of Cs, and the score is still rising there. Add "
             f"{beyond} values to Cs, or rescale the columns.",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -63,6 +63,11 @@ def checked_solver(model: Any, own: tuple[str, ...]) -> str:
     return solver if solver in own else "auto"
 
 
+def check_takes_bounds(model: Any, solver: str) -> None:
+    if model.bounds is not None and solver != "auto":
+        raise ValueError(f"solver={solver!r} cannot fit within bounds. Use solver='auto'.")
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     """Logistic regression for two classes, and softmax regression for more.
@@ -230,6 +235,5 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
             raise ValueError(f"step is for solver='gd'; with solver={self.solver!r}, leave it out.")
         if not penalty.is_smooth and solver != "auto":
             raise ValueError(f"solver={solver!r} cannot fit an L1 penalty. Use solver='auto'.")
-        if self.bounds is not None and (solver != "auto" or penalty.is_smooth):
-            raise ValueError(f"solver={solver!r} cannot fit within bounds. Use solver='auto'.")
+        check_takes_bounds(self, solver)
         return solver_settings(self, solver)._replace(beta=beta, step=step)

@@ -58,6 +58,9 @@ class RowScore(NamedTuple):
     def sums(self, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """Each class's weighted total, and below that its weight."""
         n_classes = max(scores.shape[1], 2)
+        if y.ndim == 2:  # shares by class: a row counts once for each class, by its share
+            copies = ((np.full(len(y), k), weight * y[:, k]) for k in range(n_classes))
+            return np.sum([self.sums(scores, *copy) for copy in copies], axis=0)
         parts = weight * self.of_rows(scores, y), weight
         return np.array([np.bincount(y, part, n_classes) for part in parts])
 
@@ -97,12 +100,15 @@ class RowScore(NamedTuple):
         joined = [np.hstack(list(points[at : at + step])) for at in range(0, n_points, step)]
 
         def add(sums: tuple[np.ndarray], block: Block) -> None:
+            targets = block.targets
+            y = targets.y if targets.shares is None else targets.shares_by_class()
             for first, x in zip(range(0, n_points, step), joined, strict=True):
                 scores = block.X.times(x[:-1]) + x[-1]
                 if not np.isfinite(scores).all():
                     raise NotFinite
                 for at, own in enumerate(np.hsplit(scores, x.shape[1] // n_outputs), first):
-                    sums[0][at] += self.sums(np.ascontiguousarray(own), block.y, block.weight)
+                    whole = own if targets.offset is None else own + targets.offset
+                    sums[0][at] += self.sums(np.ascontiguousarray(whole), y, block.weight)
 
         return rows.reduce(lambda: (np.zeros((n_points, 2, max(n_outputs, 2))),), add)[0]
 
