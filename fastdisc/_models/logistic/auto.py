@@ -25,12 +25,12 @@ from fastdisc._training.term_penalties.loosening import loosening
 from fastdisc._training.term_penalties.traces import ExactTraces, ProbedTraces, Traces
 from fastdisc.basis._terms import Terms
 
-#: The Hessian is inverted up to this many parameters. Beyond, its traces are estimated.
-MOST_INVERTED = 1000
+# The Hessian is inverted up to this many parameters. Beyond, its traces are estimated.
+_MOST_INVERTED = 1000
 # Each probe's error costs a term the same log-likelihood on any data, so a large loss needs fewer.
 _PROBES, _FEW_PROBES, _LARGE_LOSS = 6, 2, 2e4
-#: A column that is 0 in more rows than this is measured by its other values.
-USUAL_ZEROS = 0.75
+# A column that is 0 in a larger share of the rows is measured by its other values.
+_USUAL_ZEROS = 0.75
 _NUMBERS, _PRODUCTS, _FIRST_OWN = range(3)
 
 
@@ -80,6 +80,11 @@ def groups_of(terms: Terms) -> np.ndarray:
     return np.unique(of_term, return_inverse=True)[1][terms.of_column]
 
 
+def is_in_own_units(terms: Terms) -> np.ndarray:
+    """Levels and B-splines run from 0 to 1, and are penalised as they are."""
+    return terms.is_level | np.array([kind == "spline" for kind in terms.kinds])[terms.of_column]
+
+
 def _units(rows: RowSource, terms: Terms, kept: Any, scales: np.ndarray | None) -> np.ndarray:
     """The size of each column, against which its weight is penalised.
 
@@ -88,12 +93,11 @@ def _units(rows: RowSource, terms: Terms, kept: Any, scales: np.ndarray | None) 
     """
     if scales is not None:
         return scales
-    is_spline = (np.array(terms.kinds) == "spline")[terms.of_column]
-    is_unit = (terms.is_level | is_spline)[kept]
+    is_unit = is_in_own_units(terms)[kept]
     if is_unit.all():
         return np.ones(len(is_unit))
-    filled = np.minimum(_shares_filled(rows) / (1 - USUAL_ZEROS), 1)
-    is_unit |= filled == 0
+    filled = np.minimum(_shares_filled(rows) / (1 - _USUAL_ZEROS), 1)
+    is_unit = is_unit | (filled == 0)
     return np.where(is_unit, 1, 2 * column_scales(rows, is_unit) / np.sqrt(filled))
 
 
@@ -116,7 +120,7 @@ def _user_factors(model: Any, terms: Terms) -> np.ndarray | float:
 
 def _traces(context: Context, width: int, kept: Any) -> Traces:
     objective = context.objective
-    if (width + 1) * objective.loss.n_free <= MOST_INVERTED:
+    if (width + 1) * objective.loss.n_free <= _MOST_INVERTED:
         return ExactTraces(context)
     count = _FEW_PROBES if objective.baseline.value > _LARGE_LOSS else _PROBES
     signs = context.rng.integers(2, size=(count, width, objective.loss.n_outputs), dtype=np.int8)

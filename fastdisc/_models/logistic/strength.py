@@ -97,3 +97,10 @@ def _both_given(name: str, value: Any, other: str, other_value: Any) -> ValueErr
         f"Set {name} or {other}, not both: got {name}={value!r} and {other}={other_value!r}. "
         f"They say the same, as {name} = 1 / {other}."
     )
+
+
+def check_restored_Cs(model: Any) -> None:
+    """For a model file's `C_`, if it has one for each column."""
+    C = vars(model).get("C_")
+    if C is not None and not (np.shape(C) == model.coef_.shape[1:] and (C > 0).all()):
+        raise ValueError("its C_ does not match its columns")

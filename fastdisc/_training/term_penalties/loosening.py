@@ -21,7 +21,7 @@ from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings
 from fastdisc._training.term_penalties.evidence import Learnt
 
-MOST_DOUBLINGS, _N_FOLDS = 8, 5
+_MOST_DOUBLINGS, _N_FOLDS = 8, 5
 # Folds are tested until they hold this much weight.
 _ENOUGH_WEIGHT = 20_000
 # With fewer effective parameters than this share of the objective, the penalty hardly matters.
@@ -66,7 +66,7 @@ def loosening(
     folds = [_Fold(objective, numbers == number, learnt.x, settings) for number in range(count)]
     usable = [fold for fold in folds if fold.is_usable]
     factor, best = 1.0, [fold.fit(penalty) for fold in usable]
-    for _ in range(MOST_DOUBLINGS):
+    for _ in range(_MOST_DOUBLINGS):
         tried = [fold.fit(replace(penalty, l2=penalty.l2 / factor / 2)) for fold in usable]
         each = list(zip(usable, best, tried, strict=True))
         gain = sum(old[1] - new[1] for _, old, new in each)

@@ -1,0 +1,106 @@
+"""The checks for C="auto": those of a plain fit with its `C_`, and those of `C_` itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import clone
+
+from fastdisc import reference
+from fastdisc._inputs.by_column import factors_of
+from fastdisc._models.base.offsets import for_scores
+from fastdisc._models.logistic.auto import groups_of, is_in_own_units
+from fastdisc._training.term_penalties import evidence
+from fastdisc._verify.logistic import LogisticTwin
+from fastdisc._verify.plain import PlainRows, plain_design
+from fastdisc._verify.twin import Errors, Findings
+from fastdisc.basis._terms import Terms
+
+SHARED = "C_ beside one value for each group"
+LIKELIHOOD = "marginal likelihood left by C_"
+# Plain Python inverts a Hessian of this many parameters in about a second.
+_MOST_PARAMETERS = 250
+# The fit judges what is left from the Hessian of one step before its last.
+_SLACK = 3
+
+
+class AutoTwin(LogisticTwin):
+    """A model with more parameters than plain Python can invert gets only the plain checks."""
+
+    def __init__(self, model: Any, X: Any, y: np.ndarray, **fit_params: Any) -> None:
+        plain = copy(model)
+        vars(plain).update(C=1.0, penalty_factor=1 / model.C_, standardize=False)
+        for name in ("C_", "scale_"):
+            vars(plain).pop(name, None)
+        super().__init__(plain, X, y, **fit_params)
+        self._learner, self._given_y, self._given_params = model, y, fit_params
+
+    def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
+        errors, seconds = super().against_own_fit(check_time)
+        return errors | self._of_penalties(), seconds
+
+    def at_own_weights(self, max_seconds: float) -> Errors:
+        return super().at_own_weights(max_seconds) | self._of_penalties()
+
+    def _of_penalties(self) -> Errors:
+        model = self._learner
+        if model.coef_.size + len(model.coef_) > _MOST_PARAMETERS:
+            return {}
+        rows, terms = list(plain_design(model, self._X)), Terms(vars(model))
+        matrix = _as_array(rows, terms.width)
+        is_penalised = np.isfinite(model.C_)
+        groups = np.unique(groups_of(terms)[is_penalised], return_inverse=True)[1]
+        strengths = model.C_factor_ / model.C_
+        by_column = self._column_factors(matrix, terms)[is_penalised] / strengths[is_penalised]
+        variances = np.bincount(groups, by_column) / np.bincount(groups)
+        squares, effective, value = self._at_strengths(matrix, strengths)
+        shown, effective = (np.bincount(groups, own[is_penalised]) for own in (squares, effective))
+        ratios = np.clip((shown + 1e-6) / (np.maximum(effective, 0) + 1e-6), 0.1, 10)
+        better = np.clip(variances * ratios, evidence.LEAST_VARIANCE, evidence.MOST_VARIANCE)
+        gain = (shown - effective) @ np.log(better / variances) / 4
+        allowed = _SLACK * (evidence.SETTLED + evidence.SETTLED_SHARE * value)
+        return {
+            SHARED: float(np.abs(by_column / variances[groups] - 1).max()),
+            LIKELIHOOD: float(np.maximum(gain - allowed, 0) / value),
+        }
+
+    def _column_factors(self, matrix: np.ndarray, terms: Terms) -> np.ndarray:
+        model = self._learner
+        if (units := getattr(model, "scale_", None)) is None:
+            found = [reference.column_unit(column, self._weights) for column in matrix.T.tolist()]
+            units = np.where(is_in_own_units(terms), 1, found)
+        given = factors_of(model.penalty_factor, terms)
+        return np.asarray(units**2 * (1 if given is None else given))
+
+    def _at_strengths(
+        self, matrix: np.ndarray, strengths: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """Each column's r w^2 and effective parameters, and the objective, at that minimum."""
+        options = {"basis": None, "warm_start": False, "verbose": 0, "solver": "auto", "step": None}
+        fitted = clone(self._model).set_params(penalty_factor=strengths, tol=1e-12, **options)
+        fitted.set_params(max_iter=1000).fit(matrix, self._given_y, **self._given_params)
+        weights = fitted.coef_.tolist(), fitted.intercept_.tolist()
+        scores = np.array(reference.linear_scores(PlainRows(matrix), *weights))
+        if (offset := self._given_params.get("offset")) is not None:
+            scores += for_scores(offset, scores.shape)
+        p = np.exp(list(map(reference.log_probabilities, scores.tolist()))).tolist()
+        # The intercept takes up a column's mean, which would cost the Hessian its digits.
+        centre = matrix.mean(axis=0) * (matrix.all(axis=0) & bool(fitted.fit_intercept))
+        rows = list(PlainRows(sp.csr_array(matrix - centre)))
+        facts = self._weights, strengths.tolist(), bool(fitted.fit_intercept)
+        effective = np.array(reference.effective_parameters(rows, p, *facts))
+        return strengths * np.square(fitted.coef_).sum(axis=0), effective, fitted.objective_
+
+
+def _as_array(rows: list[Any], width: int) -> np.ndarray:
+    matrix = np.zeros((len(rows), width))
+    for line, row in zip(matrix, rows, strict=True):
+        if isinstance(row, dict):
+            line[list(row)] = list(row.values())
+        else:
+            line[:] = row
+    return matrix

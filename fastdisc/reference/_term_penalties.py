@@ -1,0 +1,66 @@
+"""What a learnt penalty for each group of columns must satisfy.
+
+With the L2 strengths r and the Hessian H, a weight counts as 1 - r inv(H)_ii effective parameters.
+The marginal likelihood is stationary where each group's sum of r w^2 equals its sum of those.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from fastdisc.reference._algebra import Row, Vector, dot, entries
+
+
+def column_unit(values: Sequence[float], weights: Sequence[float]) -> float:
+    """Twice the standard deviation, raised for a column that is 0 in over 3/4 of the rows."""
+    pairs = [(value, s) for value, s in zip(values, weights, strict=True) if s]
+    total = math.fsum(s for _, s in pairs)
+    if not (filled := math.fsum(s for value, s in pairs if value) / total):
+        return 1.0
+    mean = math.fsum(value * s for value, s in pairs) / total
+    spread = math.sqrt(math.fsum((value - mean) ** 2 * s for value, s in pairs) / total)
+    return 2 * (spread if spread > 1e-11 * abs(mean) else 1.0) / math.sqrt(min(4 * filled, 1))
+
+
+def effective_parameters(
+    X: Sequence[Row],
+    probabilities: Sequence[Vector],
+    weights: Sequence[float],
+    strengths: Sequence[float],
+    fit_intercept: bool = True,
+) -> Vector:
+    """For each column, summed over the classes. Each row has a probability for every class."""
+    width, n_classes = len(strengths) + 1, len(probabilities[0])
+    classes = range(n_classes == 2, n_classes)
+    ridges = [*strengths, 0.0] * len(classes)
+    H = [[r * (i == j) for j in range(len(ridges))] for i, r in enumerate(ridges)]
+    for row, p, s in zip(X, probabilities, weights, strict=True):
+        x = [*entries(row), (width - 1, float(fit_intercept))]
+        for a, k in enumerate(classes):
+            for b, m in enumerate(classes[: a + 1]):
+                curvature = s * p[k] * ((k == m) - p[m])
+                for i, u in x:
+                    line = H[a * width + i]
+                    for j, v in x:
+                        line[b * width + j] += curvature * u * v
+    counts = [1 - r * variance for r, variance in zip(ridges, _inverse_diagonal(H), strict=True)]
+    return [math.fsum(counts[j::width]) for j in range(width - 1)]
+
+
+def _inverse_diagonal(A: list[Vector]) -> Vector:
+    """From A = L L', reading A's lower triangle. An unknown that depends on others is held at 0."""
+    L: list[Vector] = []
+    for i, line in enumerate(A):
+        row: Vector = []
+        for j in range(i):
+            row.append((line[j] - dot(row, L[j])) / L[j][j])
+        pivot = line[i] - dot(row, row)
+        L.append([*row, math.sqrt(pivot) if pivot > 1e-13 * line[i] else math.inf])
+    diagonal = []
+    for first in range(len(A)):
+        column: Vector = []  # of inv(L), from its diagonal down
+        for i in range(first, len(A)):
+            column.append(((i == first) - dot(column, L[i][first:i])) / L[i][i])
+        diagonal.append(dot(column, column))
+    return diagonal
