@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from scans import gathered
 from sklearn.base import clone
 from sources import BATCH_ESTIMATORS, assert_is_the_fit_in_memory, uneven_edges
 
@@ -51,10 +52,6 @@ def write_uneven(X, **others):
     for number, (start, stop) in enumerate(pairwise(uneven_edges(len(X)))):
         write(f"data/{number}.parquet", table[start:stop], row_group_size=400)
     return pd.DataFrame(X, columns=table.column_names[: X.shape[1]])
-
-
-def gathered(stream, part="X"):
-    return np.concatenate([getattr(batch, part) for batch in stream])
 
 
 def held():

@@ -16,6 +16,8 @@ import fastdisc as fd
 from fastdisc._rows.chunked.stream_chunks import StreamChunks
 from fastdisc.io._svmlight import rows as svmlight_rows
 from fastdisc.io._svmlight import text as svmlight_text
+from fastdisc.io._svmlight.load import checked_options
+from fastdisc.io._svmlight.scan import SvmlightStream
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(600, 4))
@@ -194,3 +196,11 @@ def test_a_pipe_is_read_once():
 def test_bad_arguments_are_refused_at_once(paths, path, options, kind, cause):
     with pytest.raises(kind, match=cause):
         fd.io.scan_svmlight(path, **options)
+
+
+def test_many_labels_a_row_can_be_read_in_batches(tmp_path):
+    (path := tmp_path / "tags.txt").write_text("0,2 1:1\n 2:1\n")
+    scan = SvmlightStream([path], checked_options(None, "auto", False, float, True), None, True)
+    with scan._for_many_passes() as cached:
+        for batches in scan, cached():
+            assert [batch.y.toarray().tolist() for batch in batches] == [[[1, 0, 1], [0, 0, 0]]]

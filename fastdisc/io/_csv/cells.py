@@ -148,10 +148,10 @@ class Parser:
         with connect() as connection:
             connection.register("cells", pa.table({"text": coded.dictionary}))
             try:
-                found = connection.execute("SELECT try_strptime(text, ?) FROM cells", [form])
+                found = connection.sql("SELECT try_strptime(text, ?) FROM cells", params=[form])
+                dates = pa.table(found).column(0).combine_chunks()
             except duckdb.InvalidInputException as error:
                 raise ValueError(f"date_format={form!r} is not valid: {error}") from None
-            dates = pa.table(found.arrow()).column(0).combine_chunks()
         if dates.null_count:
             return None
         return dates.cast(pa.timestamp("us", dates.type.tz and "UTC"), safe=False).take(

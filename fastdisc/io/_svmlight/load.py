@@ -117,27 +117,15 @@ def read_files(
     n_labels: int | None = None,
 ) -> tuple[list[Dataset], bool]:
     """Each file's (X, y) or (X, y, qid), and whether the indices were taken to start at 0."""
-    options = checked_options(n_features, zero_based, query_id, dtype)
-    if n_labels is not None:
-        if not multilabel:
-            raise ValueError("n_labels needs multilabel=True.")
-        if not (isinstance(n_labels, Integral) and 0 < int(n_labels) <= MAX_LABELS):
-            raise ValueError(f"n_labels must be None or a positive integer, got {n_labels!r}.")
-    options = replace(options, multilabel=bool(multilabel), n_labels=n_labels)
+    options = checked_options(n_features, zero_based, query_id, dtype, multilabel, n_labels)
     paths, indices = listed(paths), SeenIndices()
     with Pool(n_jobs) as pool:
         files = [parse_file(path, options, pool) for path in paths]
     for path, rows in zip(paths, files, strict=True):
         indices.add(path, rows)
     width, from_zero = indices.layout(options)
-    datasets = [as_dataset(rows, width, from_zero, options.query_id) for rows in files]
-    if multilabel:
-        n_labels = n_labels or 1 + max(int(rows.listed.max(initial=-1)) for rows in files)
-        datasets = [
-            (X, label_matrix(lengths, rows.listed, n_labels), *qid)
-            for (X, lengths, *qid), rows in zip(datasets, files, strict=True)
-        ]
-    return datasets, from_zero
+    options = replace(options, n_labels=options.n_labels or max(map(_n_labels, files)))
+    return [as_dataset(rows, width, from_zero, options) for rows in files], from_zero
 
 
 def _is_one(paths: Any) -> bool:
@@ -185,7 +173,14 @@ class SeenIndices:
         return width, from_zero
 
 
-def checked_options(n_features: Any, zero_based: Any, query_id: Any, dtype: Any) -> Options:
+def checked_options(
+    n_features: Any,
+    zero_based: Any,
+    query_id: Any,
+    dtype: Any,
+    multilabel: Any = False,
+    n_labels: Any = None,
+) -> Options:
     if n_features is not None and not (
         isinstance(n_features, Integral) and 0 < int(n_features) <= MAX_INDEX + 1
     ):
@@ -194,11 +189,18 @@ def checked_options(n_features: Any, zero_based: Any, query_id: Any, dtype: Any)
         raise ValueError(f"zero_based must be True, False or 'auto', got {zero_based!r}.")
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float64 or float32, got {np.dtype(dtype)}.")
+    if n_labels is not None:
+        if not multilabel:
+            raise ValueError("n_labels needs multilabel=True.")
+        if not (isinstance(n_labels, Integral) and 0 < int(n_labels) <= MAX_LABELS):
+            raise ValueError(f"n_labels must be None or a positive integer, got {n_labels!r}.")
     return Options(
         n_features=None if n_features is None else int(n_features),
         zero_based=None if zero_based == "auto" else bool(zero_based),
         query_id=bool(query_id),
         dtype=np.dtype(dtype),
+        multilabel=bool(multilabel),
+        n_labels=None if n_labels is None else int(n_labels),
     )
 
 
@@ -210,9 +212,16 @@ def _warn_caller(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=level + 1)
 
 
-def as_dataset(rows: Rows, width: int, zero_based: bool, query_id: bool) -> Dataset:
+def as_dataset(rows: Rows, width: int, zero_based: bool, options: Options) -> Dataset:
     if not zero_based:
         rows.indices -= 1
     X = sp.csr_matrix((rows.values, rows.indices, rows.indptr), shape=(len(rows.labels), width))
     X.has_canonical_format = True
-    return (X, rows.labels, rows.qids) if query_id else (X, rows.labels)
+    y = rows.labels
+    if options.multilabel:
+        y = label_matrix(rows.labels, rows.listed, options.n_labels or _n_labels(rows))
+    return (X, y, rows.qids) if options.query_id else (X, y)
+
+
+def _n_labels(rows: Rows) -> int:
+    return int(rows.listed.max(initial=-1)) + 1

@@ -120,9 +120,10 @@ class SvmlightStream(Stream):
             for file in self._files:
                 file.check_unchanged()
             for (file, line), arrays in zip(places, spool, strict=True):
-                labels, qids, indptr, indices, values = arrays
+                labels, qids, indptr, indices, values, listed = arrays
                 yield self._batch(
-                    file, Rows(labels, qids, indptr, indices, values, first_line=line)
+                    file,
+                    Rows(labels, qids, indptr, indices, values, first_line=line, listed=listed),
                 )
 
         with closing(Spool("the parsed rows", self._advice, folder)) as spool:
@@ -130,7 +131,9 @@ class SvmlightStream(Stream):
                 for file, rows in parsed:
                     spool.purpose = f"the parsed rows of {file.path}"
                     qids = rows.qids if self._options.query_id else rows.qids[:0]
-                    spool.add([rows.labels, qids, rows.indptr, rows.indices, rows.values])
+                    spool.add(
+                        [rows.labels, qids, rows.indptr, rows.indices, rows.values, rows.listed]
+                    )
                     places.append((file, rows.first_line))
             yield cached_pass
 
@@ -170,7 +173,7 @@ class SvmlightStream(Stream):
             seen = SeenIndices()
             seen.add(file.path, rows)
             layout = seen.layout(self._options)
-        X, y, *qid = as_dataset(rows, *layout, self._options.query_id)
+        X, y, *qid = as_dataset(rows, *layout, self._options)
         origin = f"{file.path}, from line {rows.first_line}"
         return Batch(X, y, qid=qid[0] if qid else None, origin=origin)
 

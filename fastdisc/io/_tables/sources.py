@@ -18,7 +18,12 @@ from pyarrow import fs
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://")
 _PYARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss", "file")
 _WILDCARD = re.compile(r"[*?[]")
-_TABLE_FORMATS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+#: By the folder that holds its log: a format, and part of the name of some file there.
+_TABLE_FORMATS = {
+    "_delta_log": ("a Delta", ""),
+    ".hoodie": ("a Hudi", ""),
+    "metadata": ("an Iceberg", ".metadata.json"),
+}
 
 
 @dataclass(frozen=True)
@@ -161,16 +166,16 @@ def _files_in(folder: Source, belongs: Callable[[Source], bool]) -> Iterator[Sou
 def _listed(folder: Source) -> dict[str, tuple[Source, bool]]:
     """Refuses a table format's folder, since only its log says which rows still count."""
     children = folder.children()
-    formats = [form for mark, form in _TABLE_FORMATS.items() if mark in children]
     root, own = posixpath.split(folder.path)
-    if "metadata" in children or own == "data":
-        log = posixpath.join(folder.path if "metadata" in children else root, "metadata")
-        if folder.filesystem.get_file_info(log).type == fs.FileType.Directory:
-            logged = replace(folder, path=log).children()
-            formats += ["an Iceberg" for name in logged if ".metadata.json" in name]
-    if formats:
-        raise ValueError(
-            f"{folder.name} is {formats[0]} table, whose files may hold deleted rows. Read it "
-            "with its own library, and give the batches to fd.io.scan_arrow."
-        )
+    # Iceberg keeps its files in a folder named data, which users may give instead.
+    logs = [f"{folder.path}/{name}" for name in _TABLE_FORMATS if name in children]
+    for log in logs + [f"{root}/metadata"] * (own == "data" and bool(root)):
+        if folder.filesystem.get_file_info(log).type != fs.FileType.Directory:
+            continue
+        form, mark = _TABLE_FORMATS[posixpath.basename(log)]
+        if not mark or any(mark in name for name in replace(folder, path=log).children()):
+            raise ValueError(
+                f"{folder.name} is {form} table, whose files may hold deleted rows. Read it with "
+                "its own library, and give the batches to fd.io.scan_arrow."
+            )
     return children
