@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from sklearn.base import clone
 
+from fastdisc._inputs.census import Census
 from fastdisc._inputs.design import checked_basis, default_table, warn_of_codes
 from fastdisc._inputs.first_pass import first_pass, weights_of
 from fastdisc._inputs.shares import Shares
 from fastdisc._inputs.streamed_shares import first_pass_of_shares
-from fastdisc._rows.chunked.chunks import Chunks, Regroup, kept_bytes
+from fastdisc._rows.chunked.chunks import BYTES_PER_ROW, Chunks, Misjudged, Regroup, kept_bytes
 from fastdisc._rows.chunked.opening import Batches, open_batches
 from fastdisc._rows.chunked.source import ChunkedRows
 from fastdisc._rows.chunked.watched import LateTable
@@ -26,6 +28,9 @@ from fastdisc._rows.stream import is_batched, is_dask
 from fastdisc.basis import Categorical
 from fastdisc.basis._base import NO_WEIGHT, Basis, Training, known_labels
 from fastdisc.basis._questions import Question
+
+if TYPE_CHECKING:  # only a table needs pyarrow
+    from fastdisc._rows.chunked.tables import Piece, Pieces
 
 T = TypeVar("T")
 
@@ -47,13 +52,19 @@ def label_batches(
     offset: Any = None,
 ) -> tuple[RowSource, dict[str, Any]]:
     """The rows, and the fitted attributes that follow from the data alone."""
-    look: Callable[..., tuple[ChunkedRows, dict[str, Any]]] = first_pass
-    if isinstance(y, Shares):
-        look, y = partial(first_pass_of_shares, y), y.values
-    batches = open_batches(X, y, sample_weight, offset, pool, bool(estimator.verbose))
-    (rows, found), of_table, n_passes = read_batches(
-        estimator, batches, lambda chunks, basis: look(chunks, basis, class_weight, pool)
-    )
+
+    def look(chunks: Chunks, basis: Any) -> tuple[ChunkedRows, dict[str, Any]]:
+        if isinstance(y, Shares):
+            return first_pass_of_shares(y, chunks, basis, class_weight, pool)
+        if not chunks.is_large_table:
+            return first_pass(chunks, basis, class_weight, pool)
+        rows, found = first_pass(census := Census(chunks), basis, class_weight, pool)
+        census.hand_over(rows, found["classes_"])
+        return rows, found
+
+    by_row = y.values if isinstance(y, Shares) else y, sample_weight, offset
+    batches = open_batches(X, *by_row, pool, bool(estimator.verbose))
+    (rows, found), of_table, n_passes = read_batches(estimator, batches, look)
     rows.tally.rows += n_passes * rows.n_rows
     is_small_table = of_table and rows.n_bytes <= kept_bytes()
     return rows.held() if is_small_table else rows, found | of_table
@@ -73,24 +84,31 @@ def read_batches(
             return Read(look(batches.chunks(regroup), basis), {}, 0)
         except LateTable:
             basis = default_table(estimator)
-    pieces, n_passes = batches.pieces(), 1
+    pieces = batches.pieces()
+    fitted = _fitted(basis, pieces, Training(estimator._needs_reference(), batches.pool))
+    attributes: dict[str, Any] = names_and_labels(pieces.excerpt)
+    attributes |= {"n_features_in_": fitted.n_features_in_, "basis_": fitted}
+    chunks = pieces.encoded(partial(_encode, fitted), regroup)
+    layout = fitted._storage(Frame.without_rows(fitted.n_features_in_), batches.pool, True)
+    most_bytes = pieces.n_rows * (12 * layout.row_length + BYTES_PER_ROW)
+    chunks.is_large_table = layout.matrix_type.has_collinear_columns and most_bytes > kept_bytes()
+    return Read(look(chunks, None), attributes, pieces.n_passes)
 
+
+def _fitted(basis: Basis, pieces: Pieces, training: Training) -> Basis:
     def answer(questions: list[Question]) -> list[Any]:
-        nonlocal n_passes
-        n_passes += 1
         has_weight, *answers = pieces.fold(partial(_work, questions), partial(_merge, questions))
         if not has_weight:
             raise ValueError(NO_WEIGHT)
         return answers
 
-    training = Training(pieces.n_rows, estimator._needs_reference(), batches.pool)
-    fitted = clone(basis)._fit_by(pieces.excerpt, training, answer)
-    attributes: dict[str, Any] = names_and_labels(pieces.excerpt)
-    attributes |= {"n_features_in_": fitted.n_features_in_, "basis_": fitted}
-    return Read(look(pieces.encoded(partial(_encode, fitted), regroup), None), attributes, n_passes)
+    fitted: Basis = clone(basis)
+    with suppress(Misjudged):
+        return fitted._fit_by(pieces.excerpt, training, answer)
+    return fitted._fit_by(pieces.excerpt, training, answer)
 
 
-def _work(questions: list[Question], piece: Any) -> list[Any]:
+def _work(questions: list[Question], piece: Piece) -> list[Any]:
     weight = weights_of(piece.by_row)
     with np.errstate(all="ignore"):
         answers = [question.work(piece.frame, weight) for question in questions]

@@ -118,6 +118,10 @@ class RowSource(ABC):
     dense_columns = np.empty(0, np.intp)
     #: Whether the blocks' targets have an offset.
     has_offset = False
+    #: How many fits share these reads, and so the memory for samples.
+    n_side_by_side = 1
+    #: Where it is known without a pass: each class's mean row, with the class's total weight.
+    class_means: RowSource | None = None
     #: Where passes compute, if not on the host.
     device: Device | None = None
 
@@ -228,6 +232,13 @@ class RowSource(ABC):
 
         A row's weight is divided by its chance, so sums over the sample are unbiased.
         """
+
+    def calibrated_sample(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[MemoryRows, np.ndarray]:
+        """For a table without `random_access`: about `count` rows, weighted so that each level
+        keeps its total weight; and by column, the weight of the levels that they lack."""
+        raise NotImplementedError
 
     def some(self, count: int, n_classes: int, rng: np.random.Generator) -> MemoryRows:
         """A `sample` of about `count` rows, on the host."""

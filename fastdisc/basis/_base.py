@@ -30,10 +30,16 @@ _CHOOSE_FEWER = "Lower its size, or choose fewer columns with columns=."
 class Training(NamedTuple):
     """What a basis may know of the fit, beside X."""
 
-    n_rows: int
-    #: Whether an intercept and no penalty make one level of each category redundant.
-    needs_reference: bool
+    #: Whether an intercept and no penalty make one level of each category redundant; or the names
+    #: of the only terms for which they do.
+    needs_reference: bool | frozenset[str]
     pool: Pool
+
+    def has_reference(self, *labels: Any) -> bool:
+        """For the term that reads these columns."""
+        if isinstance(self.needs_reference, frozenset):
+            return ":".join(dict.fromkeys(map(name_of, labels))) in self.needs_reference
+        return bool(self.needs_reference)
 
 
 class Basis(TransformerMixin, BaseEstimator, ABC):
@@ -104,12 +110,12 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         X: Any,
         pool: Pool,
         sample_weight: Any,
-        needs_reference: bool,
+        needs_reference: bool | frozenset[str],
         may_be_empty: bool = False,
     ) -> Self:
         frame = as_frame(X, may_be_empty and not self._is_tabular)
         weight = training_weights(sample_weight, frame.n_rows)
-        training = Training(frame.n_rows, needs_reference, pool)
+        training = Training(needs_reference, pool)
         return self._fit_by(frame, training, lambda asked: [q.work(frame, weight) for q in asked])
 
     def _fit_by(self, frame: Frame, training: Training, answer: Answer) -> Self:

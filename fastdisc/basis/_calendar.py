@@ -85,11 +85,11 @@ class Calendar(Basis):
         self.had_missing_: list[bool] = [own.mean.had_missing for own in found]
         self.levels_: list[dict[str, np.ndarray]] = [
             {
-                part: np.array(sorted(seen)[training.needs_reference :])
+                part: np.array(sorted(seen)[training.has_reference(column.label) :])
                 for part, seen in zip(seasons, own.seasons, strict=True)
                 if len(seen) > 1
             }
-            for own in found
+            for column, own in zip(columns, found, strict=True)
         ]
 
     def _is_sound(self) -> bool:

@@ -19,6 +19,8 @@ from fastdisc.basis._questions import Learning, Weight, ask_of, together
 from fastdisc.basis._tabular import check_count, chosen
 
 _LARGEST_EXACT_FLOAT = 2**53
+#: Each level's weight, and the number of rows.
+_Totals = tuple[dict[Any, float], int]
 
 
 def check_pooling(min_count: Any, max_levels: Any) -> None:
@@ -78,13 +80,13 @@ class Categorical(Basis):
         self.has_other_: list[bool] = []
         self.was_mixed_ = [column.is_mixed for column in chosen(self, frame)]
         found = yield from together(
-            ask_of(column, partial(_totals, column.is_mixed), _levels.add_totals)
+            ask_of(column, partial(_totals, column.is_mixed), _merged)
             for column in chosen(self, frame)
         )
-        for column, totals in zip(chosen(self, frame), found, strict=True):
+        for column, (totals, n_rows) in zip(chosen(self, frame), found, strict=True):
             seen = _levels.in_order(totals, column)
             kept = self._frequent(seen, totals)
-            _suspicions.check_levels(column, kept, training.n_rows)
+            _suspicions.check_levels(column, kept, n_rows)
             own, left_out = _levels.without_reference(kept, self.reference, column.label, training)
             self.levels_.append(_levels.as_levels(own))
             self.references_.append(left_out)
@@ -134,8 +136,13 @@ class Categorical(Basis):
         return {key: value for key, value in super().__getstate__().items() if key != "_places"}
 
 
-def _totals(is_mixed: bool, column: Column, weight: Weight) -> dict[Any, float]:
-    return _levels.totals_of(_levels.cells_of(column, is_mixed), weight)
+def _totals(is_mixed: bool, column: Column, weight: Weight) -> _Totals:
+    cells = _levels.cells_of(column, is_mixed)
+    return _levels.totals_of(cells, weight), len(cells.codes)
+
+
+def _merged(earlier: _Totals, later: _Totals) -> _Totals:
+    return _levels.add_totals(earlier[0], later[0]), earlier[1] + later[1]
 
 
 def _check_comparable(column: Column, cells: Distinct, places: Mapping[Any, int]) -> None:

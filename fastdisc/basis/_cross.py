@@ -74,7 +74,8 @@ class Cross(Basis):
             work = partial(_combinations, members[:count], self.combinations_, list(frame.labels))
             found, sums_to_one = yield from ask(work, _merged)
             self.combinations_ = [*self.combinations_, *found]
-        if training.needs_reference and sums_to_one:
+        labels = [frame.labels[place] for basis in members for place in basis.columns_]
+        if sums_to_one and training.has_reference(*labels):
             self.combinations_[-1] = self.combinations_[-1][1:]
 
     def _is_sound(self) -> bool:

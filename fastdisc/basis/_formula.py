@@ -51,10 +51,11 @@ class Formula(Joined):
         terms = terms_of(self.text, names, _FUNCTIONS)
         if not terms:
             raise ValueError(f"The formula {self.text!r} has no terms.")
-        present = {frozenset(), *map(frozenset, terms)}
+        free = [term for term in terms if training.has_reference(*(own.column for own in term))]
+        spanning = {frozenset(), *map(frozenset, free)}
         # As in R, a factor has a reference only if the term without that factor is there too.
         members = [
-            [(own, training.needs_reference and frozenset(term) - {own} in present) for own in term]
+            [(own, term in free and frozenset(term) - {own} in spanning) for own in term]
             for term in terms
         ]
 

@@ -77,7 +77,7 @@ def without_reference(levels: list[Any], reference: Any, label: Any, training: T
         if label not in reference:
             return without_reference(levels, "auto", label, training)
         reference = reference[label]
-    elif reference is None or (reference == "auto" and not training.needs_reference):
+    elif reference is None or (reference == "auto" and not training.has_reference(label)):
         return levels, []
     elif reference in ("auto", "first"):
         return levels[1:], levels[:1]

@@ -215,10 +215,10 @@ class Bins(Basis):
         self.levels_: list[np.ndarray] = []
         columns = chosen(self, frame)
         found = yield from together([_means(columns), _quantiles(columns, n)])
-        for mean, cuts in zip(*found, strict=True):
+        for column, mean, cuts in zip(columns, *found, strict=True):
             self.edges_.append(edges := np.unique(cuts[1:])[:-1])
             seen = [*range(len(edges) + 1), *[None] * mean.had_missing]
-            self.levels_.append(_levels.as_levels(seen[training.needs_reference :]))
+            self.levels_.append(_levels.as_levels(seen[training.has_reference(column.label) :]))
 
     def _is_sound(self) -> bool:
         return all(

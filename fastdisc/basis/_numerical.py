@@ -44,7 +44,7 @@ class Numerical(Basis):
         X: Any,
         pool: Pool,
         sample_weight: Any,
-        needs_reference: bool,
+        needs_reference: bool | frozenset[str],
         may_be_empty: bool = False,
     ) -> Self:
         if self._is_tabular or Frame.of(X) is not None:

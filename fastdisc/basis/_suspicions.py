@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
@@ -31,15 +32,15 @@ def check_levels(column: Column, levels: list[Any], n_rows: int) -> None:
             "seen once says nothing of new rows: leave the column out, or set min_count.",
         )
     texts = [level for level in levels if level] if levels and type(levels[0]) is str else []
-    folded = list(map(str.casefold, map(str.strip, texts)))
+    folded = [normalize("NFKC", text).strip().rstrip(".").casefold() for text in texts]
     if len(set(folded)) < len(texts):
         firsts = dict(zip(folded[::-1], texts[::-1], strict=True))
         pairs = ((firsts[key], text) for key, text in zip(folded, texts, strict=True))
         first, second = next(pair for pair in pairs if pair[0] != pair[1])
         warn(
             column,
-            f"has levels that differ only in case or spaces, such as {first!r} and {second!r}. "
-            "They are kept apart; clean the column if they mean the same.",
+            f"has levels that differ only in case or spaces or a final dot, such as {first!r} and "
+            f"{second!r}. They are kept apart; clean the column if they mean the same.",
         )
 
 

@@ -111,6 +111,9 @@ class TooLarge(Exception):
 class Pattern:
     """Which entries of the Hessian can be other than 0. It serves every point and penalty."""
 
+    #: If the rows are a sample: by column, the weight of the levels that it lacks.
+    absent: np.ndarray | None = None
+
     def __init__(
         self,
         rows: MemoryRows,

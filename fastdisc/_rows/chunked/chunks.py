@@ -20,7 +20,7 @@ from fastdisc._rows.stream import Batch, is_empty
 
 Result = TypeVar("Result")
 _BY_ROW = ("y", "weight", "qid", "offset")
-_BYTES_PER_ROW = 48
+BYTES_PER_ROW = 48
 NO_ROWS = "There are no rows: every batch is empty, or there is none."
 #: A fit keeps decoded rows in memory up to this size, or this share of a small machine's.
 KEPT_BYTES, _KEPT_SHARE = 1 << 28, 1 / 8
@@ -28,6 +28,10 @@ KEPT_BYTES, _KEPT_SHARE = 1 << 28, 1 / 8
 
 def kept_bytes() -> float:
     return min(KEPT_BYTES, _KEPT_SHARE * machine_memory())
+
+
+class Misjudged(Exception):
+    """A column is of another kind than a table's first rows showed."""
 
 
 class Schema(NamedTuple):
@@ -70,7 +74,7 @@ class Chunk:
         X = np.empty((0, 1)) if is_empty(batch.X) else batch.X
         storage, names = as_storage(X, Pool(1), may_be_empty=True), column_names(X)
         if batch.y is None:
-            raise ValueError("There is no y. Yield (X, y), or for Parquet name the target.")
+            raise ValueError("There is no y. Yield (X, y), or give the scan a target.")
         n_rows = storage.shape[0]
         y, weight, qid, offset = (
             None if (values := getattr(batch, name)) is None else _by_row(values, name, n_rows)
@@ -97,10 +101,10 @@ class Chunk:
         """As a sample would hold it, with what is kept for each row."""
         stored, size = self.storage.stored_before(None), self.storage.dtype.itemsize
         if isinstance(self.storage, CodedStorage):
-            return self.storage.nbytes + len(self) * _BYTES_PER_ROW
+            return self.storage.nbytes + len(self) * BYTES_PER_ROW
         if stored is None:
-            return len(self) * (size * self.storage.shape[1] + _BYTES_PER_ROW)
-        return int(stored[-1]) * (size + 4) + len(self) * _BYTES_PER_ROW
+            return len(self) * (size * self.storage.shape[1] + BYTES_PER_ROW)
+        return int(stored[-1]) * (size + 4) + len(self) * BYTES_PER_ROW
 
     def places(self) -> np.ndarray:
         own = self.positions
@@ -182,6 +186,8 @@ class Chunks(ABC):
 
     #: Whether they come to this process, one after another. If not, `visit` refuses.
     is_local: bool
+    #: Whether they are a table with categories, which may be too large to hold.
+    is_large_table = False
 
     @abstractmethod
     def fold(

@@ -36,6 +36,7 @@ class DaskPieces(Pieces):
         if excerpts and None not in excerpts:
             found = reduce(packing.Excerpt.merge, excerpts)
         else:
+            self.n_passes += 1
             found = chunks.fold_batches(
                 lambda own, _: _excerpt(as_frame(own.X)), packing.Excerpt.merge
             )
@@ -44,6 +45,7 @@ class DaskPieces(Pieces):
     def fold(
         self, work: Callable[[Piece], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
+        self.n_passes += 1
         return self._chunks.fold_batches(lambda batch, start: work(Piece.of(batch, start)), merge)
 
     def encoded(self, encode: Encode, regroup: Regroup = iter) -> Chunks:

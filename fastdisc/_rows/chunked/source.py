@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastdisc._rows.chunked import calibration
 from fastdisc._rows.chunked.chunks import Chunk, Chunks, Result, joined
 from fastdisc._rows.chunked.reservoir import SAMPLE_BYTES, Drawn
 from fastdisc._rows.chunked.shared_reads import sharing_reads
@@ -59,6 +60,9 @@ class HeldRows(MemoryRows):
 
 class ChunkedRows(RowSource):
     """`totals` are the `class_totals`, and `drawn` a sample that spares `sample` a pass."""
+
+    #: For a table, the `level_counts` of these rows or of more, if a pass has found them.
+    counts: np.ndarray | None = None
 
     def __init__(
         self,
@@ -155,6 +159,22 @@ class ChunkedRows(RowSource):
         chunk = joined(self._fold(work, iadd))
         return Drawn(chunk, np.zeros(len(chunk)), np.ones(len(chunk)))
 
+    def calibrated_sample(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[MemoryRows, np.ndarray]:
+        if (counts := self.counts) is None:
+            counts = self._fold(lambda _, rows: calibration.level_counts(rows), iadd)
+        draw = calibration.Drawing(counts, count, self.n_rows, int(rng.integers(2**62)))
+
+        def work(chunk: Chunk, rows: MemoryRows) -> tuple[list[Chunk], list[Any], np.ndarray]:
+            kept, chances = draw(rows, range(chunk.positions[0], chunk.positions[-1] + 1))
+            totals = calibration.level_counts(rows, is_weighted=True)
+            return [chunk.take(rows.positions()[kept])], [chances], totals
+
+        chunks, found, totals = self._fold(work, merged)
+        sample = self._sample(joined(chunks))
+        return calibration.raked(sample, 1 / np.concatenate(found), totals)
+
     def collect(
         self, choose: Callable[[Block], tuple[np.ndarray, Any]]
     ) -> tuple[MemoryRows, list[Any]]:
@@ -167,6 +187,7 @@ class ChunkedRows(RowSource):
 
     def _through(self, change: Callable[[MemoryRows, Chunk], MemoryRows]) -> ChunkedRows:
         changed, view = copy(self), self._view
+        changed.class_means = None
         changed._view = lambda chunk, pool: change(view(chunk, pool), chunk)
         return changed
 
@@ -204,6 +225,7 @@ class ChunkedRows(RowSource):
             rows = copy(self)
             rows.chunks, rows.tally = chunks, Tally()
             rows.capacity = max(self.capacity // len(tasks), 1)
+            rows.n_side_by_side = len(tasks)
             return task(rows)
 
         def count() -> None:

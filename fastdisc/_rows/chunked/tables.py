@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, Chunks, Regroup, Result, joined
+from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, Chunks, Misjudged, Regroup, Result, joined
 from fastdisc._rows.chunked.stream_chunks import StreamChunks, kept_rows, progress_bar
 from fastdisc._rows.containers import as_frame
 from fastdisc._rows.frames import packing
 from fastdisc._rows.frames.frame import Frame
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.spool import Spool
 from fastdisc._rows.storage import Storage
 from fastdisc._rows.stream import Batch, Stream, checked_batches, is_empty, naming
 
@@ -60,11 +63,11 @@ class Piece(NamedTuple):
 
 
 class Pieces(ABC):
-    """Making one takes a pass, which finds these attributes."""
-
-    n_rows: int
-    #: Shows every column's name and kind.
+    #: Shows every column's name and kind, or else the first `fold` mends it and raises `Misjudged`.
     excerpt: Frame
+    #: Known after a pass.
+    n_rows: int
+    n_passes = 1
 
     @abstractmethod
     def fold(
@@ -78,20 +81,27 @@ class Pieces(ABC):
 
 
 class StreamPieces(Pieces):
-    """Reads the stream once. Valid while `pool` is open."""
+    """The first `fold` is the only reading of the stream. Valid while `pool` is open."""
 
     def __init__(self, stream: Stream, pool: Pool, verbose: bool) -> None:
         self._pool, self._verbose, self.n_rows = pool, verbose, 0
-        self._pieces = kept_rows(pool)
-        excerpt: packing.Excerpt | None = None
-        with closing(_joined(self._read(stream), pool)) as pieces:
-            for piece in pieces:
-                self._pieces.keep(piece, packing.size_of(piece.frame) + piece.by_row.nbytes)
-                own = packing.Excerpt(piece.frame)
-                excerpt = own if excerpt is None else excerpt.merge(own)
-        if excerpt is None:
+        self._kept: Spool[Piece] = kept_rows(pool)
+        self._found: packing.Excerpt | None = None
+        self._unread = pool.keep_open(closing(self._keeping(_joined(self._read(stream), pool))))
+        self._has_folded = False
+        first = list(islice(self._unread, 2))
+        if self._found is None:
             raise ValueError(NO_ROWS)
-        self.excerpt = piece.frame if len(self._pieces) == 1 else excerpt.frame()
+        self._kinds = self._found.kinds
+        self.excerpt = first[0].frame if len(first) == 1 else self._found.frame()
+
+    def _keeping(self, pieces: Generator[Piece]) -> Generator[Piece]:
+        with closing(pieces):
+            for piece in pieces:
+                self._kept.keep(piece, packing.size_of(piece.frame) + piece.by_row.nbytes)
+                own = packing.Excerpt(piece.frame)
+                self._found = own if self._found is None else self._found.merge(own)
+                yield piece
 
     def _read(self, stream: Stream) -> Generator[Piece]:
         first = None
@@ -116,17 +126,25 @@ class StreamPieces(Pieces):
     def fold(
         self, work: Callable[[Piece], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        results = (piece.run(work) for piece in self._pieces)
-        total = next(results)
-        for result in results:
-            total = merge(total, result)
-        return total
+        self.n_passes += self._has_folded
+        self._has_folded, found, total = True, self._found, list[Result]()
+        assert found is not None
+        for piece in chain(self._kept, self._unread):
+            if found.kinds == self._kinds:
+                result = piece.run(work)
+                total.append(merge(total.pop(), result) if total else result)
+        if found.kinds != self._kinds:
+            self._kinds, self.excerpt = found.kinds, found.frame()
+            raise Misjudged
+        return total[0]
 
     def encoded(self, encode: Encode, regroup: Regroup = iter) -> Chunks:
+        deque(self._unread, 0)
+
         def batches() -> Iterator[Batch]:
             # Threads are the pass's, which works on one chunk while the next is encoded.
-            with closing(self._pieces):
-                yield from (piece.encoded(encode, Pool(1)) for piece in self._pieces)
+            with closing(self._kept):
+                yield from (piece.encoded(encode, Pool(1)) for piece in self._kept)
 
         stream = Stream(batches)
         stream._is_guarded = stream._is_costly = True

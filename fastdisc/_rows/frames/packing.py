@@ -93,8 +93,8 @@ def _take(column: Column, rows: np.ndarray) -> Column:
 def _with_cells(column: ValuesColumn, cells: list[Any]) -> Column:
     changed = copy(column)
     changed.cells = cells
-    vars(changed).pop("distinct", None), vars(changed).pop("numbers", None)
-    vars(changed).pop("instants", None)
+    for cache in ("distinct", "numbers", "instants"):
+        vars(changed).pop(cache, None)
     return changed
 
 
@@ -117,6 +117,10 @@ class Excerpt:
     @property
     def labels(self) -> list[Any]:
         return [column.label for column, _ in self._columns]
+
+    @property
+    def kinds(self) -> list[tuple[Kind, bool]]:
+        return [(column.kind, column.is_mixed) for column, _ in self._columns]
 
     def frame(self) -> Frame:
         """The cells of a row need not come from one row."""

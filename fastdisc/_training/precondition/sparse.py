@@ -9,6 +9,9 @@ many directions. A diagonal cannot see that. But the trouble lies among the freq
 Its products read no rows. As S is at least the penalty's l2, a residual r leaves at most |r|^2 / l2
 of g' inv(H) g unaccounted for, so the stopping test never relies on CG having converged. Columns
 without a penalty are therefore heavy.
+
+For a table on a stream or a cluster, H is that of a calibrated sample of bounded size. One pass
+draws it, and no later Hessian or product goes back to the source.
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -41,6 +45,9 @@ _MOST_CG_STEPS, _ENTRIES_WORTH_THREADS = 300, 1 << 19
 _SHARE_LEFT = 5e-3
 #: What the solves with one Hessian cost, for each of its entries.
 _SOLVING = 60
+#: The most that a sample of a stream's or a cluster's rows takes, with its Hessians.
+SAMPLE_BYTES = 1.25e9
+_ROWS_PER_COLUMN, _LEAST_SAMPLE, _SAMPLES_EXCESS_OF_ENTRIES, _MOST_DRAWS = 50, 200_000, 2.5, 4
 
 
 class SparseHessian(Preconditioner):
@@ -50,6 +57,8 @@ class SparseHessian(Preconditioner):
 
     def __init__(self, objective: LinearObjective, pattern: Pattern, x: np.ndarray) -> None:
         loss, heavy = objective.loss, pattern.heavy
+        if pattern.absent is not None:
+            objective = replace(objective, rows=pattern.rows)
         matrices, self._values = pattern.sums(objective, x)
         self._pattern, self._n_heavy, corner = pattern, heavy.size, heavy.n_numbers
         #: A pair's Gram matrix acts on the difference of its two outputs.
@@ -64,6 +73,9 @@ class SparseHessian(Preconditioner):
         mean, centre = (self._by_column(own[None])[:-1] for own in (mean, heavy.centre[:-1]))
         super().__init__(objective, Moments(squares[:, corner] + 1e-300, mean, squares), centre)
         self._penalty = objective.penalty.diagonal(len(mean))[heavy.columns[heavy.size :], 0]
+        if pattern.absent is not None:  # these levels' rows are taken to be as curved as others
+            curvature = self.total.mean() / pattern.rows.class_totals(loss.n_classes)[1].sum()
+            self._penalty = self._penalty + curvature * pattern.absent[heavy.columns[heavy.size :]]
         self._inverse_diagonal = 1 / (squares[:, heavy.size :] + self._penalty)
         self._factor_heavy(matrices)
         self._last: _Solve | None = None
@@ -96,7 +108,8 @@ class SparseHessian(Preconditioner):
     @classmethod
     def least_cost(cls, context: Context) -> float:
         objective, rows = context.objective, context.objective.rows
-        is_held = rows.is_sparse and rows.random_access is not None and rows.n_rows < 2**32
+        is_table, n_rows = rows.matrix_type.has_collinear_columns, _n_rows_held(objective)
+        is_held = rows.is_sparse and (is_table or rows.random_access is not None) and n_rows < 2**32
         if not (is_held and isinstance(objective, LinearObjective) and context.may_be_sparse):
             return math.inf
         loss, n_heavy = objective.loss, _n_heavy(objective)
@@ -104,26 +117,20 @@ class SparseHessian(Preconditioner):
             return math.inf
         if not objective.penalty.l2 or not n_heavy < rows.n_columns < 2**31 - 2:
             return math.inf
-        is_table = rows.matrix_type.has_collinear_columns
         if not is_table and rows.n_rows * _entries_per_row(rows) > _most_entries(objective):
             return math.inf
         per_row = 2 * costs.sparse_outer_square(rows) + _SOLVING * _entries_per_row(rows)
-        cost = 2 * objective.pass_cost + rows.n_rows * loss.n_pairs * per_row
+        cost = n_rows * (2 * objective.pass_cost / rows.n_rows + loss.n_pairs * per_row)
         cost += costs.factoring(loss.n_matrices, loss.n_free, n_heavy + 1)
         return cost if cost < objective.hessian_cost else math.inf
 
     @classmethod
     def build(cls, context: Context, x: np.ndarray, budget: float) -> tuple[Preconditioner, float]:
-        objective, rows = context.objective, context.objective.rows.random_access
+        objective = context.objective
         assert isinstance(objective, LinearObjective)
-        assert rows is not None
         if context.pattern is None:
-            most = _most_entries(objective)
             try:
-                exempt = objective.penalty.exempt_columns
-                context.pattern = Pattern(
-                    rows, _n_heavy(objective), objective.fit_intercept, most, exempt
-                )
+                context.pattern = _pattern(objective, context.rng)
             except TooLarge:
                 context.may_be_sparse = False
                 return Diagonal.build(context, x, budget)
@@ -260,6 +267,43 @@ class _Solve:
     def solution(self) -> np.ndarray:
         of_light = self._of_light.reshape(len(self._of_heavy), -1)
         return self._hessian._by_column(np.hstack([self._of_heavy, of_light]))
+
+
+def _pattern(objective: LinearObjective, rng: np.random.Generator) -> Pattern:
+    """Of the rows in memory, or else of a sample that is drawn in one pass."""
+    source, exempt = objective.rows, objective.penalty.exempt_columns
+    options = _n_heavy(objective), objective.fit_intercept
+    if (rows := source.random_access) is not None:
+        return Pattern(rows, *options, _most_entries(objective), exempt)
+    (room, per_row, per_entry), count = _sample_bytes(objective), _n_rows_held(objective)
+    for _ in range(_MOST_DRAWS):
+        rows, absent = source.calibrated_sample(count, rng)
+        with suppress(TooLarge):
+            pattern = Pattern(rows, *options, (room - per_row * rows.n_rows) / per_entry, exempt)
+            pattern.absent = absent
+            return pattern
+        count = count // 2 + 1
+        del rows
+    raise TooLarge
+
+
+def _sample_bytes(objective: LinearObjective) -> tuple[float, float, float]:
+    """The room for a sample and its Hessians, and what each row and each entry take of it."""
+    rows, n_pairs = objective.rows, objective.loss.n_pairs
+    room = min(SAMPLE_BYTES, routes.SPARSE_SHARE_OF_MEMORY * machine_memory())
+    per_row = 8 * rows.n_stored / rows.n_rows + 8 * n_pairs + 16
+    return room / rows.n_side_by_side, per_row, 4 + 16 * n_pairs
+
+
+def _n_rows_held(objective: LinearObjective) -> int:
+    rows = objective.rows
+    if rows.random_access is not None:
+        return rows.n_rows
+    room, per_row, per_entry = _sample_bytes(objective)
+    wanted = min(max(_ROWS_PER_COLUMN * rows.n_columns, _LEAST_SAMPLE), rows.n_rows)
+    # Few rows of a sample share an entry, as it seeks out the rare levels.
+    entries = _entries_per_row(rows) * _SAMPLES_EXCESS_OF_ENTRIES
+    return max(min(wanted, int(room / (per_row + per_entry * entries))), 1)
 
 
 def _entries_per_row(rows: RowSource) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -112,6 +113,10 @@ class Starter:
 
 def constant_point(objective: Objective) -> Point:
     """Only bad data can keep the constant model from being finite."""
-    if not (point := objective.at(objective.baseline.x)).is_finite:
+    x = objective.baseline.x
+    # Scores that ignore X have a gradient that is linear in the rows, so their means will do.
+    if (means := objective.rows.class_means) is not None and not x[:-1].any():
+        objective = replace(objective, rows=means)
+    if not (point := objective.at(x)).is_finite:
         raise NotFinite
     return point
