@@ -1,7 +1,7 @@
 """The effective number of parameters of each column: 1 - r inv(H)_ii, summed over its weights.
 
 H is the objective's Hessian, and r the column's L2 strength. The number is near 1 for a weight that
-the rows determine, and near 0 for one that the penalty does. Softmax has K - 1 free weights a column.
+the rows determine, and near 0 for one that the penalty does. A softmax column has K - 1 weights.
 """
 
 from __future__ import annotations

@@ -1,0 +1,1 @@
+"""The checks on what a model does for each term: its explanation, and its own penalty."""

@@ -1,0 +1,1 @@
+"""Groups of columns: their part in a score, and their learnt penalties."""
