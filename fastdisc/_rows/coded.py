@@ -68,6 +68,8 @@ class CodedMatrix(BlockMatrix):
         return len(self._picked.rows)
 
     def _for_kernels(self, n_outputs: int) -> tuple[Layout, int]:
+        import fastdisc._kernels.coded  # noqa: F401  (registers this layout's products)
+
         table = self._picked.whole
         width = table.numbers.shape[1] + table.codes.shape[1] + n_outputs
         return self._picked, min(max(_TILE_VALUES // width // 8 * 8, 16), 512)
