@@ -111,6 +111,8 @@ def labelled(
         data.attributes["uses_offset_"] = True
     if not isinstance(X, Part) and not isinstance(y, Shares):
         check_not_ids(len(data.classes), data.rows.n_rows, is_exact=may_narrow)
+    if isinstance(y, Shares):
+        data.attributes["uses_shares_"] = True
     if device is not None and data.rows.device is None:
         data = replace(data, rows=uploaded(data.rows, device))
     if not may_narrow:

@@ -163,10 +163,14 @@ class LinearObjective(Objective):
         value = self.loss.at_zero * total
         if self.fit_intercept:
             x[-1], value = self.loss.best_constant(np.maximum(weights, 1e-300))
-            if self.rows.has_offset:
-                x[-1] -= self._usual_offset()
         noise = total / max(count, 1) * self.loss.dispersion
         return Baseline(self.penalty.feasible(x), value, count, total, noise)
+
+    def constant_x(self) -> np.ndarray:
+        x = self.baseline.x
+        if not (self.rows.has_offset and self.fit_intercept):
+            return x
+        return np.vstack([x[:-1], x[-1] - self._usual_offset()])
 
     def _usual_offset(self) -> np.ndarray:
         """A median, since a huge offset is a common way to rule a class out of a row."""

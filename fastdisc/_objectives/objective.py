@@ -36,7 +36,7 @@ class SquaresOverflow(ArithmeticError):
 class Baseline(NamedTuple):
     """The best model that ignores the columns, and the loss's terms: its rows, or its pairs.
 
-    `value` leaves out any offset and bounds. With those, x is only a fair first point.
+    It leaves out any offset. Bounds move x to the nearest point within them, but not `value`.
     """
 
     x: np.ndarray
@@ -203,6 +203,10 @@ class Objective(ABC):
     @cached_property
     @abstractmethod
     def baseline(self) -> Baseline: ...
+
+    def constant_x(self) -> np.ndarray:
+        """The baseline's point, with intercepts that make up for any offset. It may take a pass."""
+        return self.baseline.x
 
     @abstractmethod
     def least_weight(self) -> float:

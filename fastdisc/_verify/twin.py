@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from fastdisc._verify.explanation import explanation_errors
+
 LEAST_TOLERANCE = 1e-7
 
 Errors = dict[str, float]
@@ -66,7 +68,8 @@ class Twin(ABC):
         """Of each method that predicts, on any rows; and the seconds of the reference's scores."""
 
     def of_predictions(self) -> Findings:
-        return self.prediction_errors(self._model, self._X)
+        errors, seconds = self.prediction_errors(self._model, self._X)
+        return errors | explanation_errors(self._model, self._X), seconds
 
     @abstractmethod
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:

@@ -12,6 +12,7 @@ from fastdisc.reference._basis import (
     sine_basis,
     threshold_basis,
 )
+from fastdisc.reference._explanation import explain_scores
 from fastdisc.reference._gaussian import (
     GaussianModel,
     fit_lda,
@@ -55,7 +56,7 @@ from fastdisc.reference._ranking import (
 from fastdisc.reference._scores import classification_score
 from fastdisc.reference._sgd import fit_sgd
 from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net
-from fastdisc.reference._summary import logistic_summary
+from fastdisc.reference._summary import logistic_leave_one_out, logistic_summary
 from fastdisc.reference._svc import fit_svc, svc_gradient, svc_objective
 from fastdisc.reference._svmlight import parse_svmlight
 from fastdisc.reference._tables import (
@@ -86,6 +87,7 @@ __all__ = [
     "descend_logistic",
     "each_ranking_pair",
     "elastic_net_objective",
+    "explain_scores",
     "fit_elastic_net",
     "fit_lda",
     "fit_least_squares",
@@ -106,6 +108,7 @@ __all__ = [
     "log_basis",
     "log_probabilities",
     "logistic_gradient",
+    "logistic_leave_one_out",
     "logistic_objective",
     "logistic_probabilities",
     "logistic_summary",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.column_means import fitted_means
 from fastdisc._inputs.labelled import Labelled, labelled
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._models.base.solver_results import solver_attributes
@@ -55,8 +56,9 @@ class SolverClassifier(LinearClassifier):
             given = self._warm_start(objective, data)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
                 solution = self._minimise(objective, given, settings, progress)
+            means = fitted_means(X, data, progress.passes, rows)
         self._set_fitted(
-            **data.attributes,
+            **data.attributes | means,
             coef_=data.coef(solution.x[:-1]),
             intercept_=solution.x[-1].copy(),
             n_iter_=self._step_count(len(progress.history)),

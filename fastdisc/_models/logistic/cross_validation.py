@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.column_means import fitted_means
 from fastdisc._inputs.device import chosen_device
 from fastdisc._inputs.labelled import Labelled, Part, labelled
 from fastdisc._inputs.labels import weigh_classes
@@ -22,6 +23,7 @@ from fastdisc._models.base.linear import (
     Probabilistic,
 )
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
+from fastdisc._models.inference import Summarised
 from fastdisc._models.logistic import folds, strength
 from fastdisc._models.logistic.column_penalties import (
     ColumnPenalties,
@@ -66,7 +68,7 @@ class _Choice(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LogisticRegressionCV(Probabilistic, LinearClassifier):
+class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
     """`LogisticRegression`, with C and l1_ratio chosen by cross-validation.
 
     Each score is that of a separate `LogisticRegression` fitted to the fold's training rows.
@@ -107,7 +109,7 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
     coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, len(coef_), columns + fit_intercept)
     objective_ : float
         The objective on all rows, at `C_`, `l1_ratio_` and the fitted weights.
-    scale_, uses_offset_
+    scale_, uses_offset_, uses_shares_, column_means_
         As in `LogisticRegression`.
     converged_ : bool
         Whether every fit converged.
@@ -210,9 +212,10 @@ class LogisticRegressionCV(Probabilistic, LinearClassifier):
                 scores = np.array([each.scores for each in tested])
                 fits = [each.fits for each in tested]
                 choice = choose(grid, data, fits, scores)
+            means = fitted_means(X, data, progress.passes)
         solutions = choice.solutions + [one for each in fits for one in each.solutions]
         self._set_fitted(
-            **data.attributes,
+            **data.attributes | means,
             **scale_attributes(choice.penalty, data),
             coef_=data.coef(choice.x[:-1]),
             intercept_=choice.x[-1].copy(),

@@ -13,6 +13,7 @@ from fastdisc._inputs.shares import Shares
 from fastdisc._models.base.linear import Probabilistic
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
+from fastdisc._models.inference import Summarised
 from fastdisc._models.logistic.column_penalties import (
     ColumnPenalties,
     check_restored_scales,
@@ -20,7 +21,6 @@ from fastdisc._models.logistic.column_penalties import (
     scale_attributes,
 )
 from fastdisc._models.logistic.strength import C_of
-from fastdisc._models.logistic.summary import Summarised
 from fastdisc._objectives.losses import cross_entropy
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.result import GRADIENT_SOLVERS, SOLVERS, Settings, Status
@@ -134,8 +134,10 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         The objective at the fitted weights.
     scale_ : ndarray
         Only with `standardize`: each column's standard deviation, or 1 for a level or a constant.
-    uses_offset_ : bool
-        Only if the fit had an offset, which scoring then needs too.
+    uses_offset_, uses_shares_ : bool
+        Only after a fit with an offset, which scoring then needs too; and only after `fit_proba`.
+    column_means_ : ndarray
+        The weighted training mean of each column of `coef_`, from which `explain` measures.
     converged_ : bool
     n_passes_ : float
         Rows read, over rows held.

@@ -83,7 +83,7 @@ class _ProximalNewton:
         self._point, self._damping, self._final = point, 0.0, objective.penalty
         self._needs_roots = False
         self._floor = OBJECTIVE_FLOOR * objective.baseline.value
-        _, mean, scatter = (sample or objective).moments(objective.baseline.x)
+        _, mean, scatter = (sample or objective).moments(objective.constant_x())
         self._centre = np.array(mean)
         self._spread = (
             np.sqrt(scatter.mean(axis=1) + self._final.diagonal(len(mean))[:, 0]) + 1e-150

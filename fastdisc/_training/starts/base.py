@@ -113,7 +113,7 @@ class Starter:
 
 def constant_point(objective: Objective) -> Point:
     """Only bad data can keep the constant model from being finite."""
-    x = objective.baseline.x
+    x = objective.constant_x()
     # Scores that ignore X have a gradient that is linear in the rows, so their means will do.
     if (means := objective.rows.class_means) is not None and not x[:-1].any():
         objective = replace(objective, rows=means)

@@ -61,7 +61,7 @@ class ScoreSpace(Start):
         self._y, self._weight = self._targets.labels, self._targets.weight
         self._floor = OBJECTIVE_FLOOR * objective.baseline.value
         self._x = np.zeros((2, objective.loss.n_outputs, rows.n_rows))
-        self._x[_SCORES] = objective.baseline.x[-1, :, None]
+        self._x[_SCORES] = objective.constant_x()[-1, :, None]
 
     def guess(self, request: Request) -> Guess:
         """Goes on from the last solution, if there is one. Rounding blurs the weights."""
