@@ -230,11 +230,24 @@ class Objective(ABC):
     def n_operations(self) -> float:
         """The size of a pass, counted in stored values."""
 
-    def project(self, direction: np.ndarray) -> np.ndarray:
-        """Removes, in place, the part of a direction that changes no prediction."""
+    def centred(self, x: np.ndarray) -> np.ndarray:
+        """`project` for a point. Under L1 or bounds, the best weights do not sum to 0."""
+        self.project(x if self.penalty.is_smooth and self.penalty.bounds is None else x[-1:])
+        return x
+
+    def project(self, direction: np.ndarray, is_held: np.ndarray | None = None) -> np.ndarray:
+        """Removes, in place, the part of a direction that changes no prediction.
+
+        A held weight's move is removed too, and its column is otherwise left as it is.
+        """
+        if is_held is not None:
+            direction[:-1] *= ~is_held
         if self.loss.shift_invariant:
             n_outputs = self.loss.n_outputs
-            direction -= direction @ np.full((n_outputs, 1), 1 / n_outputs)
+            shifts = direction @ np.full((n_outputs, 1), 1 / n_outputs)
+            if is_held is not None:
+                shifts[:-1][is_held.any(axis=1)] = 0
+            direction -= shifts
         if not self.fit_intercept:
             direction[-1] = 0
         return direction

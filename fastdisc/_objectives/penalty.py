@@ -35,6 +35,18 @@ class Bounds(NamedTuple):
     def clip(self, coef: np.ndarray | float) -> np.ndarray:
         return np.minimum(np.maximum(coef, self.lower), self.upper)
 
+    def touches(self, coef: np.ndarray) -> np.ndarray:
+        return (coef <= self.lower) | (coef >= self.upper)
+
+    def blocks(self, coef: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Whether a bound keeps each weight from going downhill."""
+        return np.where(slopes > 0, coef <= self.lower, coef >= self.upper)
+
+    def at(self, coef: np.ndarray) -> Bounds:
+        """Only the sides that these weights touch."""
+        lower = np.where(coef <= self.lower, self.lower, -np.inf)
+        return Bounds(lower, np.where(coef >= self.upper, self.upper, np.inf))
+
     @property
     def is_closed(self) -> np.ndarray:
         """For each weight, whether it has a bound."""
@@ -198,7 +210,7 @@ class Penalty:
     def l1_to_hold(self, slopes: np.ndarray) -> np.ndarray:
         """The least `l1` at which weights with these slopes stay 0; infinite if none would do."""
         if self.bounds is not None:
-            slopes = np.where(self._is_blocked(np.zeros(1), slopes), 0.0, slopes)
+            slopes = np.where(self.bounds.blocks(np.zeros(1), slopes), 0.0, slopes)
         if self._l1_factors is None:
             return np.abs(slopes)
         needed = np.where(slopes == 0, 0.0, np.inf)
@@ -209,12 +221,7 @@ class Penalty:
         l1 = self._thresholds
         slopes = slopes + l1 * np.sign(coef)
         sizes = np.maximum(np.abs(slopes) - l1 * (coef == 0), 0)
-        return sizes if self.bounds is None else sizes * ~self._is_blocked(coef, slopes)
-
-    def _is_blocked(self, coef: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Whether a bound keeps each weight from going downhill."""
-        assert self.bounds is not None
-        return np.where(slopes > 0, coef <= self.bounds.lower, coef >= self.bounds.upper)
+        return sizes if self.bounds is None else sizes * ~self.bounds.blocks(coef, slopes)
 
     def proximal(self, pull: np.ndarray, curvature: np.ndarray, places: Places) -> np.ndarray:
         """For these weights, the minimum of curvature w^2 / 2 - pull w + the L1 part."""

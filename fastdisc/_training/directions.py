@@ -56,6 +56,20 @@ class Step(NamedTuple):
     estimate: float
     #: Whether the direction is -inv(H) g for the true Hessian, solved tightly.
     is_newtons: bool = False
+    #: With bounds: the gradient less their multipliers, and what that leaves out of the gap.
+    reduced: np.ndarray | None = None
+    slack: float = 0.0
+
+    @property
+    def gradient(self) -> np.ndarray:
+        """The one that vanishes at the minimum."""
+        return self.point.gradient if self.reduced is None else self.reduced
+
+    def without_bounds(self) -> Step:
+        """That of the unbounded function whose gap, with `slack`, is at least this one's."""
+        direction = self.direction if self.is_newtons else -self.solved
+        point, estimate = self.point._replace(gradient=self.gradient), self.estimate - self.slack
+        return Step(point, self.preconditioner, self.solved, direction, estimate, self.is_newtons)
 
 
 def _step(point: Point, preconditioner: Preconditioner, solved: np.ndarray, d: np.ndarray) -> Step:
@@ -108,11 +122,12 @@ class QuasiNewton(StepRule):
         direction = self._lbfgs.direction(point.x, point.gradient, solved)
         return _step(point, preconditioner, solved, direction)
 
-    def _adopt(self, point: Point, new: Preconditioner) -> None:
+    def _adopt(self, point: Point, new: Preconditioner, face: Preconditioner | None = None) -> None:
+        """`face` is `new` with any weights held at their bounds."""
         x, (usual, longest) = point.x, _MEMORY
         if type(new) is type(self._preconditioner) and not new.is_whole:
             # A diagonal or blocks, renewed, still lack what the steps have learnt.
-            self._lbfgs.rebase(lambda vector: new.solve(vector.reshape(x.shape)).ravel())
+            self._lbfgs.rebase(lambda vector: (face or new).solve(vector.reshape(x.shape)).ravel())
         else:
             is_tall = self._objective.n_operations > _VALUES_PER_WEIGHT * x.size
             memory = min(max(_MEMORY_BYTES // (3 * x.nbytes), 2), longest if is_tall else usual)
@@ -121,7 +136,9 @@ class QuasiNewton(StepRule):
         self._flatness = _NEWTON_FLATNESS if new.is_whole else _FLATNESS
 
     def search(self, step: Step) -> Point | None:
-        lower = search_line(self._evaluate, step.point, step.direction, self._flatness)
+        return self._noted(search_line(self._evaluate, step.point, step.direction, self._flatness))
+
+    def _noted(self, lower: Point | None) -> Point | None:
         self._flatness = _FLATNESS
         if lower is None:
             self._preconditioner = None  # so the next proposal forgets what misled this one
@@ -146,6 +163,7 @@ class NewtonCg(StepRule):
     # Hard wide problems have many directions where the penalty is all the curvature. CG resolves
     # those in one step unless the diagonal spreads them out, so the loss's part is played down.
     data_share = 1e-3
+    flatness = _NEWTON_FLATNESS
 
     def __init__(
         self, objective: Objective, on_pass: Callable[[], None], estimate: float = math.inf
@@ -170,20 +188,23 @@ class NewtonCg(StepRule):
         self._estimate = step.estimate
         return step
 
-    def _solve(self, step: Step, rtol: float) -> tuple[Step, bool]:
-        point, preconditioner, solved = step[:3]
-        hessian_times = self._objective.hessian_at(point.x)
+    def _hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        hessian_times = self._objective.hessian_at(x)
 
         def product(direction: np.ndarray) -> np.ndarray:
             self._on_pass()
             return hessian_times(direction)
 
+        return product
+
+    def _solve(self, step: Step, rtol: float) -> tuple[Step, bool]:
+        (point, preconditioner, solved), product = step[:3], self._hessian_at(step.point.x)
         limits = rtol, _MOST_CG_STEPS, 0.0 if preconditioner.is_diagonal else _FLAT_DIRECTION
         d, is_solved = truncated_cg(product, preconditioner.solve, -point.gradient, *limits)
         return _step(point, preconditioner, solved, d), is_solved
 
     def search(self, step: Step) -> Point | None:
-        return search_line(self._evaluate, step.point, step.direction, _NEWTON_FLATNESS)
+        return search_line(self._evaluate, step.point, step.direction, self.flatness)
 
 
 class NonlinearCg(StepRule):

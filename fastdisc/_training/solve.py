@@ -7,6 +7,7 @@ import numpy as np
 from fastdisc._objectives.objective import Objective
 from fastdisc._rows.rotation import Rotation
 from fastdisc._training import routes
+from fastdisc._training.bounded.rules import BoundedQuasiNewton
 from fastdisc._training.descent import descend
 from fastdisc._training.directions import rule_for
 from fastdisc._training.l1.proximal import minimise_l1
@@ -47,8 +48,8 @@ def solve(
         rotation, reached, n_steps = need.rotation, need.x, len(progress.history) - steps_before
     progress.ran("rotated-columns")
     objective = request.objective.rotated(rotation)
-    moved = objective.project(rotation.of_point(reached))
-    given = None if request.x is None else objective.project(rotation.of_point(request.x))
+    moved = objective.centred(rotation.of_point(reached))
+    given = None if request.x is None else objective.centred(rotation.of_point(request.x))
     request = request._replace(
         objective=objective,
         settings=settings._replace(max_iter=max(settings.max_iter - n_steps, 0)),
@@ -75,9 +76,9 @@ def _solve(
     request: Request, starter: Starter, known: Point | None
 ) -> tuple[Solution, Point | None]:
     objective, settings, progress, policy = request[:4]
-    if objective.penalty.bounds is not None and objective.penalty.is_smooth:
-        raise ValueError("bounds need an L1 penalty.")
     rule = rule_for(objective, settings, policy.count_pass)
+    if objective.penalty.bounds is not None:
+        rule = BoundedQuasiNewton(objective, policy.count_pass)
     point, guess = starter.first_point(request, known)
     rest, last = settings._replace(max_iter=settings.max_iter - guess.n_steps), None
     if objective.penalty.is_smooth:

@@ -111,6 +111,10 @@ class GapTest(StoppingTest):
     def _gap(self, step: Step, target: float, distrust: float) -> tuple[float, float, bool]:
         if not step.estimate <= target:
             return step.estimate, distrust, False
+        if step.reduced is not None:
+            relaxed = step.without_bounds()
+            gap, distrust, is_stale = self._gap(relaxed, max(target - step.slack, 1e-300), distrust)
+            return gap + step.slack, distrust, is_stale
         (x, _, gradient), is_stale = step.point, False
         gap = step.preconditioner.penalty_bound(gradient)
         if gap > target and step.preconditioner.is_whole:

@@ -52,6 +52,10 @@ class Lbfgs:
             step = daxpy(secant.step, step, a=share - secant.change @ step / secant.curvature)
         return step.reshape(x.shape)
 
+    def forget(self) -> None:
+        """Drops the pairs (s, y). The next is the move from the point of the last `direction`."""
+        self._secants.clear()
+
     def rebase(self, solve: Callable[[np.ndarray], np.ndarray]) -> None:
         """Changes to a new P at the point of the last `direction`, and keeps the pairs (s, y)."""
         for _ in range(len(self._secants)):

@@ -50,11 +50,13 @@ def search_line(
     direction: np.ndarray,
     flatness: float,
     strong: bool = False,
+    longest: float = math.inf,
 ) -> Point | None:
     """A lower point along `direction` whose slope is above `flatness` times the first slope.
 
     Tries a unit step first. Failing that it returns the best point seen, or None if none is lower.
     A `strong` search also turns down a point where the function rises more steeply than that.
+    A lower point at the `longest` length, which is 1 or more, is taken whatever its slope.
     """
     low = first = _Trial(0.0, start.value, float(np.vdot(start.gradient, direction)))
     if not first.slope < 0:
@@ -75,12 +77,12 @@ def search_line(
             high = trial
         elif strong and trial.slope > -flatness * first.slope:
             best, high = point if best is None or point.value < best.value else best, trial
-        elif trial.slope >= flatness * first.slope:
+        elif trial.slope >= flatness * first.slope or length >= longest:
             return point
         else:
             best, low = point, trial
         if high is None:
-            length = _extrapolate(first, low)
+            length = min(_extrapolate(first, low), longest)
             continue
         width = high.length - low.length
         if width <= 1e-12 * high.length:

@@ -92,7 +92,4 @@ class SolverClassifier(LinearClassifier):
             return None
         start[:-1] = coef if data.columns is None else coef[data.columns]
         start[-1] = getattr(self, "intercept_", 0)
-        # Under L1 or bounds the best weights do not sum to 0 over the classes.
-        is_centred = objective.penalty.is_smooth and objective.penalty.bounds is None
-        objective.project(start if is_centred else start[-1:])
-        return start
+        return objective.centred(start)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -49,6 +50,10 @@ class Preconditioner(ABC):
     is_nearly_singular = False
     #: Of a `solve`, where that counts beside a pass.
     solve_cost = 0.0
+    is_iterative: ClassVar[bool] = False
+    #: After `holding`: the weights that `solve` leaves alone, and what it cost to arrange that.
+    is_held: np.ndarray | None = None
+    holding_cost = 0.0
     drift: Callable[[np.ndarray, np.ndarray], Drift]
 
     def __init__(self, objective: Objective, sums: Moments | Grams, centre: np.ndarray) -> None:
@@ -80,6 +85,27 @@ class Preconditioner(ABC):
         """inv(P) @ gradient"""
         return self._uncentred(gradient, self._solve_centred)
 
+    def refine(self, residual: np.ndarray, gain: float) -> np.ndarray:
+        """`solve`, to correct a step with this gain. An iterative one may then end sooner."""
+        return self.solve(residual)
+
+    def holding(self, is_held: np.ndarray) -> Self:
+        """For a fit with bounds: the same P, in the weights that are not held."""
+        face = copy(self)
+        face.is_held = is_held
+        return face
+
+    def times(self, step: np.ndarray) -> np.ndarray:
+        """For a fit with bounds: P @ step, whatever is held."""
+        centred = step.copy()
+        centred[-1] += np.einsum("jk,jk->k", np.broadcast_to(self._centre, step.shape), step)
+        image = self._times_centred(centred)
+        image[-1] *= self._objective.fit_intercept
+        return image + self._centre * image[-1]
+
+    def _times_centred(self, step: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
     def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
         """g' inv(P) g, or where `solve` is inexact a bound, which need not go below `enough`."""
         return float(np.vdot(gradient, solved))
@@ -88,9 +114,21 @@ class Preconditioner(ABC):
         self, gradient: np.ndarray, solve_centred: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         centred = self._centre * gradient[-1]
-        step = solve_centred(np.subtract(gradient, centred, out=centred))
+        np.subtract(gradient, centred, out=centred)
+        if self.is_held is not None:
+            centred = self._on_face(centred)
+        step = solve_centred(centred)
+        if self.is_held is not None:
+            step[:-1] *= ~self.is_held
         step[-1] -= np.einsum("jk,jk->k", self._centre, step)
-        return self._objective.project(step)
+        return self._objective.project(step, self.is_held)
+
+    def _on_face(self, gradient: np.ndarray) -> np.ndarray:
+        assert self.is_held is not None
+        if self.is_whole:  # its solve expects no slope along a shift that is still open
+            return self._objective.project(gradient, self.is_held)
+        gradient[:-1] *= ~self.is_held
+        return gradient
 
     def penalty_bound(self, gradient: np.ndarray) -> float:
         """The penalty's bound on the gap for centred columns, plus the intercepts' own share."""
@@ -123,3 +161,6 @@ class Diagonal(Preconditioner):
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         gradient *= self._inverse
         return gradient
+
+    def _times_centred(self, step: np.ndarray) -> np.ndarray:
+        return step * reciprocal_or_zero(self._inverse)

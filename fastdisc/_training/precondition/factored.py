@@ -9,12 +9,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import Any, Self
 
 import numpy as np
 
+from fastdisc._objectives import costs
 from fastdisc._objectives.hessian.active_set import UNBOUNDED
-from fastdisc._objectives.objective import CONSTANT_SPREAD, Drift, Grams, Objective, Price
+from fastdisc._objectives.objective import (
+    CONSTANT_SPREAD,
+    Drift,
+    Grams,
+    Objective,
+    Price,
+    reciprocal_or_zero,
+)
 from fastdisc._training import routes
 from fastdisc._training.linalg.cholesky import Blocks, Cholesky, NeedsFloat64, ScaledFactor
 from fastdisc._training.linalg.device_cholesky import DeviceCholesky
@@ -22,11 +31,13 @@ from fastdisc._training.precondition.base import Context, Preconditioner
 
 
 class Factored(Preconditioner):
-    """Built from Gram matrices, which it consumes."""
+    """Built from Gram matrices, which it consumes unless the fit has bounds."""
 
     def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams, grams.centre[:, None])
         self._grams = grams
+        if objective.penalty.bounds is not None:
+            self._kept = {group: gram.copy() for group, gram in grams.matrices.items()}
         self._scale = grams.scale.copy()
         self._scale[-1] *= objective.fit_intercept
         penalty = objective.penalty.diagonal(len(grams.centre))
@@ -45,6 +56,35 @@ class Factored(Preconditioner):
 
     def _factor(self, blocks: Blocks) -> Cholesky:
         return Cholesky(blocks, self._scale, self._objective.rows.pool)
+
+    @property
+    def _ends(self) -> np.ndarray:
+        """For each Gram matrix, the two outputs on whose difference it acts; as `Outputs.pairs`."""
+        return self._objective.loss.pairs
+
+    def _times_centred(self, step: np.ndarray) -> np.ndarray:
+        unit = reciprocal_or_zero(self._grams.scale)
+        moves = np.vstack([step.T * unit, np.zeros(len(step))])
+        image = np.zeros(moves.shape)
+        for group, gram in self._kept.items():
+            first, second = self._ends[group]
+            move = moves[first] - moves[second]
+            product = gram @ move
+            if (root := self._grams.roots.get(group)) is not None:
+                product += root @ move @ root
+            image[first] += product
+            image[second] -= product
+        image = np.ascontiguousarray((image[:-1] * unit).T)
+        self._objective.penalty.add_gradient(step[:-1], image[:-1])
+        return image
+
+    def _free_factor(self, matrix: np.ndarray, scale: np.ndarray) -> Cholesky:
+        """Of a matrix that was cut from the kept ones."""
+        self.holding_cost += costs.factoring(1, 1, len(matrix), matrix.itemsize)
+        try:
+            return Cholesky({(0, 0): matrix}, scale, self._objective.rows.pool)
+        except NeedsFloat64:
+            return Cholesky({(0, 0): matrix.astype(float)}, scale, self._objective.rows.pool)
 
     @property
     def skips_columns(self) -> bool:
@@ -70,6 +110,8 @@ class Hessian(Factored):
     """
 
     is_whole = True
+    #: After `holding`: the factor of the free weights, and their columns and outputs.
+    _free: tuple[Cholesky, tuple[np.ndarray, np.ndarray]]
 
     def __init__(self, objective: Objective, grams: Grams) -> None:
         super().__init__(objective, grams)
@@ -152,12 +194,46 @@ class Hessian(Factored):
             if factor.is_nearly_singular
         )
 
+    def holding(self, is_held: np.ndarray) -> Self:
+        """For a cross-entropy. As in `_free_outputs`, a column whose weights can all shift at once
+        has one class left out. In the others, the held weights take that class's place.
+        """
+        face, loss, width = super().holding(is_held), self._objective.loss, len(self._scale)
+        is_free = np.vstack([~is_held, np.ones(loss.n_outputs, bool)])
+        is_loose = is_free.all(axis=1) & loss.shift_invariant
+        is_free[is_loose, self.total.argmax()] = False
+        output, column = np.divmod(np.flatnonzero(is_free.T), width)
+        own = [slice(*output.searchsorted([k, k + 1])) for k in range(loss.n_outputs + 1)]
+        matrix = np.zeros((len(column), len(column)), self._grams.dtype)
+        for pair, gram in self._kept.items():
+            first, second = (own[end] for end in loss.pairs[pair])
+            for rows, columns, sign in (first, first, 1), (second, second, 1), (second, first, -1):
+                matrix[rows, columns] += sign * gram[column[rows]][:, column[columns]]
+        places = np.full((loss.n_outputs, width), -1)
+        places[output, column] = np.arange(len(column))
+        for first, second in combinations_with_replacement(range(loss.n_outputs), 2):
+            both = is_free[:, first] & is_free[:, second]
+            share = (first == second) - is_loose[both] / loss.n_outputs
+            matrix[places[second, both], places[first, both]] += share * self._penalty[both]
+        face.holding_cost = 0.0
+        factor = face._free_factor(matrix, self._scale[column])
+        if roots := self._grams.roots:
+            signs = np.subtract(*np.eye(loss.n_outputs + 1)[loss.pairs.T])[:, output]
+            parts = [root[:, column] * signs[pair] for pair, root in roots.items()]
+            factor.add_squares(np.concatenate(parts)[:, None])
+        face._free = factor, (column, output)
+        return face
+
     def shortest(self, gradient: np.ndarray) -> np.ndarray:
         """Like `solve`, but with nothing along the directions in which P is singular."""
         return self._uncentred(gradient, partial(self._solve_each, ScaledFactor.shortest))
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        return self._solve_each(ScaledFactor.solve, gradient)
+        if self.is_held is None:
+            return self._solve_each(ScaledFactor.solve, gradient)
+        (factor, places), step = self._free, np.zeros(gradient.shape)
+        step[places] = factor.solve(gradient[places])[0]
+        return step
 
     def _solve_each(
         self, solve: Callable[[ScaledFactor, np.ndarray], np.ndarray], gradient: np.ndarray
@@ -232,8 +308,25 @@ class PerClass(_Sampled):
         super().__init__(objective, grams)
         outputs = range(objective.loss.n_outputs)
         self._factors = [self._factor({(0, 0): self._take_gram(k, 1)}) for k in outputs]
+        self._free: list[Any] = [slice(None) for _ in outputs]
+
+    @property
+    def _ends(self) -> np.ndarray:
+        n_outputs = self._objective.loss.n_outputs
+        return np.column_stack([np.arange(n_outputs), np.full(n_outputs, n_outputs)])
+
+    def holding(self, is_held: np.ndarray) -> Self:
+        face, width = super().holding(is_held), len(self._scale)
+        face._factors, face._free, face.holding_cost = list(self._factors), list(self._free), 0.0
+        changes = is_held if self.is_held is None else is_held != self.is_held
+        for k in np.flatnonzero(changes.any(axis=0)).tolist():
+            free = face._free[k] = np.append(np.flatnonzero(~is_held[:, k]), width - 1)
+            gram = self._kept[k][free][:, free] if k in self._kept else np.zeros((len(free),) * 2)
+            gram.flat[:: len(free) + 1] += self._penalty[free]
+            face._factors[k] = face._free_factor(gram, self._scale[free])
+        return face
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        for output, factor in enumerate(self._factors):
-            gradient[:, output] = factor.solve(gradient[:, output])[0]
+        for output, (factor, free) in enumerate(zip(self._factors, self._free, strict=True)):
+            gradient[free, output] = factor.solve(gradient[free, output])[0]
         return gradient

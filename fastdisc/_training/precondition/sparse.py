@@ -53,7 +53,9 @@ _ROWS_PER_COLUMN, _LEAST_SAMPLE, _SAMPLES_EXCESS_OF_ENTRIES, _MOST_DRAWS = 50, 2
 class SparseHessian(Preconditioner):
     """Vectors have a row for each output and a column for each of the pattern's ranks."""
 
-    name, is_whole = "sparse-hessian", True
+    name, is_whole, is_iterative = "sparse-hessian", True, True
+    #: After `holding`: by output and light column, whether a weight is free.
+    _is_free: np.ndarray | None = None
 
     def __init__(self, objective: LinearObjective, pattern: Pattern, x: np.ndarray) -> None:
         loss, heavy = objective.loss, pattern.heavy
@@ -163,16 +165,50 @@ class SparseHessian(Preconditioner):
         last.tightened(enough, 0.25)
         return last.found + last.most_left + hidden
 
-    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
+    def holding(self, is_held: np.ndarray) -> Self:
+        face, columns = super().holding(is_held), self._pattern.heavy.columns
+        own, known = is_held[columns[self._pattern.places][:-1]], self._heavy.is_held
+        face._is_free, face.holding_cost = ~is_held[columns[self._n_heavy :]].T, 0.0
+        if own.any() if known is None else not np.array_equal(own, known):
+            face._heavy = self._heavy.holding(own)
+            face.holding_cost = face._heavy.holding_cost
+        return face
+
+    def _times_centred(self, step: np.ndarray) -> np.ndarray:
+        vectors, places = (
+            np.ascontiguousarray(step[self._pattern.heavy.columns].T),
+            self._pattern.places,
+        )
+        heavy, light = (
+            vectors[:, : self._n_heavy],
+            np.ascontiguousarray(vectors[:, self._n_heavy :]),
+        )
+        of_heavy = self._heavy.times(heavy.T[places])[places].T + self._heavy_times(light)
+        of_light = self._light_times(vectors, True) + self._penalty * light
+        return self._by_column(np.hstack([of_heavy, of_light]))
+
+    def refine(self, residual: np.ndarray, gain: float) -> np.ndarray:
+        return self._uncentred(residual, partial(self._solve_centred, known=2 * gain))
+
+    def _solve_centred(self, gradient: np.ndarray, known: float = 0.0) -> np.ndarray:
         self._last = solve = _Solve(self, gradient)
-        solve.until(lambda: solve.steps.size <= _SHARE_LEFT * solve.found)
+        solve.until(lambda: solve.steps.size <= _SHARE_LEFT * max(solve.found, known))
         of_strips = 2.5 * self._pattern.n_entries * len(self._pairs)
         of_factor = gradient.shape[1] * self._n_heavy**2
         self.solve_cost = (solve.n_steps + 1) * (of_strips + of_factor)
         return solve.solution()
 
     def _summing_to_zero(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors - vectors.mean(axis=0) if self._objective.loss.shift_invariant else vectors
+        """As the objective's `project`, for the light columns."""
+        is_free = self._is_free
+        if not self._objective.loss.shift_invariant:
+            return vectors if is_free is None else vectors * is_free
+        shifts = vectors.mean(axis=0)
+        return (
+            vectors - shifts
+            if is_free is None
+            else (vectors - shifts * is_free.all(axis=0)) * is_free
+        )
 
     def _solve_heavy(self, vectors: np.ndarray) -> np.ndarray:
         return self._heavy.solve(vectors.T[self._pattern.places])[self._pattern.places].T

@@ -13,8 +13,9 @@ import numpy as np
 
 from fastdisc._objectives.objective import Objective
 from fastdisc._training import routes
+from fastdisc._training.bounded.rules import quasi_newton_for
 from fastdisc._training.descent import descend
-from fastdisc._training.directions import QuasiNewton, Step
+from fastdisc._training.directions import Step
 from fastdisc._training.l1.proximal import minimise_l1
 from fastdisc._training.precondition.base import Context, Preconditioner
 from fastdisc._training.precondition.factored import ExactHessian, Hessian, SampledHessian
@@ -56,7 +57,7 @@ class Sample(Start):
             loose = settings._replace(tol=_L1_TOL, max_iter=_MOST_STEPS)
             solution = minimise_l1(sample, point, guess.sample, loose, unseen, is_strict=False)
             return Guess(solution.x, sample=sample)
-        rule, test = QuasiNewton(sample, policy.count_pass), _SamplingErrorTest(sample, 0.0)
+        rule, test = quasi_newton_for(sample, policy.count_pass), _SamplingErrorTest(sample, 0.0)
         policy.begin(point.x, rule, guess.hessian)
         solution, step, _ = descend(point, rule, policy, test, _MOST_STEPS, unseen)
         x = solution.x + step.direction if solution.status.is_converged else solution.x

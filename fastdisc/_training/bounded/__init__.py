@@ -1,0 +1,1 @@
+"""Smooth fits whose coefficients have bounds."""
