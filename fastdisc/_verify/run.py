@@ -17,6 +17,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 
 from fastdisc._inputs.arguments import check_count, check_number
+from fastdisc._models.logistic.strength import is_auto
 from fastdisc._rows.containers import as_frame, as_storage
 from fastdisc._rows.device.arrays import is_on_device, to_host
 from fastdisc._rows.frames.frame import Frame
@@ -53,6 +54,8 @@ def twin_of(estimator: Any) -> Any:
     for kind in type(estimator).__mro__:
         if kind.__module__.startswith("fastdisc.") and kind.__name__ in _TWINS:
             module, name = _TWINS[kind.__name__]
+            if name == "LogisticTwin" and is_auto(estimator):
+                module, name = "terms.auto", "AutoTwin"
             return getattr(import_module(f"fastdisc._verify.{module}"), name)
     raise TypeError(
         "verify takes fastdisc's own estimators, or a fitted scikit-learn LogisticRegression by "

@@ -12,7 +12,6 @@ from fastdisc.reference._basis import (
     sine_basis,
     threshold_basis,
 )
-from fastdisc.reference._explanation import explain_scores
 from fastdisc.reference._gaussian import (
     GaussianModel,
     fit_lda,
@@ -72,6 +71,8 @@ from fastdisc.reference._tables import (
     weighted_mean,
     weighted_quantile,
 )
+from fastdisc.reference._terms.explanation import explain_scores
+from fastdisc.reference._terms.penalties import column_unit, effective_parameters
 
 __all__ = [
     "Certificate",
@@ -83,9 +84,11 @@ __all__ = [
     "categorical_basis",
     "cg",
     "classification_score",
+    "column_unit",
     "cross_basis",
     "descend_logistic",
     "each_ranking_pair",
+    "effective_parameters",
     "elastic_net_objective",
     "explain_scores",
     "fit_elastic_net",

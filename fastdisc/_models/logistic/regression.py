@@ -20,7 +20,7 @@ from fastdisc._models.logistic.column_penalties import (
     fitted_penalty,
     scale_attributes,
 )
-from fastdisc._models.logistic.strength import C_of
+from fastdisc._models.logistic.strength import C_of, check_restored_Cs, is_auto
 from fastdisc._objectives.losses import cross_entropy
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.result import GRADIENT_SOLVERS, SOLVERS, Settings, Status
@@ -78,8 +78,9 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
 
     Parameters
     ----------
-    C : float, default=1.0
-        The inverse of the penalty's strength; ``np.inf`` means no penalty.
+    C : float or "auto", default=1.0
+        The inverse of the penalty's strength; ``np.inf`` means no penalty. "auto" learns a C for
+        each term from the rows, and sets `C_`.
     alpha : float or None, default=None
         The strength itself, ``1 / C``, as in scikit-learn 1.10; 0 means no penalty. Set C or alpha.
     l1_ratio : float, default=0.0
@@ -132,6 +133,9 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         As in scikit-learn.
     objective_ : float
         The objective at the fitted weights.
+    C_, C_factor_ : ndarray, float
+        Only with ``C="auto"``: the C of each column of `coef_`, in its own units; and the power of
+        2 by which held-out rows raised them all.
     scale_ : ndarray
         Only with `standardize`: each column's standard deviation, or 1 for a level or a constant.
     uses_offset_, uses_shares_ : bool
@@ -207,7 +211,12 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     def _for_columns(self, data: Labelled, penalty: Penalty) -> tuple[Labelled, Penalty]:
         by_column, data = ColumnPenalties.of(self, data)
         penalty = by_column.for_rows(data.rows).at_strength(*self._strength())
-        return replace(data, attributes=data.attributes | scale_attributes(penalty, data)), penalty
+        data = replace(data, attributes=data.attributes | scale_attributes(penalty, data))
+        if not is_auto(self):
+            return data, penalty
+        from fastdisc._models.logistic.auto import with_learnt_penalty
+
+        return with_learnt_penalty(self, data, penalty)
 
     def _fitted_penalty(self) -> Penalty:
         """That of the fit, over all the columns of `coef_`."""
@@ -220,6 +229,7 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         check_restored_scales(self)
+        check_restored_Cs(self)
 
     def _penalty(self) -> Penalty:
         return Penalty.of(*self._strength())
