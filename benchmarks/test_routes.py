@@ -73,6 +73,16 @@ CASES = {
         partial(workloads.dense, 50_000, 100, 10, raw=True),
         {"HESSIAN_TERMS": NEVER},
     ),
+    "float32": (
+        Logit(),
+        partial(workloads.embeddings, 30_000, 256, 300),
+        {"SINGLE_MOST_OFF_CENTRE": 0},
+    ),
+    "sampled-classes": (
+        Logit(C=100),
+        partial(workloads.embeddings, 20_000, 256, 200),
+        {"SAMPLED_CLASSES_MOST_PASSES": 0},
+    ),
     "sparse-hessian": (Logit(), partial(workloads.clicks, 20_000), {"HEAVY_PARAMETERS": NEVER}),
     "row-space": (Squares(alpha=0.01), partial(_counts, 3000, 60_000), {"ROW_SPACE_MOST_ROWS": 0}),
     "drift-bound": (

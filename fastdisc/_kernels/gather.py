@@ -64,3 +64,21 @@ def transpose(X: Columns, rows: np.ndarray, block: np.ndarray) -> None:
                         prefetch(run, row)
                 block[i, at_a], block[i, at_b] = a[row], b[row]
                 block[i, at_c], block[i, at_d] = c[row], d[row]
+
+
+@kernel
+def widen_halves(bits: np.ndarray, values: np.ndarray) -> None:
+    """values[:] = the float16 numbers with these bits, exactly. Both are flat; values are float32.
+
+    The exponent is moved to float32's bias. A subnormal number is given a leading 1, whose value is
+    then subtracted.
+    """
+    for i in range(min(len(bits), len(values))):
+        half = np.int32(bits[i])
+        size = np.int32((half & 0x7FFF) << 13)
+        is_subnormal, is_special = size < np.int32(1 << 23), size >= np.int32(31 << 23)
+        bias = np.int32(113 << 23 if is_subnormal else 224 << 23 if is_special else 112 << 23)
+        value = np.int32(size + bias).view(np.float32) - np.float32(2.0**-14 if is_subnormal else 0)
+        values[i] = np.int32(np.float32(value).view(np.int32) | (half & 0x8000) << 16).view(
+            np.float32
+        )

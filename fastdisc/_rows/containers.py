@@ -118,7 +118,7 @@ def _wrap(X: Any, pool: Pool, used: Collection[int] | None) -> Storage:
         X = to_numpy(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         X = np.ma.filled(X.astype(float), np.nan)
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in REAL_KINDS:
+    if isinstance(X, np.ndarray) and X.ndim == 2 and _is_real(X.dtype):
         return DenseStorage(np.asarray(X))
     if (frame := Frame.of(X)) is not None:
         return frame.as_numbers(used) if len(frame) else DenseStorage(np.empty((frame.n_rows, 0)))
@@ -135,6 +135,11 @@ def _wrap(X: Any, pool: Pool, used: Collection[int] | None) -> Storage:
         X = X.tocsr()
     _check_structure(X, pool)
     return CsrStorage(X)
+
+
+def _is_real(dtype: np.dtype) -> bool:
+    """ml_dtypes' bfloat16 and its like are of no kind that NumPy knows."""
+    return dtype.kind in REAL_KINDS or np.can_cast(dtype, np.float32)
 
 
 def _converted(X: np.ndarray) -> np.ndarray:

@@ -56,6 +56,7 @@ class MemoryRows(RowSource):
 
     allows_passes_side_by_side = True
     _is_for_products = False
+    _n_tasks = 0
 
     def __init__(
         self,
@@ -135,6 +136,15 @@ class MemoryRows(RowSource):
             loose._set_blocks(_joined(self._blocks, self._n_merged))
         return loose
 
+    def tiled(self, most_rows: int, most_tasks: int) -> MemoryRows:
+        # A multiple of the tasks, so that each has the same work.
+        count = most_tasks * math.ceil(self.n_rows / most_rows / most_tasks)
+        edges = [self.n_rows * part // count for part in range(count + 1)]
+        tall = MemoryRows(self._storage, self.pool, self._targets, self._selection, self.tally)
+        tall._set_blocks([slice(start, stop) for start, stop in pairwise(edges) if stop > start])
+        tall._n_tasks = most_tasks
+        return tall
+
     @property
     def _n_merged(self) -> int:
         """Each of a block's calls is a wait for the GIL, so where it may be larger, it is."""
@@ -212,7 +222,7 @@ class MemoryRows(RowSource):
         sum_bytes = 1 + sum(getattr(part, "nbytes", 0) for part in sums)
         affordable = min(self.n_stored // (4 * self.n_columns), _MOST_BYTES_OF_SUMS // sum_bytes)
         # A second task saves more time than any later one.
-        wanted = max(affordable // 8, min(affordable, 2))
+        wanted = self._n_tasks or max(affordable // 8, min(affordable, 2))
         count = 1 << int(math.log2(max(min(n_blocks, _MOST_TASKS, wanted), 1)))
         edges = [n_blocks * task // count for task in range(count + 1)]
         return [range(start, stop) for start, stop in pairwise(edges)]

@@ -181,6 +181,10 @@ class RowSource(ABC):
         """
         return self
 
+    def tiled(self, most_rows: int, most_tasks: int) -> RowSource:
+        """The same rows, for a `reduce` with large sums: in taller blocks, and so many sums."""
+        return self
+
     @abstractmethod
     def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> RowSource:
         """The rows with class k numbered `codes[k]`, or left out if that is negative.

@@ -28,6 +28,7 @@ has_rising_indices = Deferred("algebra:has_rising_indices")
 gather = Deferred("gather:gather")
 gather_entries = Deferred("gather:gather_entries")
 transpose = Deferred("gather:transpose")
+widen_halves = Deferred("gather:widen_halves")
 
 Rows = slice | np.ndarray
 
@@ -196,6 +197,11 @@ class DenseStorage(Storage):
             block = np.empty((len(rows), self.shape[1]), self.dtype)
             if not gather(self._X, read_only(np.ascontiguousarray(rows, np.intp)), block):
                 raise IndexError(f"A position lies outside the {self.shape[0]} rows.")
+        if block.dtype == np.float16 and block.size >= LEAST_VALUES_FOR_A_KERNEL:
+            # NumPy converts them one at a time.
+            bits = read_only(np.require(block, requirements=["C", "A"]).view(np.uint16).ravel())
+            block = np.empty(block.shape, self.dtype)
+            widen_halves(bits, block.ravel())
         if block.dtype != self.dtype or not (block.flags.c_contiguous and block.flags.aligned):
             block = np.array(block, dtype=self.dtype, order="C")
         block.setflags(write=False)

@@ -118,6 +118,12 @@ class QuasiNewton(StepRule):
     def propose(self, point: Point, preconditioner: Preconditioner, target: float) -> Step:
         if preconditioner is not self._preconditioner:
             self._adopt(point, preconditioner)
+        if (
+            preconditioner.is_redrawn
+            and (bound := preconditioner.penalty_bound(point.gradient)) <= target
+        ):
+            # The fit is about to end, so a solve would be wasted.
+            return Step(point, preconditioner, point.gradient, -point.gradient, bound)
         solved = preconditioner.solve(point.gradient)
         direction = self._lbfgs.direction(point.x, point.gradient, solved)
         return _step(point, preconditioner, solved, direction)

@@ -58,6 +58,9 @@ ROWS_WORTH_GROWING_FOR = 40
 #: The sample's Hessian comes from all its rows if that costs at most this many of its passes.
 SAMPLE_HESSIAN_MOST_PASSES = 32
 
+#: [float32] Beyond this many times its spread, a column's mean takes too many of float32's digits.
+SINGLE_MOST_OFF_CENTRE = 300
+
 # --- Step rules
 
 #: [auto-newton-cg] On a diagonal, L-BFGS gives way when this many steps gain less than this factor.
@@ -98,6 +101,10 @@ REMOTE_PASSES = 300
 HESSIAN_TERMS, PER_CLASS_TERMS = (15, 10_000), (4, 8)
 #: Each drawn term takes about 30 bytes.
 MOST_TERMS = 1 << 22
+
+#: [sampled-classes] A product with that sample may cost this share of a pass. What counts as many
+#: classes is in `_objectives/many_classes.py`, as it picks the pass too.
+SAMPLED_CLASSES_MOST_PASSES = 0.5
 
 #: [sparse-hessian] The parameters of its factored block, for the root of each stored value; and
 #: the fewest and the most.

@@ -51,6 +51,7 @@ def search_line(
     flatness: float,
     strong: bool = False,
     longest: float = math.inf,
+    value_noise: float = _VALUE_NOISE,
 ) -> Point | None:
     """A lower point along `direction` whose slope is above `flatness` times the first slope.
 
@@ -64,7 +65,7 @@ def search_line(
     high: _Trial | None = None
     best: Point | None = None
     length, old_width = 1.0, math.inf
-    noise = _VALUE_NOISE * abs(start.value)
+    noise = value_noise * abs(start.value)
     for _ in range(_MOST_TRIALS):
         x = start.x + length * direction
         point = Point(x, *function(x))

@@ -72,3 +72,14 @@ def flawed(flaws, n, d, classes, seed):
     for flaw in flaws:
         FLAWS[flaw](X, y, rng)
     return X, np.unique(y, return_inverse=True)[1]
+
+
+def embeddings(n, d, classes, seed=0, tail=0.0):
+    """Off-centre float32 rows of unit length. With a `tail`, class k has about k^-tail of them."""
+    rng = np.random.default_rng(seed)
+    shares = np.arange(1.0, classes + 1) ** -tail
+    y = np.append(np.arange(classes), rng.choice(classes, n - classes, p=shares / shares.sum()))
+    X = (1 + 0.7 * rng.normal(size=(classes, d))[y] + rng.normal(size=(n, d))) / np.arange(
+        2, d + 2
+    ) ** 0.4
+    return (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32), y

@@ -136,6 +136,10 @@ CASES = [
         lambda: tables.ordinary(3000, 12, 20),
         {"DEVICE_CALL": 0, "MOST_PARAMETERS": 100},
     ),
+    *(
+        (name, Logit(), lambda: tables.embeddings(900, 32, 24), {"MOST_PARAMETERS": 500})
+        for name in ("float32", "sampled-classes")
+    ),
     ("per-class", Logit(), lambda: correlated(3000, 40, 20)),
     ("sampled-hessian", Logit(), lambda: correlated(6000, 60, 6)),
     ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
@@ -153,6 +157,8 @@ def test_the_route_runs_and_reaches_the_minimum(case, monkeypatch):
     name, estimator, make, *thresholds = case
     for threshold, value in dict(*thresholds).items():
         monkeypatch.setattr(routes if hasattr(routes, threshold) else costs, threshold, value)
+    if name in ("float32", "sampled-classes"):
+        monkeypatch.setattr("fastdisc._objectives.many_classes._LEAST_WORK", 0)
     model, (X, y) = clone(estimator), make()
     if model.warm_start:
         model.fit(X[::2], y[::2])

@@ -6,8 +6,12 @@ They are within a few units in the last place on their stated ranges.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
 from fastdisc._kernels.jit import bits_of_float, float_from_bits, inlined_helper
 
@@ -24,6 +28,7 @@ _SMALLEST_ARGUMENT = -46.0
 _FRACTION = (1 << 52) - 1
 
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_SINGLE_EXP_SERIES = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
 _ATANH_SERIES = tuple(1 / power for power in range(21, 0, -2))
 
 
@@ -38,6 +43,31 @@ def exp_nonpositive(x: float) -> float:
         series = series * r + coefficient
     power_of_two = float_from_bits((bits_of_float(rounded) + 1023) << 52)
     return 0.0 if x < _SMALLEST_ARGUMENT else series * power_of_two
+
+
+@inlined_helper
+def _single_exp_nonpositive(x: Any) -> Any:
+    """`exp_nonpositive` in float32."""
+    rounder = np.float32(1.5 * 2.0**23)
+    rounded = np.float32(x * np.float32(_LOG2_E) + rounder)
+    k = rounded - rounder
+    r = (x - k * np.float32(_LN2_HIGH)) - k * np.float32(_LN2_LOW)
+    series = np.float32(0)
+    for coefficient in _SINGLE_EXP_SERIES:
+        series = series * r + coefficient
+    power_of_two = np.int32((rounded.view(np.int32) + 127) << 23).view(np.float32)
+    return np.float32(0) if x < np.float32(_SMALLEST_ARGUMENT) else series * power_of_two
+
+
+def exp_in_kind(score: Any, intercept: Any, largest: Any) -> Any:
+    """exp(score + intercept - largest), summed in that order, in the precision of `score`."""
+    raise TypeError("exp_in_kind can be called only from a kernel")
+
+
+@overload(exp_in_kind, jit_options={"fastmath": False, "forceinline": True}, strict=False)
+def _exp_in_kind(score: Any, intercept: Any, largest: Any) -> Callable[..., Any]:
+    exp = _single_exp_nonpositive if score == types.float32 else exp_nonpositive
+    return lambda score, intercept, largest: exp((score + intercept) - largest)
 
 
 @inlined_helper

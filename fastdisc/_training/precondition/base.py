@@ -47,6 +47,8 @@ class Preconditioner(ABC):
     is_whole: ClassVar[bool] = False
     #: Whether no later build could do better.
     is_final: ClassVar[bool] = False
+    #: Whether every pass brings a new one, which serves for a single step.
+    is_redrawn: ClassVar[bool] = False
     is_nearly_singular = False
     #: Of a `solve`, where that counts beside a pass.
     solve_cost = 0.0

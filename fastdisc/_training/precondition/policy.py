@@ -13,12 +13,13 @@ import numpy as np
 
 from fastdisc._rows.rotation import Rotation
 from fastdisc._training import routes
-from fastdisc._training.directions import Renewal, Step, StepRule
+from fastdisc._training.directions import QuasiNewton, Renewal, Step, StepRule
 from fastdisc._training.linalg.dependence import rows_needed, separating_rotation
 from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
 from fastdisc._training.precondition.factored import ExactHessian, PerClass, SampledHessian
 from fastdisc._training.precondition.kronecker import Kronecker
 from fastdisc._training.precondition.row_space import RowSpaceHessian
+from fastdisc._training.precondition.sampled_classes import SampledClasses
 from fastdisc._training.precondition.sparse import SparseHessian
 from fastdisc._training.progress import Progress
 from fastdisc._training.stopping import Evidence
@@ -29,6 +30,7 @@ PRECONDITIONERS: tuple[type[Preconditioner], ...] = (
     Diagonal,
     Kronecker,
     PerClass,
+    SampledClasses,
     SampledHessian,
     ExactHessian,
     SparseHessian,
@@ -64,6 +66,10 @@ class Policy:
     def begin(self, x: np.ndarray, rule: StepRule, offered: Preconditioner | None = None) -> None:
         """Finds a first preconditioner for a rule. A start may have one to offer."""
         self._renewal, self.context.data_share = rule.renewal, rule.data_share
+        # Conjugate directions need a P that is linear, and that lasts.
+        self._kinds = [
+            kind for kind in PRECONDITIONERS if not kind.is_redrawn or isinstance(rule, QuasiNewton)
+        ]
         self._gains: deque[float] = deque(maxlen=routes.CRAWL_STEPS + 1)
         self._estimate, self._n_steps = math.inf, 0
         self._patience = routes.ROTATION_AFTER_PASSES * self.context.objective.pass_cost
@@ -112,6 +118,8 @@ class Policy:
             self._check_columns(x)
         if self._renewal is Renewal.EXACT_AT_EACH_STEP:
             self._adopt(x, self.exact(x))
+        elif self.current.is_redrawn:
+            self._adopt(x, self._build(self._best_within(self._budget), x, self._budget))
         elif self._renewal is Renewal.WHEN_AFFORDABLE or self._is_outdated:
             self._renew_if_it_pays(x, math.inf)
 
@@ -221,7 +229,7 @@ class Policy:
         )
 
     def _best_within(self, budget: float) -> type[Preconditioner]:
-        weakest, *others = PRECONDITIONERS
+        weakest, *others = self._kinds
         affordable = (kind for kind in others[::-1] if kind.least_cost(self.context) <= budget)
         return next(affordable, weakest)
 

@@ -4,9 +4,18 @@ from fastdisc._training.starts.base import Start
 from fastdisc._training.starts.normal_equations import NormalEquations
 from fastdisc._training.starts.sample import Sample
 from fastdisc._training.starts.score_space import ScoreSpace
+from fastdisc._training.starts.single_precision import SinglePrecision
 from fastdisc._training.starts.span import Span
 from fastdisc._training.starts.support_vectors import SupportVectors
 from fastdisc._training.starts.tiny import Tiny
 
 #: Every fit takes the first of these that applies and finds a point.
-STARTS: tuple[type[Start], ...] = (NormalEquations, Span, SupportVectors, ScoreSpace, Tiny, Sample)
+STARTS: tuple[type[Start], ...] = (
+    NormalEquations,
+    Span,
+    SupportVectors,
+    ScoreSpace,
+    Tiny,
+    Sample,
+    SinglePrecision,
+)

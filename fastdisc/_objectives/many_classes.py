@@ -1,0 +1,213 @@
+"""Softmax on dense rows with many classes, where a pass is bound by its two matrix products.
+
+Each tile of rows takes X W from BLAS, the softmax from one kernel, and X'G from BLAS again, in
+float64 or float32. That kernel also draws the few classes of each row that hold its curvature, so
+a pass leaves a sparse sample of the Hessian, whose products cost a small part of a pass.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastdisc._kernels.deferred import Deferred
+from fastdisc._objectives import costs
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Loss, Softmax
+from fastdisc._objectives.objective import Moments
+from fastdisc._rows.source import Block, RowSource
+from fastdisc._rows.targets import Targets
+
+kernels = Deferred("solver.many_classes")
+
+# With fewer classes the register-blocked loops are as fast as BLAS, and a row has few to leave out.
+_LEAST_CLASSES, _LEAST_COLUMNS = 24, 32
+# Multiplications in X W. Less work than this would not repay compiling the kernels.
+_LEAST_WORK = 1 << 24
+# A tile's scores and its values stay in the last cache; below the least, BLAS slows down.
+_TILE_VALUES, _LEAST_TILE_ROWS, _MOST_TILE_ROWS = 1 << 19, 256, 1024
+# Each task has sums of its own, which must cost little beside its rows.
+_MOST_TASKS, _ROWS_PER_CLASS_IN_A_TASK, _MOST_BYTES_OF_SUMS = 64, 24, 1 << 27
+# A class is drawn rather than kept once it holds under this share of the penalty's curvature.
+_DRAWN_LEVERAGE = 0.05
+# Drawn classes take 12 bytes each.
+_MOST_DRAWN = 1 << 24
+# The variances come from this many rows, so their part within classes needs a floor.
+_ROWS_FOR_SPREADS, _LEAST_WITHIN = 512, 0.05
+
+
+def has_many_classes(rows: RowSource, loss: Loss) -> bool:
+    return (
+        isinstance(loss, Softmax)
+        and not rows.is_sparse
+        and loss.n_classes >= _LEAST_CLASSES
+        and rows.n_columns >= _LEAST_COLUMNS
+        and rows.n_stored * loss.n_classes >= _LEAST_WORK
+    )
+
+
+class Spreads(NamedTuple):
+    """Each column's mean and variance, from a few rows."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+class ClassSample(NamedTuple):
+    """The loss's Hessian at `x`, from a few classes of each row."""
+
+    x: np.ndarray
+    #: Each tile's `DrawnClasses`, by its first row.
+    tiles: dict[int, Any]
+    #: Each intercept's curvature, from every class of every row.
+    total: np.ndarray
+
+
+#: The loss, the coefficients' gradient, the intercepts' gradient and curvature, and the tiles.
+_Sums = tuple[np.ndarray, np.ndarray, np.ndarray, list[Any]]
+
+
+class _Pass(NamedTuple):
+    #: None if they are all 0.
+    coef: np.ndarray | None
+    intercept: np.ndarray
+    #: The classes to draw for each row, and the least threshold.
+    limits: tuple[float, float]
+    seed: int
+
+    def add(self, sums: _Sums, block: Block) -> None:
+        X, height = block.X.dense(), max(_TILE_VALUES // len(self.intercept), _LEAST_TILE_ROWS)
+        for start in range(0, len(X), height):
+            tile = slice(start, start + height)
+            self._add_tile(sums, X[tile], block.targets.take(tile), block.start + start)
+
+    def _add_tile(self, sums: _Sums, X: np.ndarray, targets: Targets, place: int) -> None:
+        (loss, of_coef, by_class, tiles), (coef, intercept, limits, seed) = sums, self
+        X, y, weight = X.astype(intercept.dtype, copy=False), targets.y, targets.weight
+        scores = np.zeros((len(intercept), len(X)), X.dtype) if coef is None else coef.T @ X.T
+        if targets.offset is not None:
+            scores += targets.offset.T
+        if targets.shares is not None:  # they add a linear term to the loss of the label y
+            slopes = (np.equal.outer(np.arange(len(intercept)), y) - targets.shares.T) * weight
+            by_class[0] += (of_intercept := slopes.sum(axis=1))
+            loss += np.vdot(slopes, scores) + of_intercept @ intercept
+        value, drawn = kernels.softmax_and_draw(
+            scores, intercept, y, weight, by_class, *limits, np.uint64(seed + 2 * place)
+        )
+        if targets.shares is not None:
+            scores += slopes
+        loss += value
+        of_coef += X.T @ scores.T
+        if limits[0]:
+            tiles.append((place, drawn))
+
+
+@dataclass(frozen=True)
+class ManyClassObjective(LinearObjective):
+    #: That of the products. Sums over tiles are always float64.
+    dtype: Any = np.float64
+    _last_sample: list[ClassSample] = field(init=False, default_factory=list)
+
+    @cached_property
+    def _tiles(self) -> RowSource:
+        rows, (width, n_classes) = self.rows, self.shape
+        height = _TILE_VALUES // max(width, n_classes)
+        most = min(_MOST_TASKS, _MOST_BYTES_OF_SUMS // (8 * width * n_classes))
+        count = min(rows.n_rows // (_ROWS_PER_CLASS_IN_A_TASK * n_classes), most)
+        n_tasks = 1 << int(math.log2(max(count, 2)))
+        return rows.tiled(min(max(height, _LEAST_TILE_ROWS), _MOST_TILE_ROWS), n_tasks)
+
+    @cached_property
+    def spreads(self) -> Spreads:
+        rows = self.rows.some(_ROWS_FOR_SPREADS, self.loss.n_classes, np.random.default_rng(0))
+        values = rows.read(slice(0, rows.n_rows)).dense()
+        return Spreads(values.mean(axis=0, dtype=float), values.var(axis=0, dtype=float))
+
+    def rounded(self) -> Self:
+        """The same objective, with its products in float32."""
+        rough = replace(self, dtype=np.float32)
+        vars(rough).update(spreads=self.spreads, baseline=self.baseline)
+        return rough
+
+    @property
+    def mean_weight(self) -> float:
+        return self.baseline.total_weight / self.baseline.n_terms
+
+    @property
+    def is_strongly_convex(self) -> bool:
+        """And smooth, so that the penalty's bound can end a fit that has no exact Hessian."""
+        penalty = self.penalty
+        return penalty.is_smooth and penalty.bounds is None and penalty.least_curvature > 0
+
+    @property
+    def can_draw(self) -> bool:
+        """The sample is held in this process, so its rows must be too."""
+        return self.is_strongly_convex and self.rows.random_access is not None
+
+    @property
+    def classes_per_row(self) -> float:
+        return min(math.sqrt(self.loss.n_classes) / 3.5, _MOST_DRAWN / self.rows.n_rows)
+
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        shape, may_draw = x[:-1].shape, self.can_draw
+        # Each point draws anew, since the same error at every step would slow the descent.
+        seed = zlib.crc32(x[-1].tobytes() + x[0].tobytes()) << 31
+        limits = (self.classes_per_row, self._least_threshold) if may_draw else (0.0, 1.0)
+        coef, intercept = x[:-1].astype(self.dtype), x[-1].astype(self.dtype)
+        work = _Pass(coef if coef.any() else None, intercept, limits, seed)
+
+        def zeros() -> _Sums:
+            return np.zeros(()), np.zeros(shape), np.zeros((2, shape[1])), []
+
+        self._last_sample.clear()
+        loss, of_coef, (of_intercept, total), tiles = self._tiles.reduce(zeros, work.add)
+        self._last_sample.append(ClassSample(x, dict(tiles), np.maximum(total, 1e-300)))
+        gradient = np.vstack([of_coef, of_intercept])
+        return float(loss) + self.penalty.value(x[:-1]), self._penalised(gradient, x)
+
+    @property
+    def _least_threshold(self) -> float:
+        squared_length = max(float(self.spreads.variance.sum()), 1e-300)
+        leverage = _DRAWN_LEVERAGE * self.penalty.least_curvature / squared_length
+        return min(max(leverage, 1e-12 * self.mean_weight), self.mean_weight)
+
+    def class_sample(self, x: np.ndarray) -> ClassSample:
+        """Free if x is the point of the last pass."""
+        if not (self._last_sample and self._last_sample[0].x is x):
+            self.value_and_gradient(x)
+        return self._last_sample[0]
+
+    def sampled_times(self, sample: ClassSample, direction: np.ndarray) -> np.ndarray:
+        """The sampled Hessian of the loss, times a direction."""
+        by_class = np.ascontiguousarray(direction.T, self.dtype)
+
+        def add(sums: tuple[np.ndarray], block: Block) -> None:
+            kernels.add_drawn_times(block.X.dense(), sample.tiles[block.start], by_class, sums[0])
+
+        (sums,) = self._tiles.reduce(lambda: (np.zeros_like(by_class),), add)
+        return np.ascontiguousarray(sums.T, np.float64)
+
+    def sampled_moments(self, sample: ClassSample) -> tuple[Moments, np.ndarray]:
+        """With the same variances for every class; and the curvature that the sample missed."""
+
+        def add(sums: tuple[np.ndarray], block: Block) -> None:
+            kernels.add_drawn_sums(block.X.dense(), sample.tiles[block.start], sums[0])
+
+        (sums,) = self._tiles.reduce(lambda: (np.zeros(self.shape[::-1], self.dtype),), add)
+        (mean, variance), missed = self.spreads, np.maximum(sample.total - sums[:, -1], 0)
+        total = sums[:, -1] + missed
+        means = (sums[:, :-1].T + np.outer(mean, missed)) / total
+        if not self.fit_intercept:
+            return Moments(total, 0 * means, np.outer(variance + mean**2, total)), missed
+        between = np.square(means - mean[:, None]) @ (total / total.sum())
+        within = np.maximum(variance - between, _LEAST_WITHIN * variance)
+        return Moments(total, np.ascontiguousarray(means), np.outer(within, total)), missed
+
+    @property
+    def sampled_product_cost(self) -> float:
+        return costs.products(self.rows, int(self.classes_per_row) + 1) / 2
