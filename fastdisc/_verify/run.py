@@ -107,7 +107,7 @@ def verify(
     with Pool() as pool:
         n_rows = _count_rows(X, pool)
     order, least, why_least, parameters = twin.sampling(estimator, y, n_rows, fit_params)
-    labels, name = np.asarray(y).ravel(), type(estimator).__name__
+    labels, name = twin.plain_labels(y), type(estimator).__name__
     is_fitted = hasattr(estimator, "n_features_in_")
 
     def in_full(model: Any) -> Report:
@@ -188,6 +188,7 @@ def _without_warnings() -> Iterator[None]:
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.simplefilter("ignore", DataConversionWarning)  # its levels look like ids
         warnings.filterwarnings("ignore", "Some rows are perfectly separable")
+        warnings.filterwarnings("ignore", "The labels .* set in the training rows")
         warnings.filterwarnings("ignore", "Some pairs can be ordered")
         yield
 

@@ -51,6 +51,11 @@ class Twin(ABC):
     def sampling(estimator: Any, y: Any, n_rows: int, fit_params: dict[str, Any]) -> Sampling: ...
 
     @staticmethod
+    def plain_labels(y: Any) -> np.ndarray:
+        """y as an array with an entry for each row."""
+        return np.asarray(y).ravel()
+
+    @staticmethod
     def sample_params(fit_params: dict[str, Any], rows: np.ndarray, n_rows: int) -> dict[str, Any]:
         """The other arguments of `fit`, for these of the `n_rows` rows."""
         return {

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.parallel import Parallel, delayed
 
-from fastdisc._inputs.labelled import Labelled
+from fastdisc._inputs.labelled import Labelled, Part
 from fastdisc._inputs.labels import Labels
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import NoRows
@@ -22,15 +22,41 @@ from fastdisc._rows.stream import NoRows
 _FITS_PER_WORKER = 2
 
 
-class Problem(NamedTuple):
+class Problem(Protocol):
+    @property
+    def description(self) -> str: ...
+
+    def targets(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each row's 0 or 1, or -1 if it is left out; and the rows' weights."""
+
+    def part(self, data: Labelled, pool: Pool) -> Part: ...
+
+
+class ClassProblem(NamedTuple):
     """The class that becomes 0, or None for all the rest, and the class that becomes 1."""
 
     negative: int | None
     positive: int
+    classes: np.ndarray
+    #: Only for `targets`.
+    labels: Labels | None
 
-    def codes(self, n_classes: int) -> np.ndarray:
+    @property
+    def description(self) -> str:
+        names = self.classes.tolist()
+        other = "the rest" if self.negative is None else repr(names[self.negative])
+        return f"{names[self.positive]!r}, as 1, against {other}, as 0"
+
+    def targets(self) -> tuple[np.ndarray, np.ndarray | None]:
+        assert self.labels is not None
+        return self._codes()[self.labels.codes], self.labels.weight
+
+    def part(self, data: Labelled, pool: Pool) -> Part:
+        return data.part(self._codes(), pool)
+
+    def _codes(self) -> np.ndarray:
         """Each class's new number; -1 leaves it out."""
-        codes = np.full(n_classes, 0 if self.negative is None else -1, np.int32)
+        codes = np.full(len(self.classes), 0 if self.negative is None else -1, np.int32)
         if self.negative is not None:
             codes[self.negative] = 0
         codes[self.positive] = 1
@@ -43,12 +69,12 @@ def fit_in_place(
     """For an estimator that calls `labelled`: each copy reads its rows where they are."""
     n_threads = data.rows.pool.share_of_threads()
     each = n_threads
-    if data.rows.allows_passes_side_by_side:
+    if data.rows.allows_passes_side_by_side and problems:
         each = min(math.ceil(_FITS_PER_WORKER * n_threads / len(problems)), n_threads)
 
     def fit(problem: Problem) -> Any:
-        with Pool(each, within=workers) as pool, _naming(problem, data.classes):
-            model = clone(estimator).fit(data.part(problem.codes(len(data.classes)), pool), None)
+        with Pool(each, within=workers) as pool, _naming(lambda: problem.description):
+            model = clone(estimator).fit(problem.part(data, pool), None)
         on_fit()
         return model
 
@@ -59,13 +85,15 @@ def fit_in_place(
 def fit_on_copies(
     estimator: Any,
     X: Any,
-    targets: Labels,
     problems: Sequence[Problem],
     n_jobs: int | None,
     on_fit: Callable[[], Any],
 ) -> list[Any]:
     """For any other estimator. It need not be safe in threads, so joblib runs it."""
-    jobs = (delayed(_fit_on_copy)(clone(estimator), X, targets, problem) for problem in problems)
+    jobs = (
+        delayed(_fit_on_copy)(clone(estimator), X, *each.targets(), each.description)
+        for each in problems
+    )
     models = []
     for model in Parallel(n_jobs, return_as="generator")(jobs):
         models.append(model)
@@ -73,23 +101,21 @@ def fit_on_copies(
     return models
 
 
-def _fit_on_copy(model: Any, X: Any, targets: Labels, problem: Problem) -> Any:
-    y = problem.codes(len(targets.classes))[targets.codes].astype(np.int64)
+def _fit_on_copy(model: Any, X: Any, y: np.ndarray, weight: Any, description: str) -> Any:
     rows = np.flatnonzero(y >= 0)
-    weighting = {} if targets.weight is None else {"sample_weight": targets.weight[rows]}
-    with _naming(problem, targets.classes):
-        model.fit(X if len(rows) == len(y) else _safe_indexing(X, rows), y[rows], **weighting)
+    weighting = {} if weight is None else {"sample_weight": weight[rows]}
+    with _naming(lambda: description):
+        X = X if len(rows) == len(y) else _safe_indexing(X, rows)
+        model.fit(X, y[rows].astype(np.int64), **weighting)
     return model
 
 
 @contextmanager
-def _naming(problem: Problem, classes: np.ndarray) -> Iterator[None]:
+def _naming(describe: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        labels = classes.tolist()
-        other = "the rest" if problem.negative is None else repr(labels[problem.negative])
-        error.add_note(f"While fitting {labels[problem.positive]!r}, as 1, against {other}, as 0.")
+        error.add_note(f"While fitting {describe()}.")
         raise
 
 
