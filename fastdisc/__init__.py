@@ -7,7 +7,7 @@ from fastdisc import _moved  # noqa: F401  (for old pickles)
 from fastdisc._models import HOMES as _ESTIMATOR_HOMES
 
 if TYPE_CHECKING:
-    from fastdisc import basis, geometry, io, metrics, optimize, plot, reference
+    from fastdisc import basis, export, geometry, io, metrics, optimize, plot, reference
     from fastdisc._models.base.offset_scorer import offset_scorer
     from fastdisc._models.gaussian.linear import LinearDiscriminantAnalysis
     from fastdisc._models.gaussian.quadratic import QuadraticDiscriminantAnalysis
@@ -39,6 +39,7 @@ __all__ = [
     "SGDClassifier",
     "Stream",
     "basis",
+    "export",
     "geometry",
     "io",
     "load",
@@ -52,7 +53,7 @@ __all__ = [
 ]
 
 # Numba and scikit-learn take a second to import, so each name loads on first use.
-_SUBMODULES = {"basis", "geometry", "io", "metrics", "optimize", "plot", "reference"}
+_SUBMODULES = {"basis", "export", "geometry", "io", "metrics", "optimize", "plot", "reference"}
 _HOMES = {
     **{name: f"_models.{module}" for name, module in _ESTIMATOR_HOMES.items()},
     "Batch": "_rows.stream",

@@ -1,0 +1,1 @@
+"""A model as fitted objects of scikit-learn, NumPy, SciPy and pandas alone."""
