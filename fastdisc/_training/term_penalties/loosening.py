@@ -14,6 +14,7 @@ import numpy as np
 
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.penalty import Penalty
+from fastdisc._rows.chunked.by_value import rows_where
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._training.drift_bound import Ellipsoid
 from fastdisc._training.path import Path
@@ -32,10 +33,21 @@ _BANDS = 4096
 
 class _Fold:
     def __init__(
-        self, whole: LinearObjective, is_tested: np.ndarray, x: np.ndarray, settings: Settings
+        self,
+        whole: LinearObjective,
+        direction: np.ndarray,
+        number: int,
+        x: np.ndarray,
+        settings: Settings,
     ) -> None:
-        self.train = replace(whole, rows=_selected(whole.rows, ~is_tested))
-        self.test = replace(whole, rows=_selected(whole.rows, is_tested), penalty=Penalty())
+        def part(is_tested: bool) -> RowSource:
+            def is_kept(block: Block) -> np.ndarray:
+                return np.asarray((_fold_numbers(block, direction) == number) == is_tested)
+
+            return rows_where(whole.rows, is_kept, whole.loss.n_classes)
+
+        self.train = replace(whole, rows=part(False))
+        self.test = replace(whole, rows=part(True), penalty=Penalty())
         rows, self._x = self.train.rows, x
         self._path = Path(self.train, settings, Progress(rows), Ellipsoid(rows))
 
@@ -60,10 +72,9 @@ def loosening(
     """`objective` has the learnt penalty. A row's product with `direction` decides its fold."""
     if learnt.n_effective < _LEAST_SHARE_FITTED * learnt.value:
         return 1.0
-    numbers, penalty = _fold_numbers(objective.rows, direction), objective.penalty
     count = min(math.ceil(_N_FOLDS * _ENOUGH_WEIGHT / objective.baseline.total_weight), _N_FOLDS)
-    settings = Settings("auto", _TOL, _MOST_STEPS, rng)
-    folds = [_Fold(objective, numbers == number, learnt.x, settings) for number in range(count)]
+    penalty, settings = objective.penalty, Settings("auto", _TOL, _MOST_STEPS, rng)
+    folds = [_Fold(objective, direction, number, learnt.x, settings) for number in range(count)]
     usable = [fold for fold in folds if fold.is_usable]
     factor, best = 1.0, [fold.fit(penalty) for fold in usable]
     for _ in range(_MOST_DOUBLINGS):
@@ -73,22 +84,9 @@ def loosening(
         if gain <= 0 or gain**2 <= sum(fold.noise(old[0], new[0]) for fold, old, new in each):
             break
         factor, best = 2 * factor, tried
-    tallies = {id(own.rows.tally): own.rows.tally for f in folds for own in (f.train, f.test)}
-    tallies.pop(id(objective.rows.tally), None)
-    objective.rows.tally.rows += sum(tally.rows for tally in tallies.values())
     return factor
 
 
-def _fold_numbers(rows: RowSource, direction: np.ndarray) -> np.ndarray:
+def _fold_numbers(block: Block, direction: np.ndarray) -> np.ndarray:
     """They follow from the rows' values, so order, batches and copies make no difference."""
-
-    def of_block(block: Block) -> np.ndarray:
-        return (np.floor(block.X.times(direction)[:, 0] * _BANDS) % _N_FOLDS).astype(np.uint8)
-
-    return rows.map(of_block)
-
-
-def _selected(rows: RowSource, is_kept: np.ndarray) -> RowSource:
-    if rows.random_access is None:
-        return rows.where(is_kept.__getitem__)
-    return rows.random_access.select(np.flatnonzero(is_kept))
+    return np.asarray(np.floor(block.X.times(direction)[:, 0] * _BANDS) % _N_FOLDS)

@@ -111,6 +111,7 @@ class ProbedTraces:
         kind = whole if whole.least_cost(context) <= budget else Diagonal
         built = kind.build(context, x, budget)[0]
         context.centre = built.mean[:, 0]
-        if built.is_whole:
+        # A sparse Hessian of rows that are not held is that of a sample.
+        if built.is_whole and (kind is ExactHessian or objective.rows.random_access is not None):
             return built.solve
         return lambda b: truncated_cg(product, built.solve, b, _CG_RTOL, _MOST_CG_STEPS)[0]
