@@ -9,6 +9,7 @@ import shlex
 from fastdisc.cli._arguments import CSV_FLAGS, TABLE_FLAGS, flag_of
 
 _PHRASES = {
+    "Convert it to numbers, or": "Convert it to numbers (in CSV, --missing can list a stray), or",
     "name it in Table(categorical=...)": "name it in --categorical",
     "name it in Table(numeric=...)": "name it in -p 'basis=Table(numeric=[...])'",
     "leave the column out, or set min_count": (
@@ -20,7 +21,7 @@ _PHRASES = {
 }
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = rf"{_QUOTED}|\[(?:{_QUOTED}|[^\]'\"])*\]|True|False|\d+|\.\.\."
-_NAMES = "|".join([*TABLE_FLAGS, *CSV_FLAGS, "sample_weight", "terms"])
+_NAMES = "|".join([*TABLE_FLAGS, *CSV_FLAGS, "multilabel", "sample_weight", "terms"])
 # Quoted text is the user's own, and is matched only to be passed over.
 _ARGUMENT = re.compile(rf"(?<!\w)(?:{_QUOTED})|(?<= )({_NAMES})=({_VALUE}|(?!\w))")
 
@@ -42,4 +43,10 @@ def _as_flag(name: str, literal: str) -> str:
         return flag if value else flag_of(f"no_{name}")
     values = [each for each in (value if isinstance(value, list) else [value]) if each is not ...]
     text = ",".join(map(str, values))
-    return f"{flag} {'tab' if text == chr(9) else shlex.quote(text)}" if values else flag
+    if text == "\t":
+        text = "tab"
+    elif text in (",", "."):  # a shell needs no quotes here, but a sentence does
+        text = f"'{text}'"
+    else:
+        text = shlex.quote(text)
+    return f"{flag} {text}" if values else flag

@@ -75,6 +75,11 @@ SVMLIGHT_FLAGS: dict[str, dict[str, Any]] = {
         "choices": (0, 1),
         "help": "the first column's index (default: the model's, or else 0 only if it occurs)",
     },
+    "multilabel": {
+        "action": "store_const",
+        "const": True,
+        "help": "rows start with a list of labels, such as 2,7; fit the estimator to each label",
+    },
 }
 TABLE_FLAGS: dict[str, dict[str, Any]] = {
     "target": _COLUMN | {"help": "the labels; in CSV also a position, from 0, or -1 for the last"},

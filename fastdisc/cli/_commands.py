@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import time
 from collections.abc import Callable
@@ -28,11 +29,13 @@ def run(command: str, **options: Any) -> int:
     if "data" in options:
         flags = {name: value for name in READING_FLAGS if (value := options.pop(name)) is not None}
         options["data"] = data_at(options["data"], flags, options.get("model"))
+    if command not in ("predict", "export") and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a report never fails over a name
     return _COMMANDS[command](**options)
 
 
 def train(data: Data, output: str, stream: bool | None, **choice: Any) -> int:
-    estimator = build(**choice, verbose=sys.stderr.isatty())
+    estimator = build(**choice, multilabel=data.multilabel, verbose=sys.stderr.isatty())
     data.prepare(estimator)
     if stream or (stream is None and data.streams_by_default()):
         started = time.perf_counter()
@@ -58,7 +61,7 @@ def verify(
     **choice: Any,
 ) -> int:
     if model is None:
-        data.prepare(model := build(**choice))
+        data.prepare(model := build(**choice, multilabel=data.multilabel))
         X, y, others = data.whole()
     elif any(value is not None for value in choice.values()):
         raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc.basis._terms import Terms
-from fastdisc.cli._estimators import reader_of
+from fastdisc.cli._estimators import has_many_labels, reader_of
 from fastdisc.cli._text import as_written, print_grid
 
 _CLASSES_SHOWN = 5
@@ -18,7 +18,7 @@ def fit_figures(model: Any) -> Iterator[tuple[str, object]]:
     """Those that this kind of model has."""
     last = (getattr(model, "history_", None) or [{}])[-1]
     if hasattr(model, "classes_"):
-        yield "classes", len(model.classes_)
+        yield "labels" if has_many_labels(model) else "classes", len(model.classes_)
     if getattr(model, "n_queries_", 0):
         yield "queries", model.n_queries_
         yield "skipped", model.n_skipped_queries_

@@ -16,14 +16,21 @@ def build(
     multiclass: str | None,
     formula: str | None,
     parameters: list[tuple[str, Any]] | None,
+    multilabel: bool,
     verbose: bool = False,
 ) -> Any:
     """A parameter goes to the estimator and to the wrapper, whichever has it."""
+    if multilabel and multiclass == "one-vs-one":
+        raise ValueError(
+            "--multilabel fits each label on its own, as --multiclass one-vs-rest does."
+        )
+    multiclass = "one-vs-rest" if multilabel else multiclass
     name, wrapper = MODELS[kind or "logistic"], multiclass and WRAPPERS[multiclass]
     parts = [getattr(fd, name)()]
     if wrapper is not None:
         if ranks(parts[0]):
-            raise ValueError("--multiclass needs a classifier, not the ranker.")
+            flag = "--multilabel" if multilabel else "--multiclass"
+            raise ValueError(f"{flag} needs a classifier, not the ranker.")
         parts.append(getattr(fd, wrapper)(parts[0]))
     parts[-1].set_params(verbose=verbose)
     known = {key: None for part in parts for key in part.get_params(False) if key != "estimator"}
@@ -44,6 +51,10 @@ def build(
 
 def ranks(model: Any) -> bool:
     return isinstance(model, fd.PairwiseRanker)
+
+
+def has_many_labels(model: Any) -> bool:
+    return bool(getattr(model, "multilabel_", False))
 
 
 def reader_of(model: Any) -> Any:

@@ -26,7 +26,7 @@ def export(model: Any, model_file: str, to: str, output: str | None, **for_sql: 
     elif sys.stdout.isatty():
         print(*map(printable, content.decode().split("\n")), sep="\n", end="")
     else:
-        sys.stdout.buffer.write(content)
+        print(content.decode(), end="")
     return 0
 
 

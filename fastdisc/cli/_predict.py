@@ -14,7 +14,7 @@ import pyarrow as pa
 from fastdisc._rows.stream import Batch
 from fastdisc.cli import _writers
 from fastdisc.cli._data import SPACE_ADVICE, Data, kept_of
-from fastdisc.cli._estimators import ranks
+from fastdisc.cli._estimators import has_many_labels, ranks
 from fastdisc.cli._scoring import applied, each_result
 from fastdisc.cli._text import as_written, is_whole, warn
 from fastdisc.io._atomic import replacing
@@ -61,7 +61,10 @@ def _columns(model: Any, proba: bool, top: int | None, batch: Batch) -> dict[str
             columns[f"label_{place + 1}"] = _labels(model, labels[:, place])
             columns[f"{kind}_{place + 1}"] = values[:, place]
         return columns
-    columns = {"label": _labels(model, applied(model.predict, batch))}
+    if has_many_labels(model):
+        columns = {"label": pa.array(_label_lists(model, batch.X), pa.string())}
+    else:
+        columns = {"label": _labels(model, applied(model.predict, batch))}
     if proba:
         names = (f"proba_{label}" for label in as_written(model.classes_).tolist())
         columns |= zip(names, applied(model.predict_proba, batch).T, strict=True)
@@ -76,6 +79,12 @@ def _labels(model: Any, predicted: np.ndarray) -> Any:
         texts = {label: str(label) for label in possible}
         return pa.array([texts[label] for label in predicted.tolist()])
     return pa.array(predicted.astype(np.int64) if is_whole(model.classes_) else predicted)
+
+
+def _label_lists(model: Any, X: Any) -> np.ndarray:
+    """As svmlight writes them, such as "2,7"."""
+    rows = model.decision_function(X) > 0
+    return np.array([",".join(map(str, np.flatnonzero(row).tolist())) for row in rows], str)
 
 
 def _beside_kept(results: Iterable[tuple[Batch, dict[str, Any]]]) -> Iterator[pa.Table]:
@@ -97,6 +106,8 @@ def _write_bare(
 ) -> None:
     """Without a header, and with tabs between a row's values."""
     method = model.predict_proba if proba else model.predict
+    if is_listed := has_many_labels(model) and not proba:
+        method = partial(_label_lists, model)
     as_integers = not proba and not ranks(model)
     # Nothing is written until all rows have passed, so that no reader takes a part for the whole.
     purpose = f"the predictions for {path}"
@@ -106,7 +117,7 @@ def _write_bare(
             table = result.reshape(len(result), -1)
             spool.add([table.astype(str) if table.dtype.kind in "OT" else table])
         tables = (table.astype(np.int64) if as_integers else table for (table,) in spool)
-        texts = (text for table in tables for text in _lines(table, output))
+        texts = (text for table in tables for text in _lines(table, output, is_listed))
         if output is None:
             sys.stdout.writelines(texts)
         else:
@@ -114,12 +125,12 @@ def _write_bare(
                 file.writelines(text.encode() for text in texts)
 
 
-def _lines(table: np.ndarray, output: str | None) -> Iterator[str]:
+def _lines(table: np.ndarray, output: str | None, is_listed: bool) -> Iterator[str]:
     on_terminal = output is None and sys.stdout.isatty()
     for_spreadsheet = _writers.format_of(output) is not None
     for start in range(0, len(table), _ROWS_PER_WRITE):
         rows = table[start : start + _ROWS_PER_WRITE]
-        if table.dtype.kind == "U":
+        if table.dtype.kind == "U" and not is_listed:
             cells = _writers.text_cells(pa.array(rows[:, 0]), "\t", on_terminal, for_spreadsheet)
             yield "".join((cell or '""') + "\n" for cell in cells.to_pylist())
         else:

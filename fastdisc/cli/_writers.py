@@ -45,11 +45,16 @@ def write_tables(tables: Iterable[pa.Table], output: str | None, form: str | Non
         raise ValueError(f"Parquet compresses itself, so {output} should end in .parquet.")
     if output is None or (Path(output).exists() and not Path(output).is_file()):
         tables = _held(tables)
-    with _opened(output) as file:
-        if form == "parquet":
+    if form == "parquet":
+        with _opened(output) as file:
             _write_parquet(tables, file)
-        else:
-            file.writelines(_delimited(tables, _SEPARATORS[form], on_terminal))
+        return
+    blocks = _delimited(tables, _SEPARATORS[form], on_terminal)
+    if output is None and not hasattr(sys.stdout, "buffer"):  # as in a notebook
+        sys.stdout.writelines(block.decode() for block in blocks)
+        return
+    with _opened(output) as file:
+        file.writelines(blocks)
 
 
 def text_cells(cells: Any, separator: str, on_terminal: bool, guards: bool = True) -> Any:
@@ -94,12 +99,14 @@ def _write_parquet(tables: Iterable[pa.Table], file: BinaryIO) -> None:
             writer.write_table(table.cast(first.schema))
 
 
-def _delimited(tables: Iterable[pa.Table], separator: str, on_terminal: bool) -> Iterator[Any]:
+def _delimited(tables: Iterable[pa.Table], separator: str, on_terminal: bool) -> Iterator[bytes]:
     """pyarrow's own writer quotes all text or none, and Python's is slow on millions of rows."""
 
     def lines(columns: Iterable[Any]) -> Any:
         cells = [_cells(column, separator, on_terminal) for column in columns]
         rows = pc.binary_join_element_wise(*cells, separator)
+        if len(cells) == 1:  # readers pass over an empty line
+            rows = pc.if_else(pc.equal(rows, ""), '""', rows)
         whole = pa.ListArray.from_arrays([0, len(rows)], rows)
         return pc.binary_join(whole, "\n")[0].as_buffer().to_pybytes() + b"\n"
 

@@ -138,4 +138,4 @@ def test_a_rankers_convention_is_stated_and_chosen(run):
     found = run("evaluate model lists --json").json
     assert (found["gain"], found["empty"]) == ("exponential", "skip")
     assert found["ndcg@10"] == pytest.approx(fd.metrics.ndcg(*ranking, k=10))
-    assert "is for a classifier" in run("evaluate model lists --positive 2").err
+    assert "is for a classifier of two" in run("evaluate model lists --positive 2").err

@@ -28,6 +28,7 @@ class Data(ABC):
 
     def __init__(self, path: str, flags: dict[str, Any]) -> None:
         self.path, self._flags = path, flags
+        self.multilabel = "multilabel" in flags
 
     # For a new fit. `prepare` comes first.
 

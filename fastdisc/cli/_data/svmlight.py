@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ import numpy as np
 
 from fastdisc._rows.stream import Batch, MakeBatches, Stream, checked_batches
 from fastdisc.cli._data.base import SPACE_ADVICE, Data, Gathered
-from fastdisc.cli._estimators import has_table_basis, ranks
+from fastdisc.cli._estimators import has_many_labels, has_table_basis, ranks
 from fastdisc.cli._text import warn
 from fastdisc.io._svmlight.load import checked_options, read_files
 from fastdisc.io._svmlight.scan import SvmlightStream
 from fastdisc.io._svmlight.text import CHUNK_BYTES, ChunkReader, LineError, through_codec
 
+_MOST_SCORES = 1 << 21
 _QID_BEFORE_ANY_COMMENT = re.compile(rb"(?:^|[\r\n])[^#\r\n]*qid:")
 
 
@@ -35,12 +37,16 @@ class SvmlightData(Data):
     def whole(self) -> Gathered:
         with _reworded():
             options = self._options(self._ranks)
-            ((X, y, *qids),), zero_based = read_files([self.path], **options)
-        self._check_has_rows(len(y))
+            ((X, y, *qids),), zero_based = read_files(
+                [self.path], **options, multilabel=self.multilabel
+            )
+        self._check_has_rows(X.shape[0])
         self.index_base = int(not zero_based)
         return X, y, {"qid": qids[0]} if qids else {}
 
     def fit_streamed(self, estimator: Any) -> int:
+        if self.multilabel:
+            raise ValueError("--multilabel fits in memory, so leave --stream out.")
         with _reworded():
             stream = self._stream(self._ranks)
             stream._verbose = bool(estimator.verbose)
@@ -54,7 +60,8 @@ class SvmlightData(Data):
 
     def _options(self, wants_qid: bool) -> dict[str, Any]:
         zero_based = "auto" if self.index_base is None else self.index_base == 0
-        return {"zero_based": zero_based, "query_id": wants_qid and _needs_qid(self.path)}
+        query_id = wants_qid and _needs_qid(self.path)
+        return {"zero_based": zero_based, "query_id": query_id, "multilabel": self.multilabel}
 
     def _stream(self, wants_qid: bool) -> SvmlightStream:
         options = checked_options(None, **self._options(wants_qid), dtype=np.float64)
@@ -72,6 +79,31 @@ class SvmlightData(Data):
                 f"The model finds its columns by name, but {self.path} is read as svmlight. If it "
                 "is a table in text, add --format csv."
             )
+        if self.multilabel and not has_many_labels(model):
+            raise ValueError("The model has one label a row, so leave --multilabel out.")
+        self.multilabel = has_many_labels(model)
+        batches = self._as_wide_as(model, has_labels)
+        return self._with_labels_of(model, batches, has_labels) if self.multilabel else batches
+
+    def _with_labels_of(
+        self, model: Any, batches: Generator[Batch], has_labels: bool
+    ) -> Generator[Batch]:
+        """In batches small enough to hold a score for each row and label."""
+        n_labels, n_unknown = len(model.classes_), 0
+        step = max(1, _MOST_SCORES // n_labels)
+        with closing(batches):
+            for batch in batches:
+                n_unknown += int(np.count_nonzero(batch.y.indices >= n_labels))
+                batch.y.resize(n_rows := batch.X.shape[0], n_labels)
+                for rows in (slice(start, start + step) for start in range(0, n_rows, step)):
+                    yield replace(batch, X=batch.X[rows], y=batch.y[rows])
+        if n_unknown and has_labels:
+            warn(
+                f"{n_unknown:,} of the labels in {self.path} are above {n_labels - 1}, the model's "
+                "last, and are left out."
+            )
+
+    def _as_wide_as(self, model: Any, has_labels: bool) -> Generator[Batch]:
         width, widest, n_dropped, has_rows = model.n_features_in_, 0, 0, False
         remembered = model.metadata_.get("zero_based")
         if self.index_base is None and isinstance(remembered, bool):

@@ -19,7 +19,13 @@ from fastdisc._rows.stream import Batch, NamedArray, Stream
 from fastdisc.cli._arguments import CSV_FLAGS, TABLE_FLAGS
 from fastdisc.cli._data.base import Data, Gathered, gathered
 from fastdisc.cli._describe import print_columns, terms_of
-from fastdisc.cli._estimators import has_table_basis, ranks, read_as_table, reader_of
+from fastdisc.cli._estimators import (
+    has_many_labels,
+    has_table_basis,
+    ranks,
+    read_as_table,
+    reader_of,
+)
 
 #: Each flag that gives a column a role, and the scans' name for it.
 _ROLES = {"target": "target", "qid": "qid", "weight": "sample_weight", "offset": "offset"}
@@ -97,6 +103,8 @@ class TableData(Data):
                 yield replace(batch, X=np.asarray(batch.X)) if is_bare else batch
 
     def _scan_for(self, model: Any, has_labels: bool, as_trained: bool, keep: list[str]) -> Any:
+        if has_labels and has_many_labels(model):
+            raise ValueError("The model has many labels a row, which only svmlight can hold.")
         layout, names = self._layout(model)
         needed = {"offset"} | ({"target", "qid"} if has_labels else set())
         remembered = {

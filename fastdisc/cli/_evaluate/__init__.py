@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastdisc.cli._data import Data
-from fastdisc.cli._estimators import ranks
+from fastdisc.cli._estimators import has_many_labels, ranks
 from fastdisc.cli._evaluate.classes import classification_figures
+from fastdisc.cli._evaluate.labels import label_figures
 from fastdisc.cli._evaluate.ranking import Convention, ranking_figures
 from fastdisc.cli._text import print_figures, print_grid, say
 
@@ -33,13 +34,15 @@ def evaluate(
         raise ValueError(
             f"--{next(iter(given))} is for a ranker, but {model_file} is a classifier."
         )
-    if positive is not None and ranks(model):
-        raise ValueError(f"--positive is for a classifier, but {model_file} is a ranker.")
+    if positive is not None and (ranks(model) or has_many_labels(model)):
+        raise ValueError(f"--positive is for a classifier of two classes, unlike {model_file}.")
     # Scripts read the short list that numbers in svmlight or Parquet give, so it never grows.
     details = details or as_json or bool(given) or positive is not None or data.is_table(model)
     with closing(data.batches_for(model, has_labels=True)) as batches:
         if ranks(model):
             figures = ranking_figures(model, data.path, batches, details, Convention(**given))
+        elif has_many_labels(model):
+            figures = label_figures(model, batches)
         else:
             figures = classification_figures(model, data.path, batches, details, positive)
     if as_json:

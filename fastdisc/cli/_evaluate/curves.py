@@ -38,7 +38,8 @@ class Curves:
         counts = weight > 0
         self._waiting.append((scores[counts], is_positive[counts], weight[counts]))
         self._n_waiting += scores.size
-        if self._n_waiting >= _SCORES_PER_RUN:
+        # With many curves a run is longer, or their pieces would be tiny.
+        if self._n_waiting >= _SCORES_PER_RUN * min(1 + len(self._pieces) // 100, 8):
             self._set_aside()
 
     def mean_areas(self) -> dict[str, float]:
