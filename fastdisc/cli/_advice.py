@@ -21,9 +21,11 @@ _PHRASES = {
 }
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = rf"{_QUOTED}|\[(?:{_QUOTED}|[^\]'\"])*\]|True|False|\d+|\.\.\."
-_NAMES = "|".join([*TABLE_FLAGS, *CSV_FLAGS, "multilabel", "sample_weight", "terms"])
+_NAMES = "|".join([*TABLE_FLAGS, *CSV_FLAGS, "multilabel", "sample_weight", "terms", "keep"])
 # Quoted text is the user's own, and is matched only to be passed over.
-_ARGUMENT = re.compile(rf"(?<!\w)(?:{_QUOTED})|(?<= )({_NAMES})=({_VALUE}|(?!\w))")
+_ARGUMENT = re.compile(
+    rf"(?<!\w)(?:{_QUOTED})|(?<!\S)({_NAMES})(?:=({_VALUE}|(?!\w))|(?= must be | names '))"
+)
 
 
 def in_flags(message: object) -> str:
@@ -33,10 +35,10 @@ def in_flags(message: object) -> str:
     return _ARGUMENT.sub(lambda found: _as_flag(*found.groups()) if found[1] else found[0], text)
 
 
-def _as_flag(name: str, literal: str) -> str:
+def _as_flag(name: str, literal: str | None) -> str:
     flag = flag_of(name.removeprefix("sample_"))
     try:
-        value = ast.literal_eval(literal)
+        value = ast.literal_eval(literal or "")
     except (SyntaxError, ValueError):
         return flag
     if isinstance(value, bool):

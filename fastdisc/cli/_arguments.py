@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import ast
 import csv
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -30,6 +31,7 @@ _SHORTENED = {
     "evaluate": _OF_DATA,
     "verify": (*_OF_DATA, "--model", "--multiclass", "--param", "--full", "--max-seconds"),
 }
+_LEFT_SIDE = re.compile(r"\s*(`[^`]+`|[\w.]+)\s*~\s*")
 _WORDS = {"none": None, "true": True, "false": False, "inf": float("inf"), "np.inf": float("inf")}
 
 
@@ -117,7 +119,18 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
         flags = [flag for flag in _SHORTENED.get(words[0], ()) if flag.startswith(prefix)]
         if len(flags) == 1 and len(prefix) > 2:
             words[place] = flags[0] + equals + value
-    return vars(_parser().parse_args(words))
+    parser = _parser()
+    known, others = parser.parse_known_args(words)
+    options = vars(known)
+    if others and ("data" not in options or any(word.startswith("-") for word in others)):
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if "data" in options:  # argparse gives a list no more words once a flag has come
+        options["data"] = [*options["data"], *others]
+    if left := _LEFT_SIDE.match(options.get("formula") or ""):
+        if options["target"] not in (None, target := left[1].strip("`")):
+            parser.error(f"--formula has the target {target!r}, but --target another")
+        options |= {"target": target, "formula": options["formula"][left.end() :]}
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -250,8 +263,8 @@ def _add_data(parser: argparse.ArgumentParser, is_needed: bool = True) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        nargs=None if is_needed else "?",
-        help="CSV or Parquet, as a file, folder, quoted glob or URL; or an svmlight file",
+        nargs="+" if is_needed else "*",
+        help="CSV or Parquet, as files, folders, patterns or URLs; or an svmlight file",
     )
     parser.add_argument(
         "--format",

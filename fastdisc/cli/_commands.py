@@ -21,7 +21,7 @@ from fastdisc.cli._text import print_figures
 
 
 def run(command: str, **options: Any) -> int:
-    inputs = [options.get("data"), options.get("model_file")]
+    inputs = [*options.get("data", ()), options.get("model_file")]
     if options.get("output") is not None:
         check_output(options["output"], *filter(None, inputs))
     if options.get("model_file") is not None:

@@ -40,6 +40,8 @@ def predict(
         )
     if top and ranks(model):
         raise ValueError(f"--top gives a row's best classes, but {model_file} is a ranker.")
+    if top and top > len(model.classes_):
+        raise ValueError(f"--top is {top}, but the model has {len(model.classes_)} classes.")
     asks_for_names = keep or top or output_format or _writers.format_of(output) == "parquet"
     with closing(data.batches_for(model, has_labels=False, keep=keep)) as batches:
         if asks_for_names or data.format == "CSV":

@@ -22,6 +22,7 @@ from fastdisc.io._svmlight.text import is_compressed, through_codec
 HELD_BYTES = 1 << 24
 _ROWS_PER_WRITE = 1 << 16
 _SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet"}
+_OTHER_SUFFIXES = (".xlsx", ".xls", ".json", ".jsonl", ".npy", ".feather", ".zip", ".zst", ".lz4")
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 # What a spreadsheet would run as a formula. A number with a sign is none.
 _FORMULA, _NUMBER = r"^[\t\r]|^\s*[=+\-@](?s:.)", r"^\s*[+\-](\d[\d.,]*|\.\d+)([eE][+\-]?\d+)?\s*$"
@@ -37,6 +38,8 @@ def format_of(output: str | None) -> str | None:
 
 def write_tables(tables: Iterable[pa.Table], output: str | None, form: str | None) -> None:
     """One table after another, under the first one's names. No `output` is standard output."""
+    if form is None and output is not None and output.lower().endswith(_OTHER_SUFFIXES):
+        raise ValueError(f"Cannot write {output}: the formats are .csv, .tsv and .parquet.")
     form = form or format_of(output) or "csv"
     on_terminal = output is None and sys.stdout.isatty()
     if form == "parquet" and on_terminal:

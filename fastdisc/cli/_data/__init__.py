@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from fastdisc.cli._arguments import CSV_FLAGS, SVMLIGHT_FLAGS, TABLE_FLAGS, flag_of
@@ -20,17 +21,21 @@ _FORMATS: dict[str, tuple[Any, list[str]]] = {
 }
 
 
-def data_at(path: str | None, flags: dict[str, Any], model: Any) -> Data | None:
+def data_at(paths: list[str], flags: dict[str, Any], model: Any) -> Data | None:
     """`flags` are those given, and `model` the one to apply, if any. Refuses another format's."""
-    if path is None:
+    if not paths:
         if flags:
             raise ValueError(
                 f"{flag_of(next(iter(flags)))} is for reading DATA, but none is given."
             )
         return None
-    check_not_a_model(path)
+    for path in paths:
+        check_not_a_model(path)
+    path = paths[0]
     remembered = {} if model is None else model.metadata_
     form = flags.pop("format", None) or format_by_name(path)
+    if form is None:
+        os.stat(path)  # a file that is absent matters more than its format
     kind, known = _FORMATS[form or ("csv" if "csv" in remembered else "svmlight")]
     for name in flags:
         if name not in known:
@@ -39,5 +44,5 @@ def data_at(path: str | None, flags: dict[str, Any], model: Any) -> Data | None:
             raise ValueError(
                 f"{flag_of(name)} is for {formats}, but {path} is read as {kind.format}.{advice}"
             )
-    data: Data = kind(path, flags)
+    data: Data = kind(paths, flags)
     return data

@@ -26,8 +26,10 @@ class Data(ABC):
 
     format: str
 
-    def __init__(self, path: str, flags: dict[str, Any]) -> None:
-        self.path, self._flags = path, flags
+    def __init__(self, paths: list[str], flags: dict[str, Any]) -> None:
+        self.paths, self._flags = paths, flags
+        #: What messages call it.
+        self.path = paths[0] + f" (and {len(paths) - 1:,} more)" * (len(paths) > 1)
         self.multilabel = "multilabel" in flags
 
     # For a new fit. `prepare` comes first.

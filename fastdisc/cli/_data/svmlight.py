@@ -27,8 +27,10 @@ _QID_BEFORE_ANY_COMMENT = re.compile(rb"(?:^|[\r\n])[^#\r\n]*qid:")
 class SvmlightData(Data):
     format = "svmlight"
 
-    def __init__(self, path: str, flags: dict[str, Any]) -> None:
-        super().__init__(path, flags)
+    def __init__(self, paths: list[str], flags: dict[str, Any]) -> None:
+        if len(paths) > 1:
+            raise ValueError(f"svmlight is read from one file, but {paths[1]} follows {paths[0]}.")
+        super().__init__(paths, flags)
         self.index_base: int | None = flags.get("index_base")
 
     def prepare(self, estimator: Any) -> None:
@@ -37,9 +39,7 @@ class SvmlightData(Data):
     def whole(self) -> Gathered:
         with _reworded():
             options = self._options(self._ranks)
-            ((X, y, *qids),), zero_based = read_files(
-                [self.path], **options, multilabel=self.multilabel
-            )
+            ((X, y, *qids),), zero_based = read_files([self.path], **options)
         self._check_has_rows(X.shape[0])
         self.index_base = int(not zero_based)
         return X, y, {"qid": qids[0]} if qids else {}

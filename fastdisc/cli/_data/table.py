@@ -8,6 +8,7 @@ from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,10 @@ class TableData(Data):
     def prepare(self, estimator: Any) -> None:
         if "qid" in self._flags and not ranks(estimator):
             raise ValueError("--qid needs --model ranker.")
+        if "offset" in self._flags and "offset" not in signature(estimator.fit).parameters:
+            raise ValueError(
+                "--offset needs --model logistic or logistic-cv, without --multiclass."
+            )
         layout, names = self._layout()
         self._check_has_target(columns := self._chosen(names), names)
         if "categorical" in columns:  # a pattern may match more than the features
@@ -62,6 +67,11 @@ class TableData(Data):
             read_as_table(estimator, self._rows.options["categorical"])
         if has_table_basis(estimator):
             self._rows = self._rows._as_frames()
+        elif "categorical" in columns:
+            raise ValueError(
+                "--categorical needs a model that takes tables: not --model qda, nor a basis of "
+                "numbers alone."
+            )
         self._is_table = self.is_table(estimator)
 
     def whole(self) -> Gathered:
@@ -105,6 +115,8 @@ class TableData(Data):
     def _scan_for(self, model: Any, has_labels: bool, as_trained: bool, keep: list[str]) -> Any:
         if has_labels and has_many_labels(model):
             raise ValueError("The model has many labels a row, which only svmlight can hold.")
+        if "offset" in self._flags and "uses_offset_" not in vars(model):
+            raise ValueError("The model was trained without an offset, so leave --offset out.")
         layout, names = self._layout(model)
         needed = {"offset"} | ({"target", "qid"} if has_labels else set())
         remembered = {
@@ -171,7 +183,7 @@ class ParquetData(TableData):
     format = "Parquet"
 
     def _scan(self, **options: Any) -> Any:
-        return fd.io.scan_parquet(self.path, **options)
+        return fd.io.scan_parquet(self.paths, **options)
 
     def _layout(self, model: Any = None) -> tuple[dict[str, Any], list[str]]:
         return {}, self._scan().names
@@ -181,7 +193,7 @@ class CsvData(TableData):
     format = "CSV"
 
     def _scan(self, **options: Any) -> Any:
-        return fd.io.scan_csv(self.path, **options)
+        return fd.io.scan_csv(self.paths, **options)
 
     def _layout(self, model: Any = None) -> tuple[dict[str, Any], list[str]]:
         remembered = {} if model is None else model.metadata_.get("csv", {})
@@ -197,7 +209,12 @@ class CsvData(TableData):
             unlabelled = [n for n in layout["names"] if n != model.metadata_.get("target_column")]
             if len(self._scan(**probe | {"names": None}).names) == len(unlabelled):
                 return layout | {"names": unlabelled}, unlabelled
-        return layout, self._scan(**probe).names
+        scan = self._scan(**probe)
+        is_numbered = hasattr(model, "column_labels_") and has_table_basis(model)
+        if is_numbered and not (scan.layout["header"] or layout.get("names")):
+            names = list(map(str, range(len(scan.names))))  # as pandas numbers them
+            return layout | {"names": names, "header": False}, names
+        return layout, scan.names
 
     def _column(self, given: str, names: list[str]) -> str:
         if given in names or not _POSITION.fullmatch(given):
@@ -233,7 +250,9 @@ def _role_columns(columns: dict[str, Any]) -> list[str]:
 
 def _names_of(model: Any) -> list[str] | None:
     names = getattr(model, "feature_names_in_", None)
-    return None if names is None else list(names)
+    if names is None and model is not None and has_table_basis(model):
+        names = getattr(model, "column_labels_", None)
+    return None if names is None else list(map(str, names))
 
 
 def _columns_behind(features: list[str], names: list[str]) -> list[str]:
