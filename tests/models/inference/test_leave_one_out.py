@@ -1,0 +1,92 @@
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import statsmodels.api as sm
+import tables
+from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer, load_iris
+from sources import stream_of
+
+import fastdisc as fd
+from fastdisc.reference._summary import logistic_leave_one_out
+
+X, Y = tables.ordinary(300, 3, 2)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("C", [np.inf, 0.2])
+def test_matches_the_twin(classes, fit_intercept, C):
+    X, y = tables.ordinary(80, 2, classes)
+    X, weight = X * [1, 100] + [5, 0], np.arange(80) % 4 / 2
+    offset = np.random.default_rng(0).normal(size=(80, 1 if classes == 2 else classes))
+    model = fd.LogisticRegression(C=C, fit_intercept=fit_intercept, tol=1e-12)
+    model.fit(X, y, weight, offset=offset.squeeze())
+    found = model.leave_one_out(X, y, weight, offset=offset.squeeze())
+    problem = (each.tolist() for each in (X, y, model.coef_, model.intercept_, weight))
+    options = {"fit_intercept": fit_intercept, "ridge": 1 / C, "offset": offset.tolist()}
+    for name, expected in logistic_leave_one_out(*problem, **options).items():
+        np.testing.assert_allclose(getattr(found, name), np.squeeze(expected), 1e-7, 1e-9)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("options", [{}, {"C": np.inf}, {"l1_ratio": 0.5}])
+def test_agrees_with_refits(classes, options):
+    X, y = tables.ordinary(300, 5, classes)
+    model = fd.LogisticRegression(tol=1e-12, **options).fit(X, y)
+    found, rows = model.leave_one_out(X, y), np.arange(0, 300, 12)
+    refits = [clone(model).fit(np.delete(X, i, 0), np.delete(y, i)) for i in rows]
+    exact = [-each.predict_log_proba(X[[i]])[0, y[i]] for i, each in zip(rows, refits, strict=True)]
+    optimism = exact + model.predict_log_proba(X)[rows, y[rows]]
+    assert np.abs(found.loss[rows] - exact).sum() < 0.05 * optimism.sum()
+    assert found.leverage.sum() == pytest.approx(model.summary(X, y).n_parameters)
+
+
+def test_leverage_agrees_with_statsmodels():
+    found = fd.LogisticRegression(C=np.inf, tol=1e-14).fit(X, Y).leave_one_out(X, Y)
+    expected = sm.GLM(Y, sm.add_constant(X), sm.families.Binomial()).fit().get_influence()
+    np.testing.assert_allclose(found.leverage, expected.hat_matrix_diag, rtol=1e-5)
+
+
+@pytest.mark.parametrize("load", [load_breast_cancer, load_iris])
+def test_planted_wrong_labels_rank_first(load):
+    X, y = load(return_X_y=True)
+    # On a row between two classes neither label looks wrong, even to an exact refit.
+    is_clear = fd.LogisticRegression().fit(X, y).predict_proba(X).max(axis=1) > 0.95
+    planted = np.random.default_rng(0).choice(np.flatnonzero(is_clear), 6, replace=False)
+    y[planted] = (y[planted] + 1) % (y.max() + 1)
+    found = fd.LogisticRegression().fit(X, y).leave_one_out(X, y)
+    assert {*planted} <= {*np.argsort(-found.loss)[:9]}
+
+
+@pytest.mark.filterwarnings("ignore:.*separable")
+def test_aliased_and_separated_columns_leave_the_other_rows_alone():
+    flag = (Y == 1) & (np.arange(300) < 12)
+    wide, model = np.c_[X, flag, 2 * X[:, 0]], fd.LogisticRegression(C=np.inf, tol=1e-12)
+    found = model.fit(wide, Y).leave_one_out(wide, Y)
+    expected = model.fit(X[~flag], Y[~flag]).leave_one_out(X[~flag], Y[~flag])
+    np.testing.assert_allclose(found.scores[~flag], expected.scores, atol=1e-4)
+    assert found.loss[flag].max() < 1e-6
+
+
+@pytest.mark.usefixtures("cluster")
+def test_streams_and_clusters_keep_the_order_of_the_rows():
+    model = fd.LogisticRegression().fit(X, Y)
+    for given in [(stream_of(X, Y),), (da.from_array(X, (70, 3)), da.from_array(Y, 70))]:
+        np.testing.assert_allclose(model.leave_one_out(*given).loss, model.leave_one_out(X, Y).loss)
+
+
+def test_a_wide_model_is_refused_unless_few_of_its_columns_are_in_use():
+    wide = sp.hstack([sp.csr_array(X), sp.csr_array((300, 20_000))], format="csr")
+    model = fd.LogisticRegression(tol=1e-12).fit(wide, Y)
+    expected = clone(model).fit(X, Y).leave_one_out(X, Y)
+    np.testing.assert_allclose(model.leave_one_out(wide, Y).scores, expected.scores, atol=1e-5)
+    model.coef_[:] = 1
+    with pytest.raises(ValueError, match="the model has 20,004"):
+        model.leave_one_out(wide, Y)
+
+
+def test_other_rows_are_refused():
+    with pytest.raises(ValueError, match="that the model was fitted to"):
+        fd.LogisticRegression().fit(X, Y).leave_one_out(X[1:], Y[1:])
