@@ -17,6 +17,7 @@ from fastdisc._models.inference.text import listed
 from fastdisc._objectives.hessian.information import (
     Design,
     Limit,
+    Step,
     by_class,
     column_gram,
     count_escaping,
@@ -132,12 +133,25 @@ def _limiting_model(
                 f"The fit stopped short of the objective's minimum, by {distance:.2g} standard "
                 f"errors in one coefficient. {_FIT_AGAIN}"
             )
-        step = _as_direction(problem, design, design.uncentred(step))
-        if problem.ridge[design.columns].all() or not count_escaping(rows, limit, step):
+        newton = _as_direction(problem, design, design.uncentred(step))
+        probe = Step(newton, _flat_direction(problem, design, hessian, inverse.null))
+        if problem.ridge[design.columns].all() or not count_escaping(rows, limit, probe):
             return design, limit, hessian, inverse
-        limit = Limit(problem.x, (*limit.steps, step))
+        limit = Limit(problem.x, (*limit.steps, probe))
         found = survey(rows, limit)
     raise ValueError(f"The separated rows cannot be told from the others. {_FIT_AGAIN}")
+
+
+def _flat_direction(
+    problem: Problem, design: Design, hessian: np.ndarray, null: np.ndarray
+) -> np.ndarray | None:
+    """An uneven mix of the `null` directions, each scaled to make changes of about 1 in a score."""
+    squares = hessian.diagonal()
+    sizes = np.sqrt(null**2 @ squares / squares[:: design.shape[1]].sum())
+    if not (is_curved := sizes > 0).any():
+        return None
+    mix = (2 + np.cos(np.flatnonzero(is_curved) ** 2)) / sizes[is_curved] @ null[is_curved]
+    return _as_direction(problem, design, design.uncentred(mix))
 
 
 def _centred(problem: Problem, design: Design, centre: np.ndarray) -> Design:

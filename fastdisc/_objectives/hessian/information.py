@@ -20,6 +20,7 @@ from fastdisc._rows.source import Block, RowSource
 
 # A class with a smaller probability than this is ruled out for the row.
 _NEGLIGIBLE = 1e-30
+_SLIGHT = 1e-4
 # BLAS multiplies a pair of values over a hundred times sooner than SciPy's sparse product does.
 _MOST_SPARSE_SHARE = 1 / 12
 _SPARSE_VALUES = 1 << 20
@@ -55,15 +56,24 @@ def variances_of(chances: np.ndarray) -> np.ndarray:
     return chances * rest
 
 
+class Step(NamedTuple):
+    """Two directions that show which classes are escaping from which rows."""
+
+    newton: np.ndarray
+    #: One with no curvature to within rounding, which Newton's step cannot take. Any row whose
+    #: scores it changes is as good as certain already.
+    flat: np.ndarray | None
+
+
 class Limit(NamedTuple):
     """The model at x, taken to its limit along directions in which the likelihood keeps rising.
 
-    Each of `steps` is a Newton step that showed some rows' other classes to be escaping. In the
-    limit those classes have a probability of 0 in those rows (Geyer, 2009).
+    Each of `steps` showed some rows' other classes to be escaping. In the limit
+    those classes have a probability of 0 in those rows (Geyer, 2009).
     """
 
     x: np.ndarray
-    steps: tuple[np.ndarray, ...] = ()
+    steps: tuple[Step, ...] = ()
 
     def chances(self, block: Block) -> np.ndarray:
         scores = by_class(block.scores(self.x))
@@ -80,15 +90,21 @@ def _probabilities(scores: np.ndarray) -> np.ndarray:
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
-def _is_escaping(block: Block, chances: np.ndarray, step: np.ndarray) -> np.ndarray:
-    changes = by_class(block.changes(step))
-    falls = np.einsum("ik,ik->i", chances, changes)[:, None] - changes
+def _is_escaping(block: Block, chances: np.ndarray, step: Step) -> np.ndarray:
+    def falls(direction: np.ndarray) -> np.ndarray:
+        """In the logarithms of the probabilities, to first order."""
+        changes = by_class(block.changes(direction))
+        return np.einsum("ik,ik->i", chances, changes)[:, None] - changes
+
+    is_falling = falls(step.newton) > 0.5
+    if step.flat is not None:
+        is_falling |= (np.abs(falls(step.flat)) > _SLIGHT) & (chances < _SLIGHT)
     is_other = (shares_of(block, chances.shape[1]) == 0) & (block.weight[:, None] > 0)
-    return np.asarray((falls > 0.5) & (chances > 0) & is_other)
+    return np.asarray(is_falling & (chances > 0) & is_other)
 
 
-def count_escaping(rows: RowSource, limit: Limit, step: np.ndarray) -> int:
-    """The rows in which Newton's `step` takes away over half of another class's probability.
+def count_escaping(rows: RowSource, limit: Limit, step: Step) -> int:
+    """The rows in which Newton's step takes away over half of another class's probability.
 
     To first order, the probabilities after the step balance the gradient exactly. If they are all
     positive, no direction can improve some rows and harm none (Stiemke's lemma), so a maximum of
