@@ -48,7 +48,8 @@ def calibration(
             )
         ]
     elif y is None and sample_weight is None and offset is None:
-        parts = [_scored(model, on_batch("predict_proba", model, b.X, b.offset), b) for b in X]
+        scored = ((on_batch("predict_proba", model, batch.X, batch.offset), batch) for batch in X)
+        parts = [_scored(model, chances, batch) for chances, batch in scored if len(chances)]
     else:
         raise ValueError("A stream's batches hold y, the weights and any offset. Leave those out.")
     if not any(weight.any() for *_, weight in parts):

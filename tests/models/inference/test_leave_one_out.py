@@ -52,12 +52,13 @@ def test_leverage_agrees_with_statsmodels():
 @pytest.mark.parametrize("load", [load_breast_cancer, load_iris])
 def test_planted_wrong_labels_rank_first(load):
     X, y = load(return_X_y=True)
-    # On a row between two classes neither label looks wrong, even to an exact refit.
-    is_clear = fd.LogisticRegression().fit(X, y).predict_proba(X).max(axis=1) > 0.95
-    planted = np.random.default_rng(0).choice(np.flatnonzero(is_clear), 6, replace=False)
+    # The tables have doubtful labels of their own, which would rightly rank high too.
+    is_clear = fd.LogisticRegression().fit(X, y).predict_proba(X)[np.arange(len(y)), y] > 0.9
+    X, y = X[is_clear], y[is_clear]
+    planted = np.random.default_rng(0).choice(len(y), 6, replace=False)
     y[planted] = (y[planted] + 1) % (y.max() + 1)
     found = fd.LogisticRegression().fit(X, y).leave_one_out(X, y)
-    assert {*planted} <= {*np.argsort(-found.loss)[:9]}
+    assert {*planted} == {*np.argsort(-found.loss)[:6]}
 
 
 @pytest.mark.filterwarnings("ignore:.*separable")
