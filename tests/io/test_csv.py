@@ -5,6 +5,8 @@ import gzip
 import json
 import lzma
 import pickle
+import subprocess
+import sys
 import zipfile
 from datetime import UTC, datetime
 from importlib.metadata import distribution
@@ -107,6 +109,7 @@ def test_without_a_header_columns_have_positions():
     assert (scan.names, scan.roles) == (["x0", "x1", "x2", "x3"], {"target": "x3"})
     assert scan.layout == {"separator": ",", "header": False, "skip_rows": 0}
     assert scan_csv(write("e,x\np,x\ne,b\n"), target=0).n_rows == 3
+    assert scan_csv(write("1,2\n3,4\n"), types={"1": "text"}).n_rows == 2
 
 
 def test_a_name_in_another_case_is_found():
@@ -145,6 +148,8 @@ def test_another_encoding(encoding):
         (["0x1F", "31"], {}, ["0x1F", "31"]),
         (["01", "010"], {"types": {"a": "number"}}, [1, 10]),
         (["0", "0.5", "00.5", "0e0"], {}, [0, 0.5, 0.5, 0]),
+        (["\u22121.5", "2"], {}, [-1.5, 2]),
+        (["New\xa0York", "New York"], {}, ["New York"] * 2),
         (["TRUE", "false", ""], {}, [True, False, None]),
         (["1,5", "-2", "NA"], {"decimal": ","}, [1.5, -2, None]),
         (["1.234,5", "12"], {"decimal": ",", "thousands": "."}, [1234.5, 12]),
@@ -293,3 +298,13 @@ def test_flights_are_read_from_their_archive_as_pandas_reads_them():
     found = pa.concat_tables(batch.X for batch in scan_csv(path, features=names)).to_pandas()
     expected = pd.read_csv(path, usecols=names, parse_dates=["time_hour"])
     pd.testing.assert_frame_equal(found, expected, check_dtype=False)
+
+
+def test_python_can_exit_in_the_middle_of_a_pass():
+    with zipfile.ZipFile("t.zip", "w") as archive:
+        archive.writestr("t.csv", CLEAN + BODY * 500_000)
+    code = (
+        "import fastdisc as fd; "
+        "next(rows := iter(fd.io.scan_csv('t.zip', features='age', types={'age': 'integer'})))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0

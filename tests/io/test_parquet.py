@@ -258,6 +258,9 @@ def test_missing_and_truncated_files():
         os.truncate(write("t.parquet", GOOD), size)
         with pytest.raises(ValueError, match=r"In t\.parquet: The file is truncated"):
             scan_parquet(".")
+    os.symlink("gone", "link.parquet")
+    with pytest.raises(FileNotFoundError, match=r"link\.parquet"):
+        scan_parquet(".")
     os.mkdir("_delta_log")
     with pytest.raises(ValueError, match="Delta table"):
         scan_parquet(".")

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import codecs
+import weakref
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fastdisc.io._csv.cells import byte_range
+from fastdisc.io._csv.cells import lowest_byte
 from fastdisc.io._csv.doubts import total_in
 from fastdisc.io._csv.layout import Layout
 from fastdisc.io._csv.text import BLANKS, Record, lines_of, opened, records_of
@@ -22,6 +23,24 @@ from fastdisc.io._tables.sources import Source
 
 # pyarrow reads some dozens of blocks ahead, and refuses a row that is longer than one.
 _BLOCK_BYTES, _MOST_BLOCK_BYTES, _LEAST_BLOCK_ROWS = 1 << 21, 1 << 25, 256
+
+
+class _Reading:
+    """Holds the only reference to a reader, whose thread reads ahead until the reader is freed.
+
+    That must be before its file closes. It must also be before Python exits, which aborts if the
+    thread is then reading from a file object, as for .zip.
+    """
+
+    def __init__(self, reader: Any) -> None:
+        self._held = [reader]
+        self.close = weakref.finalize(self, self._held.clear)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return self._held[0].read_next_batch()
 
 
 @dataclass
@@ -46,8 +65,12 @@ class CsvFile:
             short_and_empty.append(None)
             return "skip"
 
-        with opened(self.source) as file, self._explained(), self._reader(file, on_ragged_row) as r:
-            for parsed in r:
+        with (
+            opened(self.source) as file,
+            self._explained(),
+            closing(_Reading(self._reader(file, on_ragged_row))) as reading,
+        ):
+            for parsed in reading:
                 if self.source.is_local:
                     self.source.check_unchanged()
                 self._check_quotes(parsed)
@@ -89,7 +112,7 @@ class CsvFile:
         first, separator = self.layout.first_line, self.layout.separator
         with closing(lines_of(self.source, self.encoding)) as lines:
             records = records_of(islice(lines, first - 1, None), separator, first, checks_quotes)
-            yield from (own for own in records if any(cell.strip(BLANKS) for cell in own.cells))
+            yield from (own for own in records if not own.is_empty)
 
     def _check_quotes(self, block: Any) -> None:
         """pyarrow lets an unclosed quote swallow rows, which then look like one long cell."""
@@ -128,7 +151,7 @@ def _ragged_message(record: Record, layout: Layout) -> str:
 
 
 def _has_line_end(cells: Any) -> bool:
-    if byte_range(cells)[0] > ord("\r"):
+    if lowest_byte(cells) > ord("\r"):
         return False
     return bool(pc.any(pc.match_substring_regex(cells, "[\r\n]")).as_py())
 
@@ -137,7 +160,7 @@ def _without_empty_rows(block: Any) -> Any:
     empty: Any = None
     for cells in block.columns:
         cells = cells if empty is None else cells.take(empty)
-        if byte_range(cells)[0] <= ord(" "):
+        if lowest_byte(cells) <= ord(" "):
             cells = pc.ascii_trim(cells, BLANKS)
         blank = np.flatnonzero(pc.binary_length(cells).to_numpy() == 0)
         empty = blank if empty is None else empty[blank]

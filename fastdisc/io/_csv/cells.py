@@ -23,11 +23,13 @@ _SPACES = " \u00a0\u202f"
 _CELLS_TRIED_FIRST = 64
 
 
-def byte_range(cells: Any) -> tuple[int, int]:
-    """The least and the greatest byte in a column of text."""
+def lowest_byte(cells: Any) -> int:
+    return int(_used_bytes(cells).min(initial=255))
+
+
+def _used_bytes(cells: Any) -> np.ndarray:
     offsets, data = _offsets_and_bytes(cells)
-    used = data[offsets[0] : offsets[-1]]
-    return (int(used.min()), int(used.max())) if len(used) else (255, 0)
+    return data[offsets[0] : offsets[-1]]
 
 
 def _offsets_and_bytes(cells: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -41,8 +43,8 @@ def zero_padded(cells: Any) -> np.ndarray:
     offsets, data = _offsets_and_bytes(cells)
     if not len(data):
         return np.empty(0, int)
-    is_zero = data.take(offsets[:-1], mode="clip") == ord("0")
-    rows = np.flatnonzero(is_zero & (np.diff(offsets) > 1))
+    rows = np.flatnonzero(data.take(offsets[:-1], mode="clip") == ord("0"))
+    rows = rows[offsets[rows + 1] - offsets[rows] > 1]
     second = data[offsets[rows] + 1]
     if not len(rows := rows[(second != ord(".")) & (second != ord(","))]):
         return rows
@@ -52,6 +54,11 @@ def zero_padded(cells: Any) -> np.ndarray:
 def matches(cells: Any, pattern: str) -> np.ndarray:
     found = pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(False)
     return np.asarray(found.to_numpy(zero_copy_only=False))
+
+
+def _as_typed(text: str) -> str:
+    """With composed accents, and a keyboard's space and minus sign."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\u2212", "-")
 
 
 class Parser:
@@ -66,8 +73,8 @@ class Parser:
         self.number = rf"[-+]?{whole}({re.escape(options.decimal)}\d*)?([eE][-+]?\d+)?"
 
     def cleaned(self, cells: Any) -> Any:
-        """Without the spaces around them, with accents composed, and null where missing."""
-        low, high = byte_range(cells)
+        """Without the spaces around them, in one spelling, and null where missing."""
+        low, high = lowest_byte(cells), int(_used_bytes(cells).max(initial=0))
         if low <= ord(" ") or high > 127:
             if low <= ord('"') and pc.any(pc.starts_with(cells, ' "')).as_py():
                 cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
@@ -75,14 +82,14 @@ class Parser:
             cells = trim(cells)
         if high > 127:
             coded = cells.dictionary_encode()
-            texts = [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()]
+            texts = list(map(_as_typed, coded.dictionary.to_pylist()))
             cells, (low, high) = pa.array(texts, pa.string()).take(coded.indices), (0, 255)
         offsets, data = _offsets_and_bytes(cells)
-        is_set = np.diff(offsets) > 0
+        is_set = offsets[1:] > offsets[:-1]
         if marks := [own for own in self._missing if low <= min(own) and max(own) <= high]:
             starts_one = np.zeros(256, bool)
             starts_one[[own[0] for own in marks]] = True
-            rows = np.flatnonzero(starts_one[data.take(offsets[:-1], mode="clip")] & is_set)
+            rows = np.flatnonzero(starts_one.take(data.take(offsets[:-1], mode="clip")) & is_set)
             is_mark = pc.is_in(cells.take(rows), pa.array(marks, pa.string()))
             is_set[rows] = ~is_mark.to_numpy(zero_copy_only=False)
         if is_set.all():
@@ -123,7 +130,7 @@ class Parser:
             if self._thousands:
                 cells = pc.replace_substring_regex(cells, self._thousands, "")
             cells = pc.replace_substring(cells, decimal, ".")
-        if byte_range(cells)[0] <= ord("+"):
+        if lowest_byte(cells) <= ord("+"):
             cells = pc.ascii_ltrim(cells, "+")
         return cells.cast(into or pa.float64())
 

@@ -41,7 +41,7 @@ def sniff(source: Source, options: Options, wanted: Collection[str]) -> Layout |
     if not "".join(lines).strip(BLANKS):
         return None
     separator = options.separator or _separator(lines)
-    records = [own for own in records_of(lines, separator, skipped + 1) if own.n_filled]
+    records = [own for own in records_of(lines, separator, skipped + 1) if not own.is_empty]
     if not is_whole and len(records) > 1:
         records.pop()  # the sample may end inside it
     if not records:
@@ -131,7 +131,9 @@ def _find_start(
     may_skip = options.skip_rows is None
 
     if options.header is not False:
-        expected = set(map(_folded, options.names or wanted))
+        # A row of data may well hold a number that is also a name.
+        words = [name for name in wanted if not name.lstrip("-").isdigit()]
+        expected = set(map(_folded, options.names or words))
         least = len(expected) if options.names else 1
         for place, own in enumerate(records[: _LEAST_LINES if may_skip else 1]):
             is_named = len(expected.intersection(map(_folded, own.cells))) >= least

@@ -32,6 +32,10 @@ class Record(NamedTuple):
     cells: list[str]
 
     @property
+    def is_empty(self) -> bool:
+        return not "".join(self.cells).strip(BLANKS)
+
+    @property
     def n_filled(self) -> int:
         return sum(bool(cell.strip(BLANKS)) for cell in self.cells)
 

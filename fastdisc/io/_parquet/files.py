@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -85,8 +85,9 @@ def _is_parquet(source: Source) -> bool:
     """Hive and Athena write files with no suffix."""
     if source.path.lower().endswith(_SUFFIXES):
         return True
-    with source.filesystem.open_input_file(source.path) as file:
+    with suppress(FileNotFoundError), source.filesystem.open_input_file(source.path) as file:
         return bool(file.read(4) == b"PAR1")
+    return False
 
 
 def _key_column(texts: list[str | None], is_text: bool) -> Any:

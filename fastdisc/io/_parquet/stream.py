@@ -68,8 +68,8 @@ class ParquetStream(FileScan):
         return self._types.kinds
 
     def _as_frames(self, text: Collection[str] = ()) -> Self:
+        as_text = [name for name, kind in self.types.items() if kind == "text"]
         other = super()._as_frames()
-        as_text = [name for name, value in self._files[0].keys.items() if value.type == pa.string()]
         other._files = with_keys([file.source for file in self._files], [*text, *as_text])
         return other
 

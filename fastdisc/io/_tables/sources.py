@@ -62,9 +62,11 @@ class Source:
         found = {}
         for info in self.filesystem.get_file_info(fs.FileSelector(self.path)):
             own = posixpath.basename(path := info.path.rstrip("/"))
-            if info.type in (fs.FileType.File, fs.FileType.Directory) and path != self.path:
+            # A broken link is listed, so that the file it stood for is not left out in silence.
+            if info.type != fs.FileType.Unknown and path != self.path:
                 name = own if self.name == "." else posixpath.join(self.name, own)
-                found[own] = replace(self, path=path, name=name), not info.is_file
+                is_folder = info.type == fs.FileType.Directory
+                found[own] = replace(self, path=path, name=name), is_folder
         return found
 
 
