@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -85,9 +86,10 @@ def _is_parquet(source: Source) -> bool:
     """Hive and Athena write files with no suffix."""
     if source.path.lower().endswith(_SUFFIXES):
         return True
-    with suppress(FileNotFoundError), source.filesystem.open_input_file(source.path) as file:
+    if source.is_local and not os.path.isfile(source.path):
+        return False
+    with source.filesystem.open_input_file(source.path) as file:
         return bool(file.read(4) == b"PAR1")
-    return False
 
 
 def _key_column(texts: list[str | None], is_text: bool) -> Any:

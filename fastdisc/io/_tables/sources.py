@@ -59,13 +59,18 @@ class Source:
 
     def children(self) -> dict[str, tuple[Source, bool]]:
         """Each file or folder in this folder by its name, and whether it is a folder."""
+        if self.is_local:  # pyarrow would hide a broken link, and so leave out a file in silence
+            entries = [(f"{self.path}/{e.name}", e.is_dir()) for e in os.scandir(self.path)]
+        else:
+            infos = self.filesystem.get_file_info(fs.FileSelector(self.path))
+            entries = [
+                (info.path.rstrip("/"), info.type == fs.FileType.Directory) for info in infos
+            ]
         found = {}
-        for info in self.filesystem.get_file_info(fs.FileSelector(self.path)):
-            own = posixpath.basename(path := info.path.rstrip("/"))
-            # A broken link is listed, so that the file it stood for is not left out in silence.
-            if info.type != fs.FileType.Unknown and path != self.path:
-                name = own if self.name == "." else posixpath.join(self.name, own)
-                is_folder = info.type == fs.FileType.Directory
+        for path, is_folder in entries:
+            own = posixpath.basename(path)
+            name = own if self.name == "." else posixpath.join(self.name, own)
+            if path != self.path:
                 found[own] = replace(self, path=path, name=name), is_folder
         return found
 
