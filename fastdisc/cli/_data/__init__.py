@@ -7,7 +7,7 @@ from typing import Any
 
 from fastdisc.cli._arguments import CSV_FLAGS, SVMLIGHT_FLAGS, TABLE_FLAGS, flag_of
 from fastdisc.cli._data.base import SPACE_ADVICE, Data, kept_of
-from fastdisc.cli._data.paths import check_not_a_model, check_output, format_by_name
+from fastdisc.cli._data.paths import check_not_a_model, check_output, format_by_name, shown
 from fastdisc.cli._data.svmlight import SvmlightData
 from fastdisc.cli._data.table import CsvData, ParquetData
 
@@ -42,7 +42,7 @@ def data_at(paths: list[str], flags: dict[str, Any], model: Any) -> Data | None:
             formats = " or ".join(own.format for own, takes in _FORMATS.values() if name in takes)
             advice = "" if form else " If it is a table in text, add --format csv."
             raise ValueError(
-                f"{flag_of(name)} is for {formats}, but {path} is read as {kind.format}.{advice}"
+                f"{flag_of(name)} is for {formats}, but {shown(path)} is read as {kind.format}.{advice}"
             )
     data: Data = kind(paths, flags)
     return data

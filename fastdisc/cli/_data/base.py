@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from fastdisc._models.inference.text import printable
 from fastdisc._rows.stream import Batch, NamedArray, Stream
+from fastdisc.cli._data.paths import shown
 from fastdisc.io._svmlight.scan import progress
 
 SPACE_ADVICE = "Free some space, or name another folder in the variable TMPDIR."
@@ -29,7 +30,7 @@ class Data(ABC):
     def __init__(self, paths: list[str], flags: dict[str, Any]) -> None:
         self.paths, self._flags = paths, flags
         #: What messages call it.
-        self.path = paths[0] + f" (and {len(paths) - 1:,} more)" * (len(paths) > 1)
+        self.path = shown(paths[0]) + f" (and {len(paths) - 1:,} more)" * (len(paths) > 1)
         self.multilabel = "multilabel" in flags
 
     # For a new fit. `prepare` comes first.

@@ -14,10 +14,15 @@ from fastdisc.io._csv.text import is_csv_name
 _PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 
 
+def shown(path: str) -> str:
+    """Without a URL's password and query, which may be secrets."""
+    return re.sub(r"(?<=://)[^/]*@|\?\w+=.*", "", path) if "://" in path else path
+
+
 def format_by_name(given: str) -> str | None:
     """None leaves it open, as for "train.txt" or a pipe."""
     path, is_url = Path(given), "://" in given
-    name = given.partition("?")[0] if given.startswith(("http://", "https://")) else given
+    name = shown(given)
     if path.is_dir():
         return "csv" if _holds_only_csv(path) else "parquet"
     if _PARQUET_NAME.search(name) or _starts_with(path, b"PAR1"):
@@ -59,7 +64,7 @@ def check_not_a_model(path: str) -> None:
 def check_output(output: str, *inputs: str) -> None:
     """Refuses a bad destination before the work rather than after."""
     if "://" in output:
-        raise ValueError(f"The output must be a local file, got {output}.")
+        raise ValueError(f"The output must be a local file, got {shown(output)}.")
     check_writable(output)
     if not (target := Path(output).resolve()).is_file():
         return

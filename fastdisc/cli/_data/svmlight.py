@@ -31,6 +31,8 @@ class SvmlightData(Data):
         if len(paths) > 1:
             raise ValueError(f"svmlight is read from one file, but {paths[1]} follows {paths[0]}.")
         super().__init__(paths, flags)
+        if "://" in self.path and not Path(self.path).exists():
+            raise ValueError(f"svmlight is read from a local file, so download {self.path}.")
         self.index_base: int | None = flags.get("index_base")
 
     def prepare(self, estimator: Any) -> None:
