@@ -131,7 +131,7 @@ def as_in_training(X: Any, model: Any) -> Any:
     if basis is None or not basis._is_tabular or not is_batched(X) or is_dask(X):
         return X
     labels = known_labels(vars(basis))
-    return X._as_frames(() if labels is None else set(_text_columns(basis, labels)))
+    return X._as_frames(() if labels is None else set(map(str, _text_columns(basis, labels))))
 
 
 def _text_columns(basis: Basis, labels: np.ndarray) -> Iterator[str]:

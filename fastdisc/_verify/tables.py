@@ -60,7 +60,9 @@ def _rows(basis: Any, X: Any) -> list[list[Any]]:
 
 def _cell(cell: Any) -> Any:
     cell = cell.item() if isinstance(cell, np.generic) else cell
-    if isinstance(cell, np.ndarray) or (cell == cell) is not True:
+    if isinstance(cell, np.ndarray):
+        return cell.tolist() if cell.ndim else None
+    if (cell == cell) is not True:
         return None
     if isinstance(cell, time):
         return datetime.combine(date.min, cell, None) - datetime.min
@@ -133,6 +135,12 @@ def _numbered(levels: np.ndarray) -> dict[Any, Any]:
 def _of_cell(basis: Any, j: int) -> Callable[[Any], list[Entry]]:
     if isinstance(basis, bases.Calendar):
         return _of_date(basis, j)
+    if isinstance(basis, bases.Embedding):
+        mean, has_flag = basis.means_[j].tolist(), basis.had_missing_[j]
+        return lambda cell: [
+            reference.number_entry(float(value))
+            for value in [*(mean if cell is None else cell), *[cell is None] * has_flag]
+        ]
     if isinstance(basis, bases.Numeric):
         learnt = float(basis.means_[j]), bool(basis.had_missing_[j])
         if not isinstance(basis, bases.Spline):

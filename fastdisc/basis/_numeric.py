@@ -47,7 +47,8 @@ def known_cells(column: Column, values: np.ndarray, weight: Weight) -> tuple[Any
 class Mean(NamedTuple):
     """Of the cells that are there and have weight; 0 if there are none."""
 
-    value: float
+    #: A number, or a vector.
+    value: Any
     weight: float
     had_missing: bool
 

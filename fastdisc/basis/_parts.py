@@ -13,7 +13,7 @@ from fastdisc._rows.coded import CodedStorage
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.frames.frame import from_columns
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.storage import ColumnStorage, CsrStorage, Storage
+from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Storage
 
 _MOST_COLUMNS, _TILE_VALUES, _LEAST_TILE_ROWS = 2**31 - 1, 1 << 18, 4096
 
@@ -23,6 +23,8 @@ class Numbers(NamedTuple):
 
     values: np.ndarray
     rows: np.ndarray | None = None
+    #: A matrix of this column and the next ones, which is quicker to copy whole.
+    block: np.ndarray | None = None
 
     @property
     def width(self) -> int:
@@ -66,11 +68,14 @@ def joined(parts: Sequence[Part], n_rows: int, pool: Pool) -> Storage:
     numbers: list[tuple[int, np.ndarray]] = []
     sparse: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     levels: list[tuple[int, Levels]] = []
+    blocks: dict[int, np.ndarray] = {}
     width = 0
     for part in parts:
         if isinstance(part, Levels):
             levels.append((width, part))
         elif part.rows is None:
+            if part.block is not None:
+                blocks[len(numbers)] = part.block
             numbers.append((width, part.values))
         else:
             sparse[width] = part.rows, part.values
@@ -79,11 +84,13 @@ def joined(parts: Sequence[Part], n_rows: int, pool: Pool) -> Storage:
         raise ValueError("The basis gives no columns: all that it reads is constant in X.")
     if width > _MOST_COLUMNS:
         raise ValueError(f"The basis gives {width:,} columns, but may give {_MOST_COLUMNS:,}.")
-    if not levels and not sparse:
+    if not levels and not sparse and not blocks:
         return ColumnStorage([values for _, values in numbers])
-    table = _coded(numbers, levels, (n_rows, width), pool)
+    if not levels and not sparse and blocks.get(0, np.empty(0)).shape[-1] == width:
+        return DenseStorage(blocks[0])
+    table = _coded(numbers, blocks, levels, (n_rows, width), pool)
     if not sparse:
-        return CodedStorage(table, width)
+        return CodedStorage(table, width) if levels else DenseStorage(table.numbers)
     nothing = np.empty(0, np.intp), np.empty(0)
     others = from_columns([sparse.get(column, nothing) for column in range(width)], n_rows)
     return CsrStorage(others + as_scipy(CodedStorage(table, width)))
@@ -91,6 +98,7 @@ def joined(parts: Sequence[Part], n_rows: int, pool: Pool) -> Storage:
 
 def _coded(
     numbers: list[tuple[int, np.ndarray]],
+    blocks: dict[int, np.ndarray],
     levels: list[tuple[int, Levels]],
     shape: tuple[int, int],
     pool: Pool,
@@ -108,11 +116,16 @@ def _coded(
         for first, part in levels
     ]
     height = max(_TILE_VALUES // (len(numbers) + len(levels) + 1), _LEAST_TILE_ROWS)
+    in_blocks = {first + k for first, block in blocks.items() for k in range(block.shape[1])}
+    others = [place for place in range(len(numbers)) if place not in in_blocks]
 
     def fill(start: int) -> None:
         rows = slice(start, start + height)
-        if numbers:
-            table.numbers[rows] = np.array([values[rows] for _, values in numbers], float).T
+        if others:
+            by_column = np.array([numbers[place][1][rows] for place in others], float)
+            table.numbers[rows, others if blocks else slice(None)] = by_column.T
+        for first, block in blocks.items():
+            table.numbers[rows, first : first + block.shape[1]] = block[rows]
         for slot, (_, part) in enumerate(levels):
             table.codes[rows, slot] = columns[slot].take(part.codes[rows])
             if part.factors is not None:

@@ -12,12 +12,13 @@ from fastdisc.basis import _suspicions
 from fastdisc.basis._base import Basis, Training, known_labels, positions_of
 from fastdisc.basis._calendar import Calendar
 from fastdisc.basis._categorical import Categorical, check_pooling
+from fastdisc.basis._embedding import Embedding
 from fastdisc.basis._numeric import Numeric
 from fastdisc.basis._questions import Learning, together
 from fastdisc.basis._tabular import Joined
 
 
-def kind_of_basis(column: Column) -> type[Numeric | Categorical | Calendar]:
+def kind_of_basis(column: Column) -> type[Numeric | Categorical | Calendar | Embedding]:
     """Warns where the column's type looks like an accident."""
     if column.is_categorical:
         return Categorical
@@ -26,12 +27,13 @@ def kind_of_basis(column: Column) -> type[Numeric | Categorical | Calendar]:
     elif column.kind is Kind.NUMBER:
         _suspicions.check_counter(column)
     by_kind: dict[Kind, Any] = {Kind.NUMBER: Numeric, Kind.DURATION: Numeric, Kind.DATE: Calendar}
+    by_kind[Kind.VECTOR] = Embedding
     return by_kind.get(column.kind, Categorical)
 
 
 class Table(Joined):
     """`Numeric` for numbers, booleans and durations (in seconds), `Calendar` for dates and times,
-    and `Categorical` for text and categories.
+    `Embedding` for lists of numbers, and `Categorical` for text and categories.
 
     Parameters
     ----------

@@ -16,6 +16,7 @@ from fastdisc.basis._calendar import Calendar
 from fastdisc.basis._categorical import Categorical
 from fastdisc.basis._concat import Concat
 from fastdisc.basis._cross import Cross
+from fastdisc.basis._embedding import Embedding
 from fastdisc.basis._numeric import Bins, Numeric, Spline
 from fastdisc.basis._parts import Levels
 from fastdisc.basis._row_functions import Function, Gaussian, Polynomial, Threshold
@@ -73,8 +74,8 @@ class Terms:
 
     @cached_property
     def kinds(self) -> list[str]:
-        """For each term "number", "categorical", "spline", "bins", "calendar", "cross", or
-        "function" for any other function of numbers and for a mix of kinds."""
+        """For each term "number", "categorical", "spline", "bins", "calendar", "embedding",
+        "cross", or "function" for any other function of numbers and for a mix of kinds."""
         if self._basis is None:
             return ["number"] * self.width
         kinds = ({run.kind for run in runs} for runs in self._runs_by_term.values())
@@ -190,6 +191,8 @@ def _kind_and_marks(basis: Basis, j: int) -> tuple[str, np.ndarray]:
         return "spline", _marks(basis._count(basis.knots_[j]), basis.had_missing_[j])
     if isinstance(basis, Numeric):
         return "number", _marks(1, basis.had_missing_[j])
+    if isinstance(basis, Embedding):
+        return "embedding", _marks(len(basis.means_[j]), basis.had_missing_[j])
     if isinstance(basis, Categorical):
         return "categorical", _marks(0, len(basis.levels_[j]) + basis.has_other_[j])
     if isinstance(basis, Bins):

@@ -27,6 +27,8 @@ from fastdisc._rows.stream import ONE_SHOT, Stream, checked_batches, naming
 _NANOSECONDS_PER_BYTE = 0.5
 # Batches that are made faster than they can be copied are not worth reading ahead.
 _COPYING_NANOSECONDS_PER_BYTE = 0.2
+# Rows in a temporary file are read about as fast, so only a part of the budget is held at first.
+_SHARE_BEFORE_A_FILE = 1 / 4
 _SAME_ROWS = (
     "A fit needs the same rows in the same batches at every pass: seed any shuffling or sampling, "
     "and do not write to the source meanwhile."
@@ -36,7 +38,9 @@ _SAME_ROWS = (
 def kept_rows(pool: Pool) -> Spool[Any]:
     """A place for decoded rows, which lasts while `pool` is open."""
     advice = "Free some space there, or name another folder in the environment variable TMPDIR."
-    return pool.keep_open(closing(Spool("the decoded rows", advice, None, kept_bytes())))
+    return pool.keep_open(
+        closing(Spool("the decoded rows", advice, None, _SHARE_BEFORE_A_FILE * kept_bytes()))
+    )
 
 
 @contextmanager

@@ -32,9 +32,13 @@ class Kind(Enum):
     TEXT = "text"
     DATE = "dates"
     DURATION = "durations"
+    VECTOR = "lists of numbers"
     #: Every cell is missing, so the type says nothing.
     EMPTY = "only missing cells"
     OTHER = "values of an unsupported type"
+
+
+_NOT_SCALARS = {Kind.VECTOR, Kind.OTHER}
 
 
 class Distinct(NamedTuple):
@@ -54,6 +58,9 @@ def kind_of(value: Any) -> Kind:
         return Kind.NUMBER
     if isinstance(value, date):
         return Kind.DATE
+    if isinstance(value, list | tuple | np.ndarray):
+        is_vector = all(own is None or isinstance(own, Real | np.bool_) for own in value[:1])
+        return Kind.VECTOR if is_vector else Kind.OTHER
     return Kind.DURATION if isinstance(value, timedelta) else Kind.OTHER
 
 
@@ -152,7 +159,7 @@ class ValuesColumn(Column):
     def __init__(self, label: Any, cells: list[Any]) -> None:
         self.label, self.cells = label, [_plain(cell) for cell in cells]
         kinds = {kind_of(cell) for cell in self.cells if cell is not None}
-        if len(kinds) > 1 and Kind.OTHER not in kinds:
+        if len(kinds) > 1 and not kinds & _NOT_SCALARS:
             self.cells, self.is_mixed, kinds = list(map(as_text, self.cells)), True, {Kind.TEXT}
         self._kind = Kind.OTHER if len(kinds) > 1 else kinds.pop() if kinds else Kind.EMPTY
 
@@ -162,8 +169,8 @@ class ValuesColumn(Column):
 
     @cached
     def distinct(self) -> Distinct:
-        if self._kind is Kind.OTHER:
-            is_other = (cell is not None and kind_of(cell) is Kind.OTHER for cell in self.cells)
+        if self._kind in _NOT_SCALARS:
+            is_other = (cell is not None and kind_of(cell) in _NOT_SCALARS for cell in self.cells)
             row = list(is_other).index(True)
             raise self.unsupported(f"a {type(self.cells[row]).__name__}", row)
         places: dict[Any, int] = {}
@@ -238,6 +245,8 @@ class TypedColumn(Column):
             cells = cells.cast(pa.large_string())
         elif text.startswith("dictionary<values=string_view"):
             cells = cells.cast(pa.dictionary(pa.int32(), pa.large_string(), cells.type.ordered))
+        elif isinstance(cells.type, pa.FixedShapeTensorType):
+            cells = cells.cast(cells.type.storage_type)
         if not isinstance(cells, pa.ChunkedArray):
             return cells
         return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
@@ -272,19 +281,23 @@ class TypedColumn(Column):
             numbers = self.numbers
             is_empty = not len(numbers) or (math.isnan(numbers[0]) and np.isnan(numbers).all())
             return Kind.EMPTY if is_empty else Kind.NUMBER
+        if self._has_vectors:
+            return Kind.EMPTY if self.arrow.null_count == len(self.arrow) else Kind.VECTOR
         if self.is_categorical:
             found = [value for value in self.distinct.values if value is not None]
         else:
             is_first_set = len(self.arrow) and self.arrow[0].is_valid
             found = (self.arrow if is_first_set else self.arrow.drop_null())[:1].to_pylist()
-        return kind_of(_plain(found[0])) if found else Kind.EMPTY
+        kind = kind_of(_plain(found[0])) if found else Kind.EMPTY
+        return Kind.OTHER if kind is Kind.VECTOR else kind
 
     @property
     def _has_numbers(self) -> bool:
-        from pyarrow import types
+        return _is_real(self.arrow.type)
 
-        kind = self.arrow.type
-        return types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
+    @property
+    def _has_vectors(self) -> bool:
+        return hasattr(self.arrow, "value_lengths") and _is_real(self.arrow.type.field(0).type)
 
     @cached
     def numbers(self) -> np.ndarray:
@@ -320,6 +333,12 @@ class TypedColumn(Column):
             return Distinct(codes, values.to_numpy(False).tolist() + [None] * has_gaps)
         own = values.to_pandas() if isinstance(values, pa.ExtensionArray) else values.to_pylist()
         return Distinct(codes, list(map(_plain, own)) + [None] * has_gaps)
+
+
+def _is_real(kind: Any) -> bool:
+    from pyarrow import types
+
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
 def column_of(label: Any, native: Any) -> Column:

@@ -170,7 +170,7 @@ class Frame:
 
 def _numbers(column: Column | None, zeros: np.ndarray) -> np.ndarray:
     try:
-        if column is not None and column.kind in (Kind.DATE, Kind.DURATION):
+        if column is not None and column.kind in (Kind.DATE, Kind.DURATION, Kind.VECTOR):
             raise column.error(f"is not real numbers: it holds {column.kind.value}")
         return zeros if column is None else column.numbers
     except ValueError as error:
