@@ -45,7 +45,7 @@ class Plan:
         self.model, attributes = model, vars(model)
         self.basis, self.labels = attributes.get("basis_"), known_labels(attributes)
         self.classes: np.ndarray | None = attributes.get("classes_")
-        self.is_multilabel = bool(attributes.get("multilabel_"))
+        self.is_multilabel = getattr(model, "multilabel_", False)
         self.needs_offset = "uses_offset_" in attributes
         self.is_quadratic = name == "QuadraticDiscriminantAnalysis"
         #: Whether the scores are instead those of pairs of classes, which vote.

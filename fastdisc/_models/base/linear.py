@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._models.base.by_batches import Classifier
 from fastdisc._models.base.explanation import Explained
+from fastdisc._models.base.few_rows import few_products
 from fastdisc._models.base.model import Model, Scorer
 from fastdisc._models.base.scoring import (
     HighestScore,
@@ -24,8 +25,6 @@ from fastdisc._rows.storage import Storage
 
 __all__ = ["LinearClassifier", "LinearModel", "Probabilistic", "log_probabilities", "probabilities"]
 
-# Below this many values BLAS uses one thread, and setting up a pass costs more than the product.
-_SMALL_INPUT = 8192
 
 
 class LinearModel(Explained, Model):
@@ -35,23 +34,11 @@ class LinearModel(Explained, Model):
 
     def _from_scores(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`finish` of the scores, computed a block at a time."""
-        coef, intercept = self.__dict__.get("coef_"), self.__dict__.get("intercept_", 0.0)
-        if coef is None:
+        if (scores := self._few_scores(X)) is not None:
+            return finish(scores)
+        if "coef_" not in vars(self):
             check_is_fitted(self, "intercept_")
-        elif (
-            type(X) is np.ndarray
-            and X.dtype.char in "df"
-            and X.ndim == coef.ndim == 2
-            and 0 < X.size <= _SMALL_INPUT
-            and X.shape[1] == coef.shape[1]
-            and "feature_names_in_" not in self.__dict__
-            and "basis_" not in self.__dict__
-        ):
-            with np.errstate(all="ignore"):
-                scores = X.dot(coef.T)
-                scores += intercept
-            if math.isfinite(np.vdot(scores, scores)):
-                return finish(scores)
+        intercept = vars(self).get("intercept_", 0.0)
         if is_on_device(X):
             from fastdisc._models.base.on_device import FINISHES
 
@@ -63,6 +50,16 @@ class LinearModel(Explained, Model):
             return lambda X: iadd(product(X), intercept)
 
         return self._by_blocks(X, scorer_for, finish)
+
+    def _few_scores(self, X: Any) -> np.ndarray | None:
+        """None unless X is small, and its scores are finite."""
+        if (coef := vars(self).get("coef_")) is None:
+            return None
+        with np.errstate(all="ignore"):
+            if (scores := few_products(self, X, np.atleast_2d(coef).T)) is None:
+                return None
+            scores += vars(self).get("intercept_", 0.0)
+        return scores if math.isfinite(np.vdot(scores, scores)) else None
 
     def _on_device(self, X: Any, weights: np.ndarray, offsets: Any, finish: Any) -> Any:
         from fastdisc._models.base import on_device

@@ -35,8 +35,11 @@ class Steps:
         self._values[name], self._step_of[name] = value, step
         return name
 
-    def joined(self, key: str, rows: Sequence[Sequence[Sql]]) -> tuple[list[Sql], int]:
-        """The columns of the row that starts with the key's value, and the step that has them."""
+    def joined(self, key: str, kind: str, rows: Sequence[Sequence[Sql]]) -> tuple[list[Sql], int]:
+        """The columns of the row that starts with the key's value, and the step that has them.
+
+        `kind` is the key's type.
+        """
         step = self._step_of[key] + 1
         while len(self._joins[step]) >= _MOST_JOINS_IN_A_STEP:
             step += 1
@@ -48,8 +51,11 @@ class Steps:
             columns=[] if self._dialect.name == "sqlite" else list(map(exp.to_identifier, names)),
         )
         values = exp.Values(expressions=[exp.Tuple(expressions=row) for row in rows], alias=alias)
-        select = exp.select("*").from_(values, copy=False)
-        self._lookups.append(f"{table} AS ({self._dialect.sql(select)})")
+        # SQLite indexes the list only if it is apart, and its key has the type of the other side.
+        keys = exp.cast(exp.column(names[0]), kind) if self._dialect.name == "sqlite" else None
+        select = exp.select(exp.alias_(keys, names[0]), *names[1:]) if keys else exp.select("*")
+        listed = self._dialect.fenced(select.from_(values, copy=False))
+        self._lookups.append(f"{table} AS ({listed})")
         columns = [exp.column(name, table) for name in names]
         matches = exp.EQ(this=exp.column(key), expression=columns[0].copy())
         self._joins[step].append(exp.Join(this=exp.table_(table), side="LEFT", on=matches))

@@ -10,7 +10,7 @@ import numpy as np
 from sqlglot import exp
 
 from fastdisc.export import _nodes as nodes
-from fastdisc.export._nodes import Cell, Lookup, Node
+from fastdisc.export._nodes import Cell, Lookup, Node, Reading
 from fastdisc.export._sql.dialects import Dialect, Sql, name, text
 from fastdisc.export._sql.steps import SOURCE, Steps
 
@@ -18,6 +18,7 @@ from fastdisc.export._sql.steps import SOURCE, Steps
 _MOST_LEVELS_IN_A_CASE = 24
 # Below exp(this), a bump is 0. PostgreSQL raises an error for a product that underflows.
 _LEAST_EXPONENT = -200
+_TYPES: dict[Reading | None, str] = {Reading.TEXT: "TEXT", Reading.INTEGER: "BIGINT"}
 #: Makes an expression anew for each place where it is used.
 Maker = Callable[[], Sql]
 
@@ -174,7 +175,8 @@ class Values:
         if len(listed) <= _MOST_LEVELS_IN_A_CASE:
             return [partial(by_case, output) for output in range(table.shape[1])]
         rows = [[self._key(k), *map(self._number, row.tolist())] for k, row in listed.items()]
-        (found, *columns), step = self._steps.joined(key, rows)
+        kind = _TYPES.get(lookup.x.reading if isinstance(lookup.x, Cell) else None, "DOUBLE")
+        (found, *columns), step = self._steps.joined(key, kind, rows)
         names = []
         for output, column in enumerate(columns):
             value = case((is_null(found.copy()), self._number(if_unseen[output])), default=column)
