@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._kernels.symmetric import GROUP, add_symmetric_band, sparse_band
 from fastdisc._rows.matrices import DenseMatrix
 from fastdisc._rows.pool import Pool
 from fastdisc.optimize._arguments import check_real, length_of
@@ -115,6 +114,8 @@ def _shares(work: int, per_task: int) -> np.ndarray:
 
 class _Dense(Operator):
     def __init__(self, name: str, matrix: np.ndarray, pool: Pool) -> None:
+        from fastdisc._kernels.symmetric import GROUP
+
         super().__init__(name, len(matrix))
         self._is_transposed = matrix.flags.f_contiguous and not matrix.flags.c_contiguous
         self._rows = _read_only_floats(matrix.T if self._is_transposed else matrix)
@@ -129,6 +130,8 @@ class _Dense(Operator):
         self._order = 1
 
     def symmetric_times(self, x: np.ndarray) -> np.ndarray:
+        from fastdisc._kernels.symmetric import add_symmetric_band
+
         def of_band(band: tuple[int, int]) -> np.ndarray:
             part = np.zeros(band[1])
             add_symmetric_band(self._rows, *band, x, part)
@@ -190,6 +193,8 @@ class _Sparse(Operator):
         self._bands = list(pairwise([*starts, self.size]))
 
     def times(self, x: np.ndarray) -> np.ndarray:
+        from fastdisc._kernels.symmetric import sparse_band
+
         image = np.empty(self.size)
         self._pool.map(lambda band: sparse_band(*self._arrays, *band, x, image), self._bands)
         return image

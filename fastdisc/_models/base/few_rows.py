@@ -41,7 +41,11 @@ def few_products(model: Any, X: Any, weights: np.ndarray) -> np.ndarray | None:
     if (basis := attributes.get("basis_")) is not None:
         return _of_table(basis, X, weights) if basis._is_tabular and not is_on_device(X) else None
     values = _checked_csr(X) if is_csr else _dense(X, known_labels(attributes))
-    if values is None or values.dtype.kind not in REAL_KINDS or values.shape[1:] != weights.shape[:1]:
+    if (
+        values is None
+        or values.dtype.kind not in REAL_KINDS
+        or values.shape[1:] != weights.shape[:1]
+    ):
         return None
     model._check_names(X)
     return values.astype(float, copy=False) @ weights
@@ -84,7 +88,8 @@ def _of_table(basis: Any, X: Any, weights: np.ndarray) -> np.ndarray | None:
     frame = as_frame(X, labels=known_labels(vars(basis)))
     basis._check_inputs(len(frame))
     products, start = np.zeros((frame.n_rows, weights.shape[1])), 0
-    if sum(part.width for part in (parts := basis._parts(frame))) != len(weights):
+    parts = basis._parts(frame)
+    if sum(part.width for part in parts) != len(weights):
         return None
     for part in parts:
         own, start = weights[start : start + part.width], start + part.width

@@ -26,7 +26,6 @@ from fastdisc._rows.storage import Storage
 __all__ = ["LinearClassifier", "LinearModel", "Probabilistic", "log_probabilities", "probabilities"]
 
 
-
 class LinearModel(Explained, Model):
     """`coef_` has a row for each output, or is a vector. An `intercept_` is optional."""
 

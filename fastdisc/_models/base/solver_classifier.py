@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,16 +12,16 @@ from fastdisc._inputs.column_means import fitted_means
 from fastdisc._inputs.labelled import Labelled, labelled
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._models.base.solver_results import solver_attributes
-from fastdisc._objectives.device.objective import objective_for
-from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.losses import Loss
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.pool import Pool
 from fastdisc._training import routes
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings, Solution
-from fastdisc._training.solve import minimise
+
+if TYPE_CHECKING:
+    from fastdisc._objectives.linear import LinearObjective
+    from fastdisc._objectives.losses import Loss
 
 
 class SolverClassifier(LinearClassifier):
@@ -43,6 +43,8 @@ class SolverClassifier(LinearClassifier):
         offset: Any = None,
     ) -> Solution:
         """Sets every fitted attribute, or none. `loss_for` takes the number of classes."""
+        from fastdisc._objectives.device.objective import objective_for
+
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
@@ -77,6 +79,8 @@ class SolverClassifier(LinearClassifier):
         settings: Settings,
         progress: Progress,
     ) -> Solution:
+        from fastdisc._training.solve import minimise
+
         return minimise(objective, given, settings, progress)
 
     def _step_count(self, n_steps: int) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -31,8 +31,6 @@ from fastdisc._models.logistic.column_penalties import (
     fitted_penalty,
     scale_attributes,
 )
-from fastdisc._models.logistic.fold_scores import Scoring
-from fastdisc._models.logistic.grid import GridFits, LogisticGrid
 from fastdisc._models.logistic.grid_ends import warn_at_an_end
 from fastdisc._models.logistic.regression import check_takes_bounds, checked_solver
 from fastdisc._objectives.penalty import Penalty
@@ -40,9 +38,12 @@ from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.device.arrays import is_on_device, to_host
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import is_batched
-from fastdisc._training.drift_bound import Ellipsoid
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import SOLVERS, Settings, Solution, Status
+
+if TYPE_CHECKING:
+    from fastdisc._models.logistic.fold_scores import Scoring
+    from fastdisc._models.logistic.grid import GridFits, LogisticGrid
 
 #: Stands for a fold's number in the history of the fit to all rows.
 _REFIT = -1
@@ -174,10 +175,16 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
         offset: Any = None,
     ) -> Self:
         """As in `LogisticRegression`. The splitter sees each row's likeliest class."""
+        from fastdisc._models.logistic.fold_scores import Scoring
+
         Scoring(self.scoring).check_takes_shares()
         return self._fit(X, Shares(shares, classes), sample_weight, groups, offset)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Any) -> Self:
+        from fastdisc._models.logistic.fold_scores import Scoring
+        from fastdisc._models.logistic.grid import LogisticGrid
+        from fastdisc._training.drift_bound import Ellipsoid
+
         Cs, ratios, settings = strength.Cs_of(self), self._l1_ratios(), self._settings()
         if ratios.any() and settings.solver != "auto":
             raise ValueError(f"solver={self.solver!r} cannot fit an L1 penalty. Use solver='auto'.")
@@ -245,6 +252,8 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
         """The model's score by `scoring`, which is not the accuracy unless that is asked for."""
+        from fastdisc._models.logistic.fold_scores import Scoring
+
         check_is_fitted(self)
         if self.scoring in (None, "accuracy"):
             return super().score(X, y, sample_weight, offset=offset)

@@ -21,7 +21,6 @@ from fastdisc._models.logistic.column_penalties import (
     scale_attributes,
 )
 from fastdisc._models.logistic.strength import C_of, check_restored_Cs, is_auto
-from fastdisc._objectives.losses import cross_entropy
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.result import GRADIENT_SOLVERS, SOLVERS, Settings, Status
 from fastdisc.optimize._nonlinear_cg import BETAS, POLAK_RIBIERE
@@ -200,6 +199,8 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         return self._fit(X, Shares(shares, classes), sample_weight, offset)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
+        from fastdisc._objectives.losses import cross_entropy
+
         penalty = self._penalty()
         settings = self._settings(penalty)
         device = chosen_device(self, X, not penalty.is_smooth, y, offset)

@@ -16,12 +16,10 @@ from sklearn.base import clone
 from fastdisc._inputs.labelled import Labelled, Part
 from fastdisc._inputs.labels import weigh_classes
 from fastdisc._models.logistic.regression import LogisticRegression
-from fastdisc._objectives.many_labels import LabelLosses
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
 from fastdisc._rows.targets import Targets
-from fastdisc._training.many_labels import Covariance, LabelSolver
 
 #: The score of a label that is always set: the least whose probability rounds to 1.
 CERTAIN = 37.0
@@ -108,6 +106,9 @@ def fit_together(
     on_fit: Callable[[], Any],
 ) -> Iterator[tuple[int, Any]]:
     """The labels that shared passes can solve, each with its fitted copy of the estimator."""
+    from fastdisc._objectives.many_labels import LabelLosses
+    from fastdisc._training.many_labels import Covariance, LabelSolver
+
     rows = data.rows
     if not (_is_plain_logistic(estimator) and _is_worth_sharing(data, len(wanted))):
         return
