@@ -8,6 +8,7 @@ from fastdisc._models import HOMES as _ESTIMATOR_HOMES
 
 if TYPE_CHECKING:
     from fastdisc import basis, export, geometry, io, metrics, optimize, plot, reference
+    from fastdisc._models.base.fitted import FittedModel
     from fastdisc._models.base.offset_scorer import offset_scorer
     from fastdisc._models.gaussian.linear import LinearDiscriminantAnalysis
     from fastdisc._models.gaussian.quadratic import QuadraticDiscriminantAnalysis
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Batch",
+    "FittedModel",
     "LeastSquaresClassifier",
     "LinearDiscriminantAnalysis",
     "LinearSVC",
@@ -57,6 +59,7 @@ _SUBMODULES = {"basis", "export", "geometry", "io", "metrics", "optimize", "plot
 _HOMES = {
     **{name: f"_models.{module}" for name, module in _ESTIMATOR_HOMES.items()},
     "Batch": "_rows.stream",
+    "FittedModel": "_models.base.fitted",
     "Stream": "_rows.stream",
     "load": "io._model_file",
     "offset_scorer": "_models.base.offset_scorer",

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc import basis
 from fastdisc._models import HOMES
+from fastdisc._models.base.fitted import FittedModel
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.device.arrays import device_name
 from fastdisc.basis._base import Basis
@@ -58,7 +59,7 @@ def save(
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str]) -> FittedModel:
     """Reads a model that `save` wrote. No code from the file is ever run."""
     with open(path, "rb") as file:
         try:
