@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._objectives.penalty import Bounds
+from fastdisc.basis._base import name_of
 from fastdisc.basis._terms import Terms
 
 
@@ -47,10 +48,12 @@ def bounds_of(given: Any, terms: Terms, n_outputs: int) -> Bounds | None:
     return bounds if (bounds := Bounds(lower, upper)).is_closed.any() else None
 
 
-def exempt_names(penalty_factor: Any) -> frozenset[Any]:
-    """The keys whose factor is 0. It is asked before the columns are known, and refuses nothing."""
+def exempt_names(penalty_factor: Any) -> frozenset[str] | bool:
+    """Those whose factor is 0, or True for all. It is asked before the columns are known."""
+    if np.isscalar(penalty_factor):
+        return bool(penalty_factor == 0)
     pairs = penalty_factor.items() if _is_by_name(penalty_factor) else ()
-    return frozenset(name for name, value in pairs if np.isscalar(value) and value == 0)
+    return frozenset(name_of(key) for key, own in pairs if np.isscalar(own) and own == 0) or False
 
 
 def _is_by_name(given: Any) -> bool:

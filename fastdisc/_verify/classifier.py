@@ -22,7 +22,10 @@ class ClassifierTwin(Twin):
         self._rows, self._columns = plain_rows_and_columns(X, coef, model)
         self._fitted = coef[:, self._columns].tolist(), np.asarray(model.intercept_, float).tolist()
 
-        labels = y.tolist()
+        self._take_labels(y, sample_weight)
+
+    def _take_labels(self, y: np.ndarray, sample_weight: Any) -> None:
+        model, labels = self._model, y.tolist()
         self._weights = row_weights(labels, sample_weight, model.class_weight)
         codes = class_codes(model, labels, self._weights)
         self._y = [codes.get(label, 0) for label in labels]
@@ -30,6 +33,10 @@ class ClassifierTwin(Twin):
     @staticmethod
     def sampling(estimator: Any, y: Any, n_rows: int, fit_params: dict[str, Any]) -> Sampling:
         factors, parameters = getattr(estimator, "class_weight", None), {}
+        if "classes" in fit_params:  # y is shares
+            given = fit_params.get("sample_weight")
+            weight = np.broadcast_to(1.0 if given is None else given, n_rows)
+            return Sampling(_order_of_shares(y, weight), y.shape[1], "one for each class", {})
         classes, codes, weight = encode_targets(y, fit_params.get("sample_weight"), factors, n_rows)
         if isinstance(factors, Mapping):
             # A sample has no class of weight 0, and fit would take that class's key for a mistake.
@@ -39,6 +46,13 @@ class ClassifierTwin(Twin):
 
     def predict(self) -> object:
         return self._model.decision_function(self._X)
+
+
+def _order_of_shares(shares: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Rows with weight, at random but for the largest share of each class, which comes first."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(weight))
+    leads = np.unique(shares[rows].argmax(axis=0))
+    return np.concatenate([rows[leads], np.delete(rows, leads)])
 
 
 def _sampling_order(codes: np.ndarray, weight: np.ndarray | None) -> np.ndarray:

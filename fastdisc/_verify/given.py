@@ -69,7 +69,10 @@ def _record(model: Any) -> np.ndarray:
 
 def _scores_alike(model: Any, fresh: Any, X: Any) -> bool:
     method = "decision_function" if hasattr(model, "decision_function") else "predict"
-    found, expected = getattr(model, method)(X), getattr(fresh, method)(X)
+    options = (
+        {"offset": 0} if hasattr(model, "uses_offset_") or hasattr(fresh, "uses_offset_") else {}
+    )
+    found, expected = getattr(model, method)(X, **options), getattr(fresh, method)(X, **options)
     has_same_classes = np.array_equal(
         getattr(model, "classes_", []), getattr(fresh, "classes_", [])
     )

@@ -12,22 +12,63 @@ from fastdisc import reference
 from fastdisc._models.logistic.regression import l1_share
 from fastdisc._models.logistic.strength import C_of
 from fastdisc._verify.minimum import SEPARATED, MinimumClassifierTwin
-from fastdisc._verify.plain import relative_error
+from fastdisc._verify.plain import relative_error, row_weights
+from fastdisc._verify.terms import options
 from fastdisc._verify.twin import Errors, Findings, timed
 
 
 class LogisticTwin(MinimumClassifierTwin):
-    def __init__(self, model: Any, X: Any, y: np.ndarray, sample_weight: Any = None) -> None:
+    """y is labels, or shares with a column for each of the `classes`."""
+
+    def __init__(
+        self,
+        model: Any,
+        X: Any,
+        y: np.ndarray,
+        sample_weight: Any = None,
+        offset: Any = None,
+        classes: Any = None,
+    ) -> None:
         super().__init__(model, X, y, sample_weight)
+        self._options = options.column_options(model, self._rows, self._weights, self._columns)
+        #: The rows, labels and weights of the loss's terms.
+        self._terms: tuple[Any, list[int], list[float]] = self._rows, self._y, self._weights
+        offset = options.plain_offset(offset, len(y), len(model.coef_))
+        if y.ndim == 2:
+            places, labels, weights = self._copies
+            self._terms = list(map(list(self._rows).__getitem__, places)), labels, weights
+            offset = offset if offset is None else offset[places]
+        if offset is not None:
+            self._options["offset"] = offset.tolist()
         self._C = C_of(model)
         self._l1_ratio = l1_share(model.penalty, model.l1_ratio) if math.inf > self._C else 0.0
 
+    def _take_labels(self, y: np.ndarray, sample_weight: Any) -> None:
+        if y.ndim == 1:
+            return super()._take_labels(y, sample_weight)
+        given = np.broadcast_to(1.0 if sample_weight is None else sample_weight, len(y)).tolist()
+        places, codes, weights = reference.copies_for_shares(y.tolist(), given)
+        weights = row_weights(
+            self._model.classes_[codes].tolist(), weights, self._model.class_weight
+        )
+        self._copies, self._y = (places, codes, weights), y.argmax(axis=1).tolist()
+        self._weights = np.bincount(places, weights, len(y)).tolist()
+        return None
+
     def predict(self) -> object:
-        return self._model.predict_proba(self._X)
+        return self._model.predict_proba(self._X, offset=0 if "offset" in self._options else None)
+
+    def _stated_objective(self, value: float) -> Errors:
+        errors = super()._stated_objective(value)
+        if self._model.bounds is not None:
+            errors["share of weights outside their bounds"] = options.share_out_of_bounds(
+                self._model
+            )
+        return errors
 
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         """Fixed steps promise the updates, and the minimum only if they claim to be there."""
-        if self._model.step is None:
+        if not self._is_replayed:
             return super().against_own_fit(check_time)
         replayed, seconds = timed(self._replay, list(self._rows), check_time)
         if not self._model.converged_:
@@ -37,10 +78,15 @@ class LogisticTwin(MinimumClassifierTwin):
 
     def at_own_weights(self, max_seconds: float) -> Errors:
         model = self._model
-        if model.step is None or model.converged_ or model.warm_start:
+        if not self._is_replayed or model.converged_ or model.warm_start:
             return super().at_own_weights(max_seconds)
         stated = self._stated_objective(self._objective.value(*self._fitted))
         return self._replay(self._rows, lambda: None) | stated
+
+    @property
+    def _is_replayed(self) -> bool:
+        """The reference takes fixed steps on the plain objective alone."""
+        return self._model.step is not None and not self._options and self._terms[1] is self._y
 
     def _replay(self, rows: Any, check_time: Callable[[], None]) -> Errors:
         """Makes as many fixed steps as the model did, and compares the weights."""
@@ -59,18 +105,30 @@ class LogisticTwin(MinimumClassifierTwin):
         return {"weights after the same updates": error}
 
     def _make_objective(self) -> reference.PreciseObjective:
-        return self._of_rows("logistic", (1 - self._l1_ratio) / self._C, self._l1_ratio / self._C)
+        (rows, y, weights), ratio = self._terms, self._l1_ratio
+        about = {
+            "fit_intercept": bool(self._model.fit_intercept),
+            "shape": np.shape(self._fitted[0]),
+        }
+        strengths = {"l2": (1 - ratio) / self._C, "l1": ratio / self._C}
+        return reference.PreciseObjective.of_rows(
+            rows, y, "logistic", weights, **about | strengths | self._options
+        )
 
     def _fit(self, start: Any, check_time: Callable[[], None]) -> Any:
-        rows, options = list(self._rows), self._fit_options(start, check_time)
-        if self._l1_ratio:
-            options["l1_ratio"] = self._l1_ratio
-            return reference.fit_elastic_net(rows, self._y, self._C, self._weights, **options)
-        return reference.fit_logistic(rows, self._y, self._C, self._weights, **options)
+        (rows, y, weights), named = self._terms, self._fit_options(start, check_time)
+        if self._l1_ratio or self._options:
+            named |= self._options | {"l1_ratio": self._l1_ratio}
+            return reference.fit_elastic_net(list(rows), y, self._C, weights, **named)
+        return reference.fit_logistic(list(rows), y, self._C, weights, **named)
 
     def _is_separated(self, value: float) -> bool:
-        if not (math.isinf(self._C) and value < SEPARATED * sum(self._weights)):
+        has_exempt = math.isinf(self._C) or 0 in self._options.get("penalty_factor", ())
+        if not (has_exempt and value < SEPARATED * sum(self._weights)):
             return False
-        probabilities = reference.logistic_probabilities(self._rows, *self._fitted)
-        rows = zip(probabilities, self._y, self._weights, strict=True)
-        return all(p[label] > 0.5 for p, label, weight in rows if weight)
+        rows, y, weights = self._terms
+        scores = np.add(
+            reference.linear_scores(rows, *self._fitted), self._options.get("offset", 0)
+        )
+        logs = zip(map(reference.log_probabilities, scores.tolist()), y, weights, strict=True)
+        return all(log_p[label] > math.log(0.5) for log_p, label, weight in logs if weight)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc import reference
+from fastdisc._models.base.offset_scorer import AtOffset
 from fastdisc._verify.plain import plain_rows_and_columns
 from fastdisc._verify.twin import LEAST_TOLERANCE, Errors, Findings, timed
 
@@ -33,6 +34,10 @@ def linear_scores(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray, float]:
 
 def of_linear_classifier(model: Any, X: Any) -> Findings:
     scores, rounding, seconds = linear_scores(model, X)
+    if hasattr(model, "uses_offset_"):  # any offset will do, on any rows
+        offset = np.cos(np.arange(scores.size)).reshape(scores.shape)
+        model, scores = AtOffset(model, offset), scores + offset
+        rounding = rounding + np.spacing(np.abs(scores))
     errors = {SCORES: score_error(model.decision_function(X), scores, rounding)}
     return errors | of_decisions(model, X, scores, rounding), seconds
 

@@ -26,6 +26,7 @@ from fastdisc._verify.given import with_given_model
 from fastdisc._verify.plain import take_rows
 from fastdisc._verify.predictions import METHODS
 from fastdisc._verify.report import Report
+from fastdisc._verify.terms.options import OptionsByName, is_for_shares, plain_shares
 from fastdisc._verify.twin import Twin, timed
 
 #: Each estimator's twin, by module and class.
@@ -87,6 +88,7 @@ def verify(
     queries, as large as about `max_seconds` and `max_rows` allow; the smallest sample is always
     finished. With `full=True` the fitted model itself is checked on all the rows that it was
     trained on, however long that takes. `fit_params` are those of `fit`, such as `qid`.
+    For a model from `fit_proba`, y is the shares.
 
     A fitted scikit-learn `LogisticRegression` is always checked as with `full=True`. The report is
     false if a check failed.
@@ -94,7 +96,13 @@ def verify(
     foreign = _foreign_twin(estimator)
     twin = foreign or twin_of(estimator)
     check_number("max_seconds", max_seconds, 0, math.inf, "0 or more")
-    if unknown := sorted(set(fit_params) - set(inspect.signature(estimator.fit).parameters)):
+    method = "fit_proba" if is_for_shares(estimator, y, fit_params) else "fit"
+    known = inspect.signature(getattr(estimator, method)).parameters
+    if hasattr(estimator, "uses_offset_") and fit_params.get("offset") is None:
+        raise ValueError(
+            "The model was fitted with an offset, so verify needs it too: pass offset=."
+        )
+    if unknown := sorted(set(fit_params) - set(known)):
         raise TypeError(f"Neither verify nor the estimator's fit takes {', '.join(unknown)}.")
     if foreign and max_rows is not None:
         raise ValueError("A scikit-learn model is checked on every row, so leave max_rows out.")
@@ -106,9 +114,14 @@ def verify(
         X, y, fit_params = to_host(X), to_host(y), {k: to_host(v) for k, v in fit_params.items()}
     with Pool() as pool:
         n_rows = _count_rows(X, pool)
+    if method == "fit_proba":
+        y, fit_params["classes"] = plain_shares(estimator, y, fit_params.get("classes"), n_rows)
     order, least, why_least, parameters = twin.sampling(estimator, y, n_rows, fit_params)
-    labels, name = twin.plain_labels(y), type(estimator).__name__
+    labels, name = twin.plain_labels(y) if method == "fit" else y, type(estimator).__name__
     is_fitted = hasattr(estimator, "n_features_in_")
+
+    def fit(model: Any, *data: Any, **params: Any) -> Any:
+        return getattr(model, method)(*data, **params)
 
     def in_full(model: Any) -> Report:
         checks = twin(model, X, labels, **fit_params)
@@ -123,7 +136,7 @@ def verify(
 
     if full or foreign:
         return in_full(
-            estimator if is_fitted or foreign else clone(estimator).fit(X, y, **fit_params)
+            estimator if is_fitted or foreign else fit(clone(estimator), X, y, **fit_params)
         )
 
     if max_rows is not None and check_count("max_rows", max_rows) < least:
@@ -132,6 +145,8 @@ def verify(
         key: False for key in estimator.get_params() if key.endswith(("verbose", "warm_start"))
     }
     template = clone(estimator).set_params(**quiet, **parameters)
+    with _without_warnings():
+        by_name = OptionsByName(estimator, X, fit_params.get("sample_weight"))
 
     def compare(size: int, check_time: Callable[[], None]) -> tuple[Report, float]:
         rows = np.sort(order[:size])
@@ -139,10 +154,13 @@ def verify(
         params = twin.sample_params(fit_params, rows, n_rows)
         model = clone(template)
         with _without_warnings():
-            if _took_tiny_start(model.fit(*sample, **params)) and size < n_rows:
+            model.set_params(
+                **by_name.for_sample(sample[0], params.get("sample_weight"), sample[1])
+            )
+            if _took_tiny_start(fit(model, *sample, **params)) and size < n_rows:
                 solvers = [key for key in model.get_params() if key.endswith("solver")]
-                model.set_params(**dict.fromkeys(solvers, "lbfgs")).fit(*sample, **params)
-            fast_seconds = timed(model.fit, *sample, **params)[1]  # the first call may compile
+                fit(model.set_params(**dict.fromkeys(solvers, "lbfgs")), *sample, **params)
+            fast_seconds = timed(fit, model, *sample, **params)[1]  # the first call may compile
         started, checks = time.perf_counter(), twin(model, *sample, **params)
         errors, seconds = checks.against_own_fit(check_time)
         errors |= checks.of_predictions()[0]
@@ -163,7 +181,7 @@ def verify(
         if report.n_rows < n_rows and report.fast_seconds * n_rows / report.n_rows > max_seconds:
             return None
         with _without_warnings():
-            return clone(estimator).set_params(**quiet).fit(X, y, **fit_params)
+            return fit(clone(estimator).set_params(**quiet), X, y, **fit_params)
 
     return with_given_model(
         report,

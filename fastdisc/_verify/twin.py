@@ -12,6 +12,7 @@ import numpy as np
 from fastdisc._verify.terms.explanation import explanation_errors
 
 LEAST_TOLERANCE = 1e-7
+_BY_ROW = ("sample_weight", "offset")
 
 Errors = dict[str, float]
 #: The errors by name, and some seconds of the reference's.
@@ -59,7 +60,7 @@ class Twin(ABC):
     def sample_params(fit_params: dict[str, Any], rows: np.ndarray, n_rows: int) -> dict[str, Any]:
         """The other arguments of `fit`, for these of the `n_rows` rows."""
         return {
-            key: np.asarray(value)[rows] if key == "sample_weight" and np.ndim(value) else value
+            key: np.asarray(value)[rows] if key in _BY_ROW and np.ndim(value) else value
             for key, value in fit_params.items()
         }
 

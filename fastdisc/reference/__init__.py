@@ -26,6 +26,7 @@ from fastdisc.reference._least_squares import (
 )
 from fastdisc.reference._list_metrics import precision_at_k, reciprocal_rank
 from fastdisc.reference._logistic import (
+    copies_for_shares,
     fit_logistic,
     log_probabilities,
     logistic_gradient,
@@ -54,7 +55,7 @@ from fastdisc.reference._ranking import (
 )
 from fastdisc.reference._scores import classification_score
 from fastdisc.reference._sgd import fit_sgd
-from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net
+from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net, standard_deviations
 from fastdisc.reference._summary import logistic_leave_one_out, logistic_summary
 from fastdisc.reference._svc import fit_svc, svc_gradient, svc_objective
 from fastdisc.reference._svmlight import parse_svmlight
@@ -85,6 +86,7 @@ __all__ = [
     "cg",
     "classification_score",
     "column_unit",
+    "copies_for_shares",
     "cross_basis",
     "descend_logistic",
     "each_ranking_pair",
@@ -134,6 +136,7 @@ __all__ = [
     "score_rounding",
     "sine_basis",
     "spline_basis",
+    "standard_deviations",
     "svc_gradient",
     "svc_objective",
     "threshold_basis",

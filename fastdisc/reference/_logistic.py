@@ -56,6 +56,9 @@ class _Problem:
     sample_weight: Sequence[float] | None
     width: int
     fit_intercept: bool = True
+    offset: Sequence[Vector] | None = None
+    #: Each weight's L2 strength, in place of 1 / C for all but the intercepts.
+    strengths: Vector | None = None
 
     def __post_init__(self) -> None:
         self.weights = row_weights(self.X, self.y, self.sample_weight)
@@ -63,17 +66,22 @@ class _Problem:
     def rows(self, w: Vector) -> Iterator[tuple[Entries, float, float, Vector, Vector]]:
         """Each row's entries, weight and loss, and p and p - r for the classes with weights."""
         n_outputs = len(w) // self.width
-        for row, label, s in zip(self.X, self.y, self.weights, strict=True):
+        for i, (row, label, s) in enumerate(zip(self.X, self.y, self.weights, strict=True)):
             x = list(entries(row))
             if self.fit_intercept:
                 x.append((self.width - 1, 1.0))
-            log_p = log_probabilities(_scores(w, x, self.width))
+            scores = _scores(w, x, self.width)
+            if self.offset is not None:
+                scores = add_multiple(scores, 1.0, self.offset[i])
+            log_p = log_probabilities(scores)
             p = [math.exp(value) for value in log_p]
             errors = [*p[:label], math.expm1(log_p[label]), *p[label + 1 :]]
             yield x, s, -log_p[label], p[-n_outputs:], errors[-n_outputs:]
 
     def penalised(self, w: Vector) -> Vector:
         """The penalty's gradient, which leaves the intercepts alone."""
+        if self.strengths is not None:
+            return [l2 * value for l2, value in zip(self.strengths, w, strict=True)]
         return [value / self.C if (j + 1) % self.width else 0.0 for j, value in enumerate(w)]
 
     def add_outer(self, total: Vector, factors: Vector, x: Entries) -> None:
@@ -134,6 +142,17 @@ def logistic_probabilities(X: Sequence[Row], coef: list[Vector], intercept: Vect
     w, d = _flatten(coef, intercept), len(coef[0])
     logs = (log_probabilities(_scores(w, [*entries(row), (d, 1.0)], d + 1)) for row in X)
     return [[math.exp(value) for value in log_p] for log_p in logs]
+
+
+def copies_for_shares(
+    shares: Sequence[Vector], sample_weight: Sequence[float] | None = None
+) -> tuple[list[int], list[int], Vector]:
+    """Soft labels as a weighted copy of each row for each class: the rows, labels and weights."""
+    weights = [1.0] * len(shares) if sample_weight is None else sample_weight
+    copies = [
+        (i, k, weights[i] * q) for i, own in enumerate(shares) for k, q in enumerate(own) if q
+    ]
+    return [i for i, _, _ in copies], [k for _, k, _ in copies], [s for _, _, s in copies]
 
 
 def logistic_objective(

@@ -4,7 +4,7 @@ It minimises the weighted cross-entropies plus (l1_ratio |w|_1 + (1 - l1_ratio) 
 
 While no weight changes sign, |w|_1 is linear and the objective smooth. Each step therefore picks a
 sign for every weight, or holds it at 0, and is Newton's for those signs. A weight that would
-cross 0 stops there.
+cross 0 stops there, as it does at a bound.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from fastdisc.reference._algebra import (
     Row,
     Vector,
     dot,
+    entries,
     solve_by_cholesky,
     solve_by_conjugate_gradient,
     starting_model,
@@ -45,6 +46,42 @@ def elastic_net_objective(
     """The weighted cross-entropies, plus (l1_ratio |coef|_1 + (1 - l1_ratio) |coef|^2 / 2) / C."""
     smooth = logistic_objective(X, y, coef, intercept, _smooth_C(C, l1_ratio), sample_weight)
     return smooth + l1_ratio / C * math.fsum(abs(value) for w in coef for value in w)
+
+
+def standard_deviations(X: Sequence[Row], sample_weight: Sequence[float], width: int) -> Vector:
+    """Of each column, over the total weight; 1 for one that varies by rounding alone."""
+    total = math.fsum(sample_weight)
+    cells: list[list[tuple[float, float]]] = [[] for _ in range(width)]
+    for row, s in zip(X, sample_weight, strict=True):
+        for j, value in entries(row):
+            cells[j].append((s, value))
+    spreads = []
+    for own in cells:
+        own.append((total - math.fsum(s for s, _ in own), 0.0))  # the unlisted zeros
+        mean = math.fsum(s * value for s, value in own) / total
+        spread = math.sqrt(math.fsum(s * (value - mean) ** 2 for s, value in own) / total)
+        spreads.append(spread if spread > 1e-11 * abs(mean) else 1.0)
+    return spreads
+
+
+def weight_penalties(
+    n_outputs: int,
+    width: int,
+    l2: float,
+    l1: float,
+    penalty_factor: Vector | None = None,
+    scales: Vector | None = None,
+    bounds: tuple[list[Vector], list[Vector]] | None = None,
+) -> list[tuple[float, float, float, float]]:
+    """Each weight's L2 and L1 strengths and its two bounds, with an intercept after each output."""
+    columns = list(zip(penalty_factor or [1.0] * width, scales or [1.0] * width, strict=True))
+    penalties = []
+    for k in range(n_outputs):
+        for j, (factor, scale) in enumerate(columns):
+            ends = (bounds[0][k][j], bounds[1][k][j]) if bounds else (-math.inf, math.inf)
+            penalties.append((l2 * factor * scale**2, l1 * factor * scale, *ends))
+        penalties.append((0.0, 0.0, -math.inf, math.inf))
+    return penalties
 
 
 def _downhill(weight: float, derivative: float, l1: float) -> float:
@@ -98,13 +135,31 @@ def fit_elastic_net(
     max_iter: int = 1000,
     max_cg_steps: int | None = None,
     callback: Callable[[], None] | None = None,
+    offset: Sequence[Vector] | None = None,
+    penalty_factor: Vector | None = None,
+    scales: Vector | None = None,
+    bounds: tuple[list[Vector], list[Vector]] | None = None,
 ) -> Model:
-    """Returns `coef` and `intercept`. The other arguments are as for `fit_logistic`."""
+    """Returns `coef` and `intercept`. The other arguments are as for `fit_logistic`.
+
+    `offset` has a list for each row, which is added to its scores. The penalty is on each weight
+    times its column's scale, and is multiplied by its factor. `bounds` are shaped like `coef`.
+    """
     start = starting_model(X, y, start)
     width = len(start[0][0]) + 1
-    problem = _Problem(X, y, _smooth_C(C, l1_ratio), sample_weight, width, fit_intercept)
-    w = _flatten(*start)
-    l1 = [l1_ratio / C if (j + 1) % width else 0.0 for j in range(len(w))]
+    options = (1 - l1_ratio) / C, l1_ratio / C, penalty_factor, scales, bounds
+    penalties = weight_penalties(len(start[0]), width - 1, *options)
+    l2, l1, lower, upper = map(list, zip(*penalties, strict=True))
+    problem = _Problem(X, y, C, sample_weight, width, fit_intercept, offset, l2)
+    w = [min(max(value, lower[j]), upper[j]) for j, value in enumerate(_flatten(*start))]
+
+    def has_room(j: int, move: float) -> bool:
+        return w[j] < upper[j] if move > 0 else w[j] > lower[j]
+
+    def end_of(j: int, move: float) -> float:
+        if l1[j] and w[j] * move < 0:
+            return min(max(0.0, lower[j]), upper[j])
+        return upper[j] if move > 0 else lower[j]
 
     def objective(w: Vector) -> float:
         return problem.objective(w) + dot(l1, [abs(value) for value in w])
@@ -115,21 +170,24 @@ def fit_elastic_net(
             callback()
         downhill = list(map(_downhill, w, problem.gradient(w), l1))
         solve = _solver(problem, w, max_cg_steps)
-        free = [j for j in range(len(w)) if w[j] or downhill[j]]
+        free = [j for j in range(len(w)) if (w[j] or downhill[j]) and has_room(j, downhill[j])]
         while True:  # a weight at 0 is free only if the step moves it downhill
             step = dict(zip(free, solve(free, [downhill[j] for j in free]), strict=True))
             free = [j for j in step if w[j] or not l1[j] or step[j] * downhill[j] > 0]
+            free = [j for j in free if has_room(j, step[j])]
             if len(free) == len(step):
                 break
         slope = sum(downhill[j] * step[j] for j in step)
         if not slope > tol * value:
             break
-        stops = {j: -w[j] / step[j] for j in step if l1[j] and w[j] * step[j] < 0}
+        ends = {j: end_of(j, step[j]) for j in step}
+        stops = {j: (ends[j] - w[j]) / step[j] for j in step if step[j]}
         first_stop = min(stops.values(), default=math.inf)
         for length in _lengths(first_stop):
             trial = list(w)
             for j in step:
-                trial[j] = 0.0 if stops.get(j, math.inf) <= length else w[j] + length * step[j]
+                is_stopped = stops.get(j, math.inf) <= length
+                trial[j] = ends[j] if is_stopped else w[j] + length * step[j]
             trial_value = objective(trial)
             is_tiny = length <= first_stop and length * slope <= tol * value
             if is_tiny or trial_value <= value - 1e-4 * min(length, first_stop) * slope:

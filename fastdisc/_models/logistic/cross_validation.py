@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.by_column import exempt_names
 from fastdisc._inputs.column_means import fitted_means
 from fastdisc._inputs.device import chosen_device
 from fastdisc._inputs.labelled import Labelled, Part, labelled
@@ -312,8 +313,9 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
                 "Leave those rows out, or give them a sample_weight of 0."
             )
 
-    def _needs_reference(self) -> bool:
-        return bool(self.fit_intercept and np.isinf(strength.Cs_of(self)).all())
+    def _needs_reference(self) -> Any:
+        is_unpenalised = bool(np.isinf(strength.Cs_of(self)).all())
+        return bool(self.fit_intercept) and (is_unpenalised or exempt_names(self.penalty_factor))
 
     def _l1_ratios(self) -> np.ndarray:
         if self.penalty == "elasticnet" and self.l1_ratios is None:

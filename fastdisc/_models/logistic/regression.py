@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from fastdisc._inputs import arguments
+from fastdisc._inputs.by_column import exempt_names
 from fastdisc._inputs.device import chosen_device
 from fastdisc._inputs.labelled import Labelled
 from fastdisc._inputs.shares import Shares
@@ -235,8 +236,10 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     def _penalty(self) -> Penalty:
         return Penalty.of(*self._strength())
 
-    def _needs_reference(self) -> bool:
-        return bool(self.fit_intercept) and math.isinf(C_of(self))
+    def _needs_reference(self) -> Any:
+        return bool(self.fit_intercept) and (
+            math.isinf(C_of(self)) or exempt_names(self.penalty_factor)
+        )
 
     def _settings(self, penalty: Penalty) -> Settings:
         solver = checked_solver(self, SOLVERS + GRADIENT_SOLVERS)

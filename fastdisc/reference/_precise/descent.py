@@ -26,6 +26,7 @@ from fastdisc.reference._precise.arithmetic import (
 from fastdisc.reference._precise.losses import ConvexLoss, Hinge, SquaredHinge
 from fastdisc.reference._precise.newton_step import NewtonStep
 from fastdisc.reference._precise.problem import Problem
+from fastdisc.reference._precise.weight_penalty import WeightPenalty
 
 _MOST_STEPS, _MOST_TRIALS = 300, 150
 # A loss that is not convex promises only a stationary point, so the descent stays near.
@@ -48,7 +49,7 @@ def bracket(problem: Problem, w: Numbers, tol: float, floor: float, deadline: fl
     """Ends when the two sides are within `tol` of the objective, or of `floor` if that is more."""
     is_convex = isinstance(problem.loss, ConvexLoss)
     has_bound = is_convex and problem.is_penalised
-    scores = problem.terms.times(w)
+    scores = problem.scores(w)
     lowest = value = problem.value(w, scores)
     bound, n_idle = 0.0, 0  # no loss is negative
     for count in range(_MOST_STEPS if is_convex else _MOST_LOCAL_STEPS):
@@ -63,7 +64,7 @@ def bracket(problem: Problem, w: Numbers, tol: float, floor: float, deadline: fl
         w = _moved(problem, w, scores, step, _LONGEST if is_convex else ONE)
         if count == 0 and isinstance(problem.loss, SquaredHinge) and step.descent > goal:
             w = _onto_margin(problem, problem.loss, w, goal, deadline)
-        scores = problem.terms.times(w)
+        scores = problem.scores(w)
         value, last = problem.value(w, scores), value
         if value < lowest:
             lowest = min(lowest, problem.value([precise(float(each)) for each in w]))
@@ -104,13 +105,14 @@ def _with_new_multipliers(problem: Problem, loss: Hinge, scores: Iterable[Number
 def _moved(
     problem: Problem, w: Numbers, scores: Iterable[Numbers], step: NewtonStep, longest: Decimal
 ) -> Numbers:
-    """Under an L1 term, a weight that would cross 0 stops there."""
+    """A weight stops at a bound, and under an L1 term at 0."""
     d = step.direction
-    stops = {j: -w[j] / d[j] for j, pull in enumerate(step.pulls) if pull * d[j] < 0}
+    ends = list(map(WeightPenalty.end, problem.penalties, w, d))
+    stops = {j: (end - w[j]) / d[j] for j, end in enumerate(ends) if d[j] and end.is_finite()}
 
     def at(length: Decimal) -> Numbers:
         moved = add_multiple(w, length, d)
-        return [ZERO if j in stops and stops[j] <= length else x for j, x in enumerate(moved)]
+        return [ends[j] if j in stops and stops[j] <= length else x for j, x in enumerate(moved)]
 
     first_stop = min(stops.values(), default=longest)
     length = _search(problem, w, scores, step, min(first_stop, longest))
@@ -126,7 +128,7 @@ def _search(
     if step.descent <= 0:
         return ZERO
     loss, d = problem.loss, step.direction
-    shrunk = [problem.l2 * each * problem.is_coef(j) for j, each in enumerate(d)]
+    shrunk = [own.l2 * each for own, each in zip(problem.penalties, d, strict=True)]
     penalty_slope, penalty_curvature = dot(shrunk, w) + dot(step.pulls, d), dot(shrunk, d)
 
     def slope_and_curvature(length: Decimal) -> tuple[Decimal, Decimal]:

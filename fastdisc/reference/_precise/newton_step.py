@@ -5,6 +5,7 @@ predicts, a + H Z d, meet the condition for a minimum exactly, however large the
 make a far better dual point than the slopes a themselves.
 
 With an L1 term each weight keeps its sign, and one at 0 is held there unless it would go downhill.
+So is one at a bound.
 """
 
 from __future__ import annotations
@@ -48,22 +49,22 @@ class NewtonStep:
         loss, terms = problem.loss, problem.terms
         self._at = kept(lambda: map(loss.derivatives, scores, problem.targets), problem.size)
         gradient = terms.transposed_times((a for a, _ in self._at), problem.n_outputs)
-        self._l2 = [problem.l2 * problem.is_coef(j) for j in range(len(w))]
+        self._l2 = [own.l2 for own in problem.penalties]
         #: The L1 term's slopes.
         self.pulls, self._downhill, free = [ZERO] * len(w), [ZERO] * len(w), []
-        for j, slope in enumerate(gradient):
-            l1 = problem.l1 * problem.is_coef(j)
-            if (w[j] or not l1 or abs(slope) > l1) and (
-                problem.fit_intercept or problem.is_coef(j)
-            ):
-                self.pulls[j] = l1.copy_sign(w[j] or -slope)
-                self._downhill[j] = -slope - self._l2[j] * w[j] - self.pulls[j]
+        for j, (slope, own) in enumerate(zip(gradient, problem.penalties, strict=True)):
+            pull = own.l1.copy_sign(w[j] or -slope)
+            downhill = -slope - own.l2 * w[j] - pull
+            may_move = (w[j] or not pull or abs(slope) > own.l1) and not own.blocks(w[j], downhill)
+            if may_move and (problem.fit_intercept or problem.is_coef(j)):
+                self.pulls[j], self._downhill[j] = pull, downhill
                 free.append(j)
 
         solve = self._solver(free)
         while True:
             step = dict(zip(free, solve(free), strict=True))
             free = [j for j in free if w[j] or step[j] * self.pulls[j] >= 0]
+            free = [j for j in free if not problem.penalties[j].blocks(w[j], step[j])]
             if len(free) == len(step) or time.perf_counter() > deadline:
                 break
         step = {j: step[j] for j in free}
@@ -92,7 +93,7 @@ class NewtonStep:
         rank = min(n, self._problem.most_rank)
         iterative = rank * (2 * terms.n_values * n_outputs + n * rank)
         affordable = max((self._deadline - time.perf_counter()) * _PER_SECOND, _ALWAYS_AFFORDABLE)
-        is_cheaper = direct <= iterative or not self._problem.l2
+        is_cheaper = direct <= iterative or not self._problem.least_l2
         if n <= _MOST_FACTORED and direct <= affordable and is_cheaper:
             return self._by_cholesky(free)
         return self._by_conjugate_gradient
@@ -116,8 +117,8 @@ class NewtonStep:
                 H[place][place] += self._l2[j]
             sizes = [line[i] if line[i] > 0 else ONE for i, line in enumerate(H)]
             # An L1 term can slope along a direction without curvature, so that must stay.
-            least = NOISE if problem.is_penalised else _DEPENDENT
-            factor = Cholesky.of(H, sizes, least, may_drop=not problem.is_penalised)
+            is_kept = problem.is_penalised or problem.l1
+            factor = Cholesky.of(H, sizes, NOISE if is_kept else _DEPENDENT, may_drop=not is_kept)
             return factor.solve([self._downhill[j] for j in free])
 
         return solve
@@ -132,8 +133,8 @@ class NewtonStep:
     def _scales(self, free: list[int]) -> Numbers:
         """The inverse of a diagonal preconditioner."""
         problem = self._problem
-        is_wide = problem.l2 and problem.most_rank < len(free)
-        if is_wide and problem.most_rank <= _FEW_TERMS:
+        is_wide = problem.least_l2 and problem.most_rank < len(free)
+        if is_wide and problem.most_rank <= _FEW_TERMS and problem.own_penalties is None:
             # Unscaled, the Hessian has about one eigenvalue for each score, and l2 for the rest.
             return [ONE] * len(free)
         by_output = (self._curvatures(k, k) for k in range(problem.n_outputs))
@@ -142,7 +143,7 @@ class NewtonStep:
         return [1 / value if value > 0 else ONE for value in diagonal]
 
     def _by_conjugate_gradient(self, free: list[int]) -> Numbers:
-        scales, l2 = self._scales(free), self._problem.l2
+        scales, l2 = self._scales(free), self._problem.least_l2
         x, r = [ZERO] * len(free), [self._downhill[j] for j in free]
 
         def advance(s: Numbers, earlier: list[_Direction]) -> _Direction | None:

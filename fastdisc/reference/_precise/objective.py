@@ -26,6 +26,8 @@ from fastdisc.reference._precise.arithmetic import (
 from fastdisc.reference._precise.descent import bracket
 from fastdisc.reference._precise.problem import Problem
 from fastdisc.reference._precise.terms import Pairs, Rows
+from fastdisc.reference._precise.weight_penalty import WeightPenalty
+from fastdisc.reference._sparsity import weight_penalties
 
 #: An objective counts as at least this share of its value at zero weights, since it approaches 0
 #: where the model can get every row or pair right.
@@ -69,15 +71,30 @@ class PreciseObjective:
         l1: float = 0.0,
         fit_intercept: bool = True,
         shape: tuple[int, int] | None = None,
+        offset: Sequence[Vector] | None = None,
+        **by_column: Any,
     ) -> PreciseObjective:
-        """`shape` is that of `coef`, if the last class or column may have no rows."""
+        """`shape` is that of `coef`, if the last class or column may have no rows.
+
+        The logistic loss also takes `offset`, and the other options of `fit_elastic_net`.
+        """
         if loss not in _ROW_LOSSES:
             raise ValueError(f"loss must be one of {', '.join(_ROW_LOSSES)}, got {loss!r}.")
         weights = row_weights(X, y, sample_weight, shape and shape[0])
         n_outputs, width = shape or (max(y) + 1 if max(y) > 1 else 1, width_of(X))
         rows, penalty = Rows(X, weights, width + 1), (precise(l2), precise(l1), fit_intercept)
-        if loss == "logistic" and n_outputs > 1:
-            return cls([Problem(rows, losses.Softmax(), y, n_outputs, *penalty)])
+        if loss == "logistic":
+            own = weight_penalties(n_outputs, width, l2, l1, **by_column) if by_column else []
+            penalties = [WeightPenalty(*map(precise, each)) for each in own] or None
+            offsets = None if offset is None else [list(map(precise, each)) for each in offset]
+            if n_outputs > 1:
+                return cls(
+                    [Problem(rows, losses.Softmax(), y, n_outputs, *penalty, penalties, offsets)]
+                )
+            signs = [2 * int(label) - 1 for label in y]
+            return cls([Problem(rows, losses.Logistic(), signs, 1, *penalty, penalties, offsets)])
+        if offset is not None or by_column:
+            raise ValueError("Only the logistic loss takes an offset or options for each column.")
         sides: Any = (-1, 1)
         if loss == "squared_error":
             sides = (ZERO, ONE) if n_outputs > 1 else (Decimal("-0.5"), Decimal("0.5"))
@@ -134,7 +151,7 @@ class PreciseObjective:
             for problem, w in self._each(coef, intercept):
                 terms, loss = problem.terms, problem.loss
                 share = precise((terms.n_values / terms.n_rows + 2) * sys.float_info.epsilon)
-                each = terms.weights, terms.times(w), terms.magnitudes(w), problem.targets
+                each = terms.weights, problem.scores(w), terms.magnitudes(w), problem.targets
                 for s, g, sizes, t in zip(*each, strict=True):
                     uphill = list(map(Decimal.copy_sign, sizes, loss.derivatives(g, t)[0]))
                     ends = (loss.value(add_multiple(g, by, uphill), t) for by in (share, -share))
@@ -161,6 +178,7 @@ class PreciseObjective:
             for problem, w in self._each(coef, intercept):
                 if not problem.fit_intercept:
                     w = [each * problem.is_coef(j) for j, each in enumerate(w)]
+                w = list(map(WeightPenalty.clipped, problem.penalties, w))
                 if isinstance(problem.loss, losses.Hinge):
                     problem = _with_first_multipliers(problem, problem.loss, w)
                 found.append(bracket(problem, w, tol, floor, deadline))

@@ -1,12 +1,13 @@
 """One objective, P(w) = sum_i s_i L(z_i.w) + R(w), and the bound that a dual point gives.
 
-The penalty R(w) is the sum of l2 w^2 / 2 + l1 |w| over all but the intercepts. By the definition of
-a conjugate, any slopes a_i give
+The penalty R(w) is the sum of l2 w^2 / 2 + l1 |w| over all but the intercepts. Each weight may have
+its own strengths and bounds, and each term an offset o_i to its scores. By the definition of a
+conjugate, any slopes a_i give
 
-    min P >= -sum_i s_i L*(a_i) - R*(v),  where v = -sum_i s_i a_i z_i.
+    min P >= sum_i s_i (a_i.o_i - L*(a_i)) - R*(v),  where v = -sum_i s_i a_i z_i.
 
-R*(v) is the sum of max(|v| - l1, 0)^2 / (2 l2). It is infinite unless v is 0 for each intercept,
-and without an L2 term, unless |v| <= l1. Shrinking some of the a_i meets both conditions.
+Without bounds, R*(v) is the sum of max(|v| - l1, 0)^2 / (2 l2). It is infinite unless v is 0 for
+each intercept, and without an L2 term, unless |v| <= l1. Shrinking some of the a_i meets both.
 """
 
 from __future__ import annotations
@@ -15,11 +16,21 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
-from fastdisc.reference._precise.arithmetic import NOISE, ONE, ZERO, Numbers, kept
+from fastdisc.reference._precise.arithmetic import (
+    NOISE,
+    ONE,
+    ZERO,
+    Numbers,
+    add_multiple,
+    dot,
+    kept,
+)
 from fastdisc.reference._precise.losses import ConvexLoss, Loss
 from fastdisc.reference._precise.terms import Rows
+from fastdisc.reference._precise.weight_penalty import WeightPenalty
 
 
 @dataclass
@@ -31,10 +42,33 @@ class Problem:
     l2: Decimal
     l1: Decimal
     fit_intercept: bool
+    #: For each weight, intercepts included, in place of the same `l2` and `l1` for all.
+    own_penalties: list[WeightPenalty] | None = None
+    offsets: list[Numbers] | None = None
 
-    @property
+    @cached_property
+    def penalties(self) -> list[WeightPenalty]:
+        usual = [WeightPenalty(self.l2, self.l1)] * (self.terms.width - 1)
+        return self.own_penalties or [*usual, WeightPenalty()] * self.n_outputs
+
+    @cached_property
+    def least_l2(self) -> Decimal:
+        return min(
+            (own.l2 for j, own in enumerate(self.penalties) if self.is_coef(j)), default=self.l2
+        )
+
+    @cached_property
     def is_penalised(self) -> bool:
-        return bool(self.l2 or self.l1)
+        """In every coefficient."""
+        every = all(own.l2 or own.l1 for j, own in enumerate(self.penalties) if self.is_coef(j))
+        return bool(self.l2 or self.l1) and every
+
+    def scores(self, w: Numbers) -> Iterable[Numbers]:
+        if self.offsets is None:
+            return self.terms.times(w)
+        return [
+            add_multiple(g, ONE, o) for g, o in zip(self.terms.times(w), self.offsets, strict=True)
+        ]
 
     @property
     def size(self) -> int:
@@ -50,11 +84,10 @@ class Problem:
         return (j + 1) % self.terms.width != 0
 
     def value(self, w: Numbers, scores: Iterable[Numbers] | None = None) -> float:
-        scores = self.terms.times(w) if scores is None else scores
+        scores = self.scores(w) if scores is None else scores
         terms = zip(self.terms.weights, scores, self.targets, strict=True)
         loss = math.fsum(float(s) * self.loss.value(g, t) for s, g, t in terms if s)
-        coef = (value for j, value in enumerate(w) if self.is_coef(j))
-        return loss + float(sum(self.l2 * x * x / 2 + self.l1 * abs(x) for x in coef))
+        return loss + float(sum(map(WeightPenalty.value, self.penalties, w)))
 
     def lower_bound(self, slopes: Iterable[Numbers]) -> float:
         """From any slopes; the nearer they are to those at the minimum, the higher it is."""
@@ -64,12 +97,13 @@ class Problem:
         if self.fit_intercept:
             a = self._balanced(a)
         sums = self.terms.transposed_times(a, self.n_outputs)
-        v = [abs(value) for j, value in enumerate(sums) if self.is_coef(j)]
-        conjugate = ZERO
-        if self.l2:
-            conjugate = sum((max(each - self.l1, ZERO) ** 2 for each in v), ZERO) / (2 * self.l2)
-        elif (largest := max(v, default=ZERO)) > self.l1:
-            a = ([each * self.l1 / largest for each in own] for own in a)
+        pulls = [(self.penalties[j], -value) for j, value in enumerate(sums) if self.is_coef(j)]
+        share = min((own.share_allowed(v) for own, v in pulls), default=ONE)
+        conjugate = sum((own.conjugate(share * v) for own, v in pulls), ZERO)
+        if self.offsets is not None:
+            conjugate -= share * dot(self.terms.weights, map(dot, a, self.offsets))
+        if share < 1:
+            a = ([each * share for each in own] for own in a)
         terms = zip(self.terms.weights, a, targets, strict=True)
         return math.fsum(float(s) * loss.dual(own, t) for s, own, t in terms) - float(conjugate)
 
