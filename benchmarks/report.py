@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-OURS, READ = "fastdisc", "one_hot(frame) @ w"
+OURS, READ, PRODUCT = "fastdisc", "one_hot(frame) @ w", "X.T @ (X @ W)"
 
 
 class Row(NamedTuple):
@@ -64,8 +64,24 @@ def _passes(unit, most):
     return Target(f"{{:.1f}} {unit}", lambda rows: rows[OURS].passes, most=most)
 
 
-def _held(name):
-    return Target(f"{name} holds {{:.0f}} MB", lambda rows: rows[name].memory / 1e6, most=500)
+def _held(name, most=500):
+    return Target(f"{name} holds {{:.0f}} MB", lambda rows: rows[name].memory / 1e6, most=most)
+
+
+def _held_out_loss(most):
+    wording = "held-out loss {:+.2f}% beside the best single C's"
+    return Target(wording, lambda rows: 100 * rows[OURS].distance, most=most)
+
+
+def _reads_of_csv(rows):
+    return (rows[OURS].seconds - rows["in memory"].seconds) / rows["pyarrow.csv.read_csv"].seconds
+
+
+def _share_of(allowed, counts):
+    def figure(rows):
+        return rows[OURS].seconds / sum(n * rows[name].seconds for name, n in counts.items())
+
+    return Target(f"{{:.2f}} of {allowed}", figure, most=1)
 
 
 def _crossing(rows):
@@ -125,7 +141,26 @@ TARGETS = {
     "growth-clicks": [_within("a tenth of the rows", 12)],
     "amazon": [_speedup(3), _passes("passes", None)],
     "kdd99": [_speedup(20), _passes("passes", 30)],
+    "auto-flights": [_within("a plain fit", 10), _held_out_loss(0)],
+    "auto-clicks": [_within("a plain fit", 10), _held_out_loss(0)],
+    "auto-amazon": [_within("a plain fit", None), _held_out_loss(3)],
     "one-dict": [_speedup(20)],
+    **{case: [_speedup(5), _within(PRODUCT, None)] for case in ("banking77", "banking77-weak")},
+    "embeddings": [_within(PRODUCT, 30), _speedup(None)],
+    "embeddings-weak": [_within(PRODUCT, 70), _speedup(None)],
+    **{f"embeddings-{kind}": [_within(PRODUCT, 40), _held(OURS)] for kind in ("1000", "float16")},
+    "banking77-search": [_speedup(10)],
+    "many-labels": [_speedup(10)],
+    "flights-csv": [Target("the fit in memory + {:.1f} times read_csv", _reads_of_csv, most=3)],
+    "clicks-parquet": [
+        _passes("passes", 15),
+        _held(OURS, 2000),
+        _within("one part in memory, times the parts", 2),
+    ],
+    "dense-parquet": [
+        _share_of("one decode + 2 memmap fits", {"one decode by pyarrow": 1, "memmap": 2})
+    ],
+    "clicks-dask": [_passes("rounds", 15)],
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
     "perceptron": [_speedup(5)],
