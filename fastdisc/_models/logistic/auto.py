@@ -31,6 +31,8 @@ _MOST_INVERTED = 1000
 _PROBES, _FEW_PROBES, _LARGE_LOSS = 6, 2, 2e4
 # A column that is 0 in a larger share of the rows is measured by its other values.
 _USUAL_ZEROS = 0.75
+# A standard deviation counts up to this many typical values. A normal column's is at most 2.
+_MOST_SPREAD = 10
 _NUMBERS, _PRODUCTS, _FIRST_OWN = range(3)
 
 
@@ -89,28 +91,37 @@ def _units(rows: RowSource, terms: Terms, kept: Any, scales: np.ndarray | None) 
     """The size of each column, against which its weight is penalised.
 
     That is twice the standard deviation, which is about 1 for a common 0/1 column. A mostly empty
-    column's is raised, or rare words and levels would go almost unpenalised.
+    column's is raised, or rare words and levels would go almost unpenalised. An outlier must
+    not raise it far, or its column would be penalised away.
     """
     if scales is not None:
         return scales
     is_unit = is_in_own_units(terms)[kept]
     if is_unit.all():
         return np.ones(len(is_unit))
-    filled = np.minimum(_shares_filled(rows) / (1 - _USUAL_ZEROS), 1)
+    filled, typical = _other_than_zero(rows)
     is_unit = is_unit | (filled == 0)
-    return np.where(is_unit, 1, 2 * column_scales(rows, is_unit) / np.sqrt(filled))
+    spread = np.minimum(column_scales(rows, is_unit), _MOST_SPREAD * typical)
+    return np.where(is_unit, 1, 2 * spread / np.sqrt(np.minimum(filled / (1 - _USUAL_ZEROS), 1)))
 
 
-def _shares_filled(rows: RowSource) -> np.ndarray:
-    """For each column, the share of the weight on rows where it is not 0."""
+def _other_than_zero(rows: RowSource) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the share of the weight on values other than 0, and their sizes' geometric
+    mean."""
 
-    def add(sums: tuple[np.ndarray], block: Block) -> None:
-        marks = block.X.with_values((block.X.stored[0] != 0).astype(float))
-        marks.add_transposed_times(np.array(block.weight)[:, None], sums[0][:-1])
-        sums[0][-1] += block.weight.sum()
+    def add(sums: tuple[np.ndarray, np.ndarray, np.ndarray], block: Block) -> None:
+        sizes, weight = np.abs(block.X.stored[0], dtype=float), np.array(block.weight)[:, None]
+        is_filled = sizes > 0
+        block.X.with_values(is_filled.astype(float)).add_transposed_times(weight, sums[0])
+        logs = np.log(sizes, out=sizes, where=is_filled)
+        block.X.with_values(logs).add_transposed_times(weight, sums[1])
+        sums[2][...] += weight.sum()
 
-    (sums,) = rows.without_repeats().reduce(lambda: (np.zeros((rows.n_columns + 1, 1)),), add)
-    return np.asarray(sums[:-1, 0] / sums[-1])
+    def zeros() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return np.zeros((rows.n_columns, 1)), np.zeros((rows.n_columns, 1)), np.zeros(())
+
+    filled, logs, total = rows.without_repeats().reduce(zeros, add)
+    return filled[:, 0] / total, np.exp(logs / filled)[:, 0]
 
 
 def _user_factors(model: Any, terms: Terms) -> np.ndarray | float:

@@ -13,14 +13,20 @@ from fastdisc.reference._algebra import Row, Vector, dot, entries
 
 
 def column_unit(values: Sequence[float], weights: Sequence[float]) -> float:
-    """Twice the standard deviation, raised for a column that is 0 in over 3/4 of the rows."""
+    """Twice the standard deviation, raised for a column that is 0 in over 3/4 of the rows.
+
+    The deviation is held to 10 times the geometric mean of the sizes other than 0.
+    """
     pairs = [(value, s) for value, s in zip(values, weights, strict=True) if s]
     total = math.fsum(s for _, s in pairs)
     if not (filled := math.fsum(s for value, s in pairs if value) / total):
         return 1.0
     mean = math.fsum(value * s for value, s in pairs) / total
     spread = math.sqrt(math.fsum((value - mean) ** 2 * s for value, s in pairs) / total)
-    return 2 * (spread if spread > 1e-11 * abs(mean) else 1.0) / math.sqrt(min(4 * filled, 1))
+    logs = math.fsum(math.log(abs(value)) * s for value, s in pairs if value)
+    typical = math.exp(logs / filled / total)
+    spread = min(spread if spread > 1e-11 * abs(mean) else 1.0, 10 * typical)
+    return 2 * spread / math.sqrt(min(4 * filled, 1))
 
 
 def effective_parameters(

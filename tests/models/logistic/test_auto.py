@@ -118,6 +118,14 @@ def test_units_do_not_matter():
     assert_allclose(fit(other, y).predict_proba(other), fit(X, y).predict_proba(X), atol=1e-4)
 
 
+def test_a_huge_outlier_does_not_cost_its_column():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    y = X.sum(axis=1) + rng.logistic(size=2000) > 0
+    X[0, 0], y[0] = 999_999_999, True
+    assert_allclose(fit(X, y).coef_, 1, rtol=0.2)
+
+
 def test_an_offset_takes_the_place_of_what_it_explains():
     rng = np.random.default_rng(0)
     codes, effects = rng.integers(20, size=2000), rng.normal(size=20)
@@ -151,7 +159,7 @@ def test_held_out_rows_loosen_the_penalty_on_rare_levels_of_a_rare_class():
 def test_odd_rows_give_finite_penalties(X):
     model = fit(X, np.arange(20) >= 10)
     assert model.converged_
-    assert ((model.C_ > 0) & (model.C_ < np.inf)).all()
+    assert np.isfinite(np.log(model.C_)).all()
 
 
 @pytest.mark.parametrize(
