@@ -17,6 +17,7 @@ _PHRASES = {
     ),
     "Leave it out, or name": "Leave it out with --drop, or name",
     "pass basis=fd.basis.Table()": "name them in --categorical",
+    "There are no Parquet files in": "For CSV add --format csv. There are no Parquet files in",
     "use in features": "use in --features",
 }
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

@@ -7,9 +7,10 @@ from typing import Any
 
 from fastdisc.cli._arguments import CSV_FLAGS, SVMLIGHT_FLAGS, TABLE_FLAGS, flag_of
 from fastdisc.cli._data.base import SPACE_ADVICE, Data, kept_of
+from fastdisc.cli._data.csv import CsvData
+from fastdisc.cli._data.parquet import ParquetData
 from fastdisc.cli._data.paths import check_not_a_model, check_output, format_by_name, shown
 from fastdisc.cli._data.svmlight import SvmlightData
-from fastdisc.cli._data.table import CsvData, ParquetData
 
 __all__ = ["READING_FLAGS", "SPACE_ADVICE", "Data", "check_output", "data_at", "kept_of"]
 

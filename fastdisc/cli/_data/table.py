@@ -13,11 +13,8 @@ from typing import Any
 
 import numpy as np
 
-import fastdisc as fd
 from fastdisc._inputs.batched import as_in_training
-from fastdisc._models.inference.text import printable
 from fastdisc._rows.stream import Batch, NamedArray, Stream
-from fastdisc.cli._arguments import CSV_FLAGS, TABLE_FLAGS
 from fastdisc.cli._data.base import Data, Gathered, gathered
 from fastdisc.cli._describe import print_columns, terms_of
 from fastdisc.cli._estimators import (
@@ -32,7 +29,6 @@ from fastdisc.cli._estimators import (
 _ROLES = {"target": "target", "qid": "qid", "weight": "sample_weight", "offset": "offset"}
 #: About 250 MB of numbers. A table with more cells is not held in memory.
 _MOST_CELLS_HELD = 1 << 25
-_POSITION = re.compile(r"-?[0-9]{1,9}")
 
 
 class TableData(Data):
@@ -106,10 +102,10 @@ class TableData(Data):
     def _batches_for(
         self, model: Any, has_labels: bool, as_trained: bool, keep: list[str]
     ) -> Generator[Batch]:
-        scan, is_named = self._scan_for(model, has_labels, as_trained, keep), _names_of(model)
+        scan, names = self._scan_for(model, has_labels, as_trained, keep), names_of(model)
         with closing(iter(as_in_training(scan, reader_of(model)))) as batches:
             for batch in batches:
-                is_bare = is_named is None and isinstance(batch.X, NamedArray)
+                is_bare = names is None and isinstance(batch.X, NamedArray)
                 yield replace(batch, X=np.asarray(batch.X)) if is_bare else batch
 
     def _scan_for(self, model: Any, has_labels: bool, as_trained: bool, keep: list[str]) -> Any:
@@ -128,7 +124,7 @@ class TableData(Data):
         if has_labels:
             self._check_has_target(columns, names)
         # Without names, every column that no flag names is a feature.
-        if (known := _names_of(model)) is not None:
+        if (known := names_of(model)) is not None:
             dropped = columns.pop("drop", [])
             if has_table_basis(model) and not set(known) <= set(names):
                 read = {known[place] for own in terms_of(model).inputs for place in own}
@@ -179,67 +175,6 @@ class TableData(Data):
             )
 
 
-class ParquetData(TableData):
-    format = "Parquet"
-
-    def _scan(self, **options: Any) -> Any:
-        return fd.io.scan_parquet(self.paths, **options)
-
-    def _layout(self, model: Any = None) -> tuple[dict[str, Any], list[str]]:
-        return {}, self._scan().names
-
-
-class CsvData(TableData):
-    format = "CSV"
-
-    def _scan(self, **options: Any) -> Any:
-        return fd.io.scan_csv(self.paths, **options)
-
-    def _layout(self, model: Any = None) -> tuple[dict[str, Any], list[str]]:
-        remembered = {} if model is None else model.metadata_.get("csv", {})
-        layout = {name: own for name, own in remembered.items() if name in (*CSV_FLAGS, "types")}
-        layout |= {name: own for name, own in self._flags.items() if name in CSV_FLAGS}
-        # A scan finds the header by the names that it is given, even in `types`.
-        given = [n for flag in TABLE_FLAGS for n in np.ravel(self._flags.get(flag, [])).tolist()]
-        expected = [name for name in given if not _POSITION.fullmatch(name)]
-        expected += _names_of(model) or []
-        probe = layout | {"types": dict.fromkeys(expected, "text")}
-        if "names" not in self._flags and layout.get("names"):
-            # A file to score may lack the labels, and only its width can tell.
-            unlabelled = [n for n in layout["names"] if n != model.metadata_.get("target_column")]
-            if len(self._scan(**probe | {"names": None}).names) == len(unlabelled):
-                return layout | {"names": unlabelled}, unlabelled
-        scan = self._scan(**probe)
-        is_numbered = hasattr(model, "column_labels_") and has_table_basis(model)
-        if is_numbered and not (scan.layout["header"] or layout.get("names")):
-            names = list(map(str, range(len(scan.names))))  # as pandas numbers them
-            return layout | {"names": names, "header": False}, names
-        return layout, scan.names
-
-    def _column(self, given: str, names: list[str]) -> str:
-        if given in names or not _POSITION.fullmatch(given):
-            return given
-        if not -len(names) <= int(given) < len(names):
-            raise ValueError(
-                f"{self.path} has no column at position {given}. Its {len(names)} columns count "
-                f"from 0 to {len(names) - 1}, and -1 is the last."
-            )
-        return names[int(given)]
-
-    def print_reading(self, model: Any) -> None:
-        layout = self._rows.layout
-        facts = [
-            f"separator {layout['separator']!r}",
-            f"{'a' if layout['header'] else 'no'} header",
-        ]
-        if n_lines := layout["skip_rows"]:
-            facts.append(f"{n_lines:,} line{'s' * (n_lines > 1)} skipped at the top")
-        if n_empty := self._rows.n_empty_rows:
-            facts.append(f"{n_empty:,} empty row{'s' * (n_empty > 1)} passed over")
-        print(printable(f"{self.path}: {', '.join(facts)}"), end="\n\n")
-        super().print_reading(model)
-
-
 def _is_large(scan: Any) -> bool:
     return bool(scan.n_rows * len(scan.features) > _MOST_CELLS_HELD)
 
@@ -248,7 +183,7 @@ def _role_columns(columns: dict[str, Any]) -> list[str]:
     return [name for role in _ROLES.values() for name in np.ravel(columns.get(role, []))]
 
 
-def _names_of(model: Any) -> list[str] | None:
+def names_of(model: Any) -> list[str] | None:
     names = getattr(model, "feature_names_in_", None)
     if names is None and model is not None and has_table_basis(model):
         names = getattr(model, "column_labels_", None)
