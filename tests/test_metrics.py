@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastdisc as fd
+from fastdisc import reference
 from fastdisc.metrics import (
     mean_average_precision,
     mean_reciprocal_rank,
@@ -21,7 +22,6 @@ from fastdisc.metrics import (
     pairwise_accuracy,
     precision_at_k,
 )
-from fastdisc.reference import _list_metrics
 
 METRICS = [pairwise_accuracy, ndcg, mean_average_precision, mean_reciprocal_rank, precision_at_k]
 SCORERS = [
@@ -74,8 +74,8 @@ def test_average_precision_is_the_mean_over_the_orders_of_ties(seed):
 
 
 TWINS = [
-    (mean_reciprocal_rank, _list_metrics.reciprocal_rank),
-    (precision_at_k, _list_metrics.precision_at_k),
+    (mean_reciprocal_rank, reference.reciprocal_rank),
+    (precision_at_k, reference.precision_at_k),
 ]
 
 

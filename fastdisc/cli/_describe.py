@@ -63,7 +63,7 @@ def print_columns(model: Any, described: Iterable[tuple[str, str, str, str]]) ->
             more = ["..."] * (len(labels) > _CLASSES_SHOWN)
             use = f"target: {', '.join(labels[:_CLASSES_SHOWN] + more)}"
         elif use in ("feature", "category"):
-            use = "numbers" if kind == "list" else "; ".join(uses.get(name, ["unused"]))
+            use = "; ".join(uses.get(name, ["numbers" if f"{name}[0]" in uses else "unused"]))
         rows.append((name, kind, use.removeprefix("sample_"), note))
     print_grid(rows, n_left=4)
 

@@ -43,7 +43,8 @@ def data_at(paths: list[str], flags: dict[str, Any], model: Any) -> Data | None:
             formats = " or ".join(own.format for own, takes in _FORMATS.values() if name in takes)
             advice = "" if form else " If it is a table in text, add --format csv."
             raise ValueError(
-                f"{flag_of(name)} is for {formats}, but {shown(path)} is read as {kind.format}.{advice}"
+                f"{flag_of(name)} is for {formats}, but {shown(path)} is read as {kind.format}."
+                + advice
             )
     data: Data = kind(paths, flags)
     return data
