@@ -91,6 +91,7 @@ def test_a_ragged_row_near_the_top_is_never_taken_for_a_title(row, bad, place, t
         ("a,a,y\n1,2,3\n", {}, "2 columns are named 'a'"),
         ("a,y\n1,2\n", {"names": ["y"]}, "2 cells, but there are 1 names"),
         ("a,y\n1,2\n", {"target": 2}, "no column at position 2"),
+        ('y,"a\n1,2\n3,4\n', {}, "Line 1 opens a quote"),
         ("a,y\n", {}, "no rows in t.csv"),
         ("\n \n", {}, "no rows in t.csv"),
         ("a,y\n" + "1,1\n" * 400 + "x" * 9000 + ",1\n", {}, "A row is longer"),

@@ -17,7 +17,7 @@ from fastdisc.io._csv.options import Options
 from fastdisc.io._csv.text import BLANKS, Record, lines_of, records_of
 from fastdisc.io._tables.sources import Source
 
-_SAMPLE_CHARACTERS, _LEAST_LINES, _MOST_LINES = 1 << 16, 30, 300
+_SAMPLE_CHARACTERS, _LEAST_LINES, _MOST_LINES = 1 << 16, 30, 100
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ def sniff(source: Source, options: Options, wanted: Collection[str]) -> Layout |
     if not header and options.separator is None:
         _check_separator(separator, records)
     if header and is_whole and place + 1 == len(records):
+        # An unclosed quote in the header would have swallowed the rows.
+        list(records_of(lines, separator, skipped + 1, checks_quotes=True))
         return None
     cells = list(map(_cleaned, first.cells)) if header else [""] * len(first.cells)
     if options.names is not None and len(options.names) != len(cells):

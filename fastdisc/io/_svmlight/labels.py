@@ -34,8 +34,8 @@ def without_lists(chunk: Chunk, n_labels: int | None) -> tuple[Chunk, list[int],
         elif b":" in token and b"," not in token:
             lines.append(b"0 " + line)
         elif not _LIST.fullmatch(token):
-            text = quoted(token.decode(errors="replace"))
-            cause = f"{text} is not a list of labels, which are whole numbers from 0, as in '0,3'"
+            shown = quoted(token.decode(errors="replace"))
+            cause = f"{shown} is not a list of labels, which are whole numbers from 0, as in '0,3'"
             fault = LineError(chunk.path, number, cause)
             break
         elif max(own := {int(float(label)) for label in token.split(b",") if label}) >= limit:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastdisc._rows.chunked.stream_chunks import progress_bar as progress
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import Batch, MakeBatches, Stream
 from fastdisc.io._spool import Spool
@@ -184,15 +185,3 @@ class SvmlightStream(Stream):
                     f"{file.path} is a pipe, which can be read only once. Leave the cache on, or "
                     "for a single pass give n_features and zero_based."
                 )
-
-
-@contextmanager
-def progress(title: str, is_shown: bool) -> Iterator[Callable[[int], object]]:
-    """Gives the function to call with each batch's number of rows."""
-    if not is_shown:
-        yield lambda _: None  # even a disabled bar starts a thread
-        return
-    from tqdm.auto import tqdm
-
-    with tqdm(desc=title, unit=" rows", unit_scale=True, leave=False) as bar:
-        yield bar.update
