@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*/*.,pyx pxd pxi h))
 
-.PHONY: demo test lint bench gpu pictures clean differential harden bounds sanitize fuzz-svmlight fuzz-models
+.PHONY: demo test lint bench gpu wheel pictures clean differential harden bounds sanitize fuzz-svmlight fuzz-models
 
 demo: $(VENV)/.built
 	$(BIN)/fastdisc demo
@@ -28,6 +28,22 @@ FASTDISC_GPU ?= torch
 gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(VENV)/.with-gpu-bench)
 	FASTDISC_GPU=$(FASTDISC_GPU) $(GPU_PYTHON) -m pytest tests/device -k "not mock and not CPU"
 	$(GPU_PYTHON) -m pytest benchmarks/test_gpu.py $(ARGS)
+
+# For Linux; see docs/deploy.md. The check has only its own environment on its PATH, so no compiler.
+WHEEL := $(abspath build/wheel)
+WITHOUT_COMPILER := env -u PYTHONPATH PATH=$(WHEEL)/check/bin CC=false CXX=false
+wheel: $(WHEEL)/tools/.installed
+	rm -rf $(WHEEL)/plain $(WHEEL)/check dist/*.whl
+	$(WHEEL)/tools/bin/python -m build --outdir $(WHEEL)/plain
+	PATH="$(WHEEL)/tools/bin:$$PATH" auditwheel repair --strip --wheel-dir dist $(WHEEL)/plain/*.whl
+	$(PYTHON) -m venv $(WHEEL)/check
+	$(WITHOUT_COMPILER) pip install --quiet --only-binary :all: dist/*manylinux*.whl
+	cd $(WHEEL)/check && $(WITHOUT_COMPILER) fastdisc demo
+
+$(WHEEL)/tools/.installed:
+	$(PYTHON) -m venv $(WHEEL)/tools
+	$(WHEEL)/tools/bin/pip install --quiet build "auditwheel>=6.4" patchelf
+	@touch $@
 
 pictures: $(VENV)/.with-plot
 	$(BIN)/python docs/draw_pictures.py

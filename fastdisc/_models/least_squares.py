@@ -5,18 +5,19 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastdisc._inputs import arguments
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
-from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings, Solution, Status
+
+if TYPE_CHECKING:
+    from fastdisc._objectives.linear import LinearObjective
 
 _LINKS = ("identity", "sigmoid")
 _SEPARATIONS = {
@@ -93,6 +94,8 @@ class LeastSquaresClassifier(SolverClassifier):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+        from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
+
         alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")
         is_linear = arguments.check_choice("link", self.link, _LINKS) == "identity"
         loss_type = (

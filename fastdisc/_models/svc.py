@@ -9,7 +9,6 @@ from typing import Any, Self
 from fastdisc._inputs import arguments
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
-from fastdisc._objectives.losses import SquaredHinge
 from fastdisc._objectives.penalty import Penalty
 
 #: The values of scikit-learn's arguments that mean this model, and what to use for the others.
@@ -88,6 +87,8 @@ class LinearSVC(SolverClassifier):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+        from fastdisc._objectives.losses import SquaredHinge
+
         limits = sys.float_info.min, sys.float_info.max
         C = arguments.check_number("C", self.C, *limits, "above 0 and finite")
         for name, (accepted, advice) in _ONLY.items():

@@ -11,8 +11,6 @@ from typing import Self
 
 import numpy as np
 
-from fastdisc._kernels.gaussian import update_means
-from fastdisc._objectives.hessian.grams import rows_per_product
 from fastdisc._rows.source import Block, RowSource
 
 
@@ -48,6 +46,9 @@ class ClassMoments:
         return origin + offset, np.where(self.totals[:, None] > 0, gaps - offset, 0.0)
 
     def add(self, block: Block) -> None:
+        from fastdisc._kernels.gaussian import update_means
+        from fastdisc._objectives.hessian.grams import rows_per_product
+
         n_classes, width = self.origins.shape
         step = 2 * rows_per_product(width)
         for start in range(0, len(block.y), step):

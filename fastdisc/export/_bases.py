@@ -41,7 +41,7 @@ def parts_of(basis: Any, cell_at: Callable[[int], Cell]) -> list[Part]:
     if (expand := _EXPANSIONS.get(type(basis))) is None:
         raise refusal(
             f"the basis {type(basis).__name__}",
-            "it runs Python code. Compute those columns beforehand, and fit to them",
+            "it may run any Python code. Compute those columns beforehand, and fit to them",
         )
     parts = list(expand(basis, list(map(cell_at, basis.columns_.tolist()))))
     basis._check_width(sum(part.width for part in parts))
@@ -66,6 +66,15 @@ def _numbers(basis: Any, cells: list[Cell]) -> Iterator[tuple[Node, list[Part]]]
 def _numeric(basis: Any, cells: list[Cell]) -> Parts:
     for x, flag in _numbers(basis, cells):
         yield from (Part(x), *flag)
+
+
+def _embedding(basis: Any, cells: list[Cell]) -> Parts:
+    for cell, means, has_flag in zip(cells, basis.means_, basis.had_missing_, strict=True):
+        first = Cell(cell.name, cell.place, Reading.VECTOR, length=len(means))
+        for entry, mean in enumerate(means.tolist()):
+            yield Part(Filled(replace(first, entry=entry), mean))
+        if has_flag:
+            yield Part(IsMissing(first))
 
 
 def _spline(basis: Any, cells: list[Cell]) -> Parts:
@@ -221,6 +230,7 @@ _EXPANSIONS: dict[type, Callable[[Any, list[Cell]], Parts]] = {
     bases.Categorical: _categorical,
     bases.Concat: _side_by_side,
     bases.Cross: _cross,
+    bases.Embedding: _embedding,
     bases.Formula: _side_by_side,
     bases.Gaussian: _gaussian,
     bases.Log: _log,

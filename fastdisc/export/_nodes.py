@@ -21,6 +21,7 @@ class Reading(Enum):
     INTEGER = "64-bit integers"
     DURATION = "durations, as seconds"
     TIME = "times, as seconds since 1970"
+    VECTOR = "lists of numbers"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Cell:
     zone: str | None = None
     #: Not every database casts a boolean to a number.
     may_be_boolean: bool = False
+    #: For a list, the entry that is read, from 0, and how many there are.
+    entry: int = 0
+    length: int = 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,6 +43,7 @@ def random_table(rng, n_rows, spread=1):
         "flag": pd.Series(rng.random(n_rows) < 0.3),
         "time": with_gaps(pd.to_datetime(1_600_000_000 + seconds, unit="s")),
         "day": with_gaps(pd.to_datetime(19_000 + rng.integers(3 + spread, size=n_rows), unit="D")),
+        "vector": with_gaps(rng.normal(size=(n_rows, 3)).tolist()),
         "wait": with_gaps(pd.to_timedelta(rng.integers(5000, size=n_rows), unit="s")),
     }
 
@@ -70,6 +71,7 @@ def random_basis(rng, names):
         b.Cross([b.Spline(of("number"), 4), *of("category")]),
         b.Cross([b.Bins(of("whole"), 3), b.Calendar(of("time"), ("trend", "weekday"))]),
         b.Cross(of("positive", "whole")),
+        b.Embedding(of("vector")),
         b.Log(columns=of("positive")),
     ]
     chosen = rng.permutation(np.arange(len(members)))[:6]

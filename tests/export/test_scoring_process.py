@@ -34,6 +34,10 @@ print(json.dumps([found, first, list(sys.modules)]))
 """
 OTHERS = [
     fd.LogisticRegressionCV(Cs=[1], cv=2),
+    fd.LeastSquaresClassifier(),
+    fd.LinearDiscriminantAnalysis(),
+    fd.LinearSVC(),
+    fd.PairwiseRanker(),
 ]
 UNWANTED = (
     *("numba", "llvmlite", "duckdb", "sqlglot", "onnx", "tqdm", "dask"),

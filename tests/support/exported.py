@@ -1,6 +1,7 @@
 """Runs an exported model in each target, and gives its labels and its probabilities or scores."""
 
 import io
+import json
 import pickle
 import sqlite3
 from contextlib import closing
@@ -29,6 +30,10 @@ def _cells(frame):
     return frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
 
 
+def _holds_lists(column):
+    return any(isinstance(cell, list) for cell in column)
+
+
 def run_in_duckdb(query, frame):
     with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
         database.from_df(frame).create_view("given")
@@ -38,13 +43,15 @@ def run_in_duckdb(query, frame):
 
 
 def run_in_sqlite(query, frame):
-    """It has no types for these, so times are text and durations are seconds."""
+    """It has no types for these, so times are text, durations are seconds and lists are JSON."""
     plain = frame.copy()
     for name, column in frame.items():
         if column.dtype.kind == "M":
             plain[name] = column.map(pd.Timestamp.isoformat, na_action="ignore")
         elif column.dtype.kind == "m":
             plain[name] = column.dt.total_seconds()
+        elif _holds_lists(column):
+            plain[name] = column.map(json.dumps, na_action="ignore")
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute(f"CREATE TABLE {quoted(TABLE)} ({', '.join(map(quoted, frame))})")
         marks = ", ".join("?" * frame.shape[1])
@@ -54,12 +61,14 @@ def run_in_sqlite(query, frame):
 
 
 def run_in_postgres(connection, query, frame):
-    def kind(dtype):
-        if dtype == np.float32:
+    def kind(column):
+        if _holds_lists(column):
+            return "FLOAT8[]"
+        if (dtype := column.dtype) == np.float32:
             return "REAL"
         return _POSTGRES_TYPES.get(dtype.kind, "TEXT") + "TZ" * hasattr(dtype, "tz")
 
-    columns = ", ".join(f"{quoted(name)} {kind(dtype)}" for name, dtype in frame.dtypes.items())
+    columns = ", ".join(f"{quoted(name)} {kind(column)}" for name, column in frame.items())
     with connection.transaction(force_rollback=True), connection.cursor() as cursor:
         cursor.execute(f"CREATE TABLE {quoted(TABLE)} ({columns})")
         with cursor.copy(f"COPY {quoted(TABLE)} FROM STDIN") as copy:

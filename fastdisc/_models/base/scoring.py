@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax
+from sklearn.utils import metaestimators
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs.arguments import check_count
 from fastdisc._inputs.design import check_aligned
 from fastdisc._models.base import offsets
-from fastdisc._models.base.by_batches import by_batches
+from fastdisc._models.base.by_batches import Method, by_batches
 from fastdisc._models.base.top_classes import best_first, by_class
 from fastdisc._objectives.winners import winners
 from fastdisc._rows.device.arrays import is_on_device
@@ -34,6 +35,11 @@ def probabilities(scores: np.ndarray) -> np.ndarray:
 
 def log_probabilities(scores: np.ndarray) -> np.ndarray:
     return log_expit(scores * _SIGNS) if scores.shape[1] == 1 else log_softmax(scores, axis=1)
+
+
+def available_if(check: Callable[[Any], bool]) -> Callable[[Method], Method]:
+    """scikit-learn's, with a type that keeps the method's own."""
+    return metaestimators.available_if(check)
 
 
 class _Scored:

@@ -6,7 +6,7 @@ import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -26,9 +26,10 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import RowSource
-from fastdisc._training.gaussian import Gaussians, check_finite, fit_gaussians
-from fastdisc._training.gaussian_rotation import separated
 from fastdisc._training.progress import Progress
+
+if TYPE_CHECKING:
+    from fastdisc._training.gaussian import Gaussians
 
 #: The log of a prior of 0. Scores stay finite, so that any other kind points to a flaw in X.
 IMPOSSIBLE = -1e300
@@ -100,6 +101,9 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
         explained: AbstractContextManager[None],
     ) -> dict[str, Any]:
         """The fitted attributes, from these rows and the `earlier` ones."""
+        from fastdisc._training.gaussian import check_finite, fit_gaussians
+        from fastdisc._training.gaussian_rotation import separated
+
         self._check_arguments(len(classes), rows.n_columns)
         regularisation, priors = self._regularisation(), _checked_priors(self.priors, classes)
         with explained, Progress(rows, type(self).__name__, bool(self.verbose)) as progress:
@@ -127,6 +131,8 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
     def _fit_rotated(
         self, rows: RowSource, n_classes: int, has_all_rows: bool, rotation: Rotation
     ) -> Gaussians | None:
+        from fastdisc._training.gaussian import fit_gaussians
+
         def fit(rows: RowSource) -> Gaussians:
             return fit_gaussians(self._class_moments(rows, n_classes), *self._regularisation())
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -11,17 +11,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastdisc._inputs import arguments
 from fastdisc._inputs.device import chosen_device
-from fastdisc._models.base import on_device
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._models.base.model import Scorer
 from fastdisc._models.gaussian.base import GaussianClassifier, is_table, log_priors
-from fastdisc._objectives.class_moments import ClassMoments
-from fastdisc._objectives.device.class_moments import pooled_moments
 from fastdisc._rows.device.arrays import is_on_device
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.storage import Storage
-from fastdisc._training.gaussian import Gaussians
+
+if TYPE_CHECKING:
+    from fastdisc._objectives.class_moments import ClassMoments
+    from fastdisc._training.gaussian import Gaussians
 
 # Along an axis where the means spread less than this share of the most, they differ by rounding.
 _NO_SEPARATION = 1e-11
@@ -86,6 +86,8 @@ class LinearDiscriminantAnalysis(
         axes = np.array(self.scalings_[:, : self._n_features_out], np.float64, order="C")
         centre = self.xbar_ @ axes
         if is_on_device(X):
+            from fastdisc._models.base import on_device
+
             return self._on_device(X, axes, -centre, on_device.scores)
 
         def scorer_for(storage: Storage) -> Scorer:
@@ -106,6 +108,8 @@ class LinearDiscriminantAnalysis(
         return chosen_device(self, X)
 
     def _class_moments(self, rows: Any, n_classes: int) -> ClassMoments:
+        from fastdisc._objectives.device.class_moments import pooled_moments
+
         if rows.device is None:
             return super()._class_moments(rows, n_classes)
         return pooled_moments(rows, n_classes)

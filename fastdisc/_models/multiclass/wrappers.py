@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 from sklearn.utils import get_tags
-from sklearn.utils.metaestimators import available_if
 
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.base.linear import probabilities
+from fastdisc._models.base.scoring import available_if
 from fastdisc._models.multiclass.base import ClassPair, Wrapper
 from fastdisc._models.multiclass.decision_rules import ONE_VS_ONE, ONE_VS_REST
 from fastdisc._models.multiclass.many_labels import ManyLabels

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -16,7 +16,6 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._inputs import arguments
 from fastdisc._inputs.column_means import column_means
 from fastdisc._inputs.design import check_aligned
-from fastdisc._inputs.ranked import Ranked, by_pairs, by_queries
 from fastdisc._kernels.ranking.pair_loop import HINGE, LOGISTIC, SQUARED_HINGE
 from fastdisc._models.base.by_batches import by_batches, scored_rows
 from fastdisc._models.base.linear import LinearModel
@@ -25,19 +24,17 @@ from fastdisc._models.base.solver_results import (
     solver_settings,
     warn_of_status,
 )
-from fastdisc._models.ranking.concordance import concordance
 from fastdisc._objectives.penalty import Penalty
-from fastdisc._objectives.ranking.lists import ALGORITHMS
-from fastdisc._objectives.ranking.objective import RankingObjective
-from fastdisc._objectives.ranking.pairs import PairLoss
 from fastdisc._rows.chunked.opening import check_alone
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import widened
 from fastdisc._rows.stream import is_batched
 from fastdisc._training.progress import Progress
-from fastdisc._training.ranking.pair_rule import follow_rule
-from fastdisc._training.ranking.solve import minimise_pairs
 from fastdisc._training.result import SOLVERS, Status
+
+if TYPE_CHECKING:
+    from fastdisc._inputs.ranked import Ranked
+    from fastdisc._objectives.ranking.pairs import PairLoss
 
 _LOSSES = {"squared_hinge": SQUARED_HINGE, "hinge": HINGE, "logistic": LOGISTIC}
 RULES = ("sgd", "gd")
@@ -134,6 +131,8 @@ class PairwiseRanker(LinearModel):
         A pair weighs its query's weight times both of its rows'. `query_weight` is a dict from
         ids, an array in the order of the sorted ids, or an array with an entry for each row.
         """
+        from fastdisc._inputs.ranked import by_queries
+
         self._check_source(X)
         algorithm = "pairs" if self.loss == "logistic" else self.algorithm
         weights = sample_weight, query_weight
@@ -141,6 +140,8 @@ class PairwiseRanker(LinearModel):
 
     def fit_pairs(self, X: Any, pairs: Any, *, pair_weight: Any = None) -> Self:
         """Prefers the row `pairs[i, 0]` of X to the row `pairs[i, 1]`."""
+        from fastdisc._inputs.ranked import by_pairs
+
         if self.algorithm == "sorted":
             raise ValueError("Listed pairs cannot be swept. Leave algorithm out.")
         return self._fit(partial(by_pairs, self, X, pairs, pair_weight))
@@ -154,6 +155,8 @@ class PairwiseRanker(LinearModel):
 
     def score(self, X: Any, y: Any = None, *, qid: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs in the right order; a tie counts half."""
+        from fastdisc._models.ranking.concordance import concordance
+
         self._check_source(X)
         if is_batched(X):
             check_alone(y=y, qid=qid, sample_weight=sample_weight)
@@ -166,6 +169,10 @@ class PairwiseRanker(LinearModel):
         return concordance(y, scores, qid, sample_weight, self.n_jobs)
 
     def _fit(self, read: Callable[[Pool], Ranked]) -> Self:
+        from fastdisc._objectives.ranking.objective import RankingObjective
+        from fastdisc._training.ranking.pair_rule import follow_rule
+        from fastdisc._training.ranking.solve import minimise_pairs
+
         loss, penalty = self._loss_and_penalty()
         settings = solver_settings(self, "auto" if self.solver in RULES else self.solver)
         verbose = bool(arguments.check_count("verbose", self.verbose))
@@ -213,6 +220,9 @@ class PairwiseRanker(LinearModel):
         return self
 
     def _loss_and_penalty(self) -> tuple[PairLoss, Penalty]:
+        from fastdisc._objectives.ranking.lists import ALGORITHMS
+        from fastdisc._objectives.ranking.pairs import PairLoss
+
         kind = _LOSSES[arguments.check_choice("loss", self.loss, _LOSSES)]
         C = arguments.check_number("C", self.C, sys.float_info.min, math.inf, "above 0, or np.inf")
         margin = arguments.check_number("margin", self.margin, 0, 1e100, "from 0 to 1e100")

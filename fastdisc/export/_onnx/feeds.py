@@ -12,6 +12,7 @@ from onnx import ModelProto, helper
 from fastdisc._inputs.offsets import as_offset
 from fastdisc._rows.containers import as_frame
 from fastdisc._rows.frames.columns import Column, as_text
+from fastdisc._rows.frames.vectors import vectors_of
 from fastdisc.export._onnx.model import INPUTS
 
 
@@ -25,11 +26,16 @@ def feeds_of(exported: ModelProto, X: Any, offset: Any) -> dict[str, np.ndarray]
     feeds: dict[str, np.ndarray] = {}
     for given in exported.graph.input:
         content, tensor = contents[given.name], given.type.tensor_type
+        width = tensor.shape.dim[1].dim_value
         if content["holds"] == "matrix":
             values = X.toarray() if sp.issparse(X) else np.asarray(X)
         elif content["holds"] == "offset":
             n_rows = len(next(iter(feeds.values())))
-            values = as_offset(offset, n_rows, max(tensor.shape.dim[1].dim_value, 2))
+            values = as_offset(offset, n_rows, max(width, 2))
+        elif content["holds"] == "vector":
+            known, is_missing = vectors_of(_column(X, content), width)
+            values = np.full((len(is_missing), width), np.nan)
+            values[~is_missing] = known
         else:
             values = _values(_column(X, content), content)[:, None]
         feeds[given.name] = values.astype(helper.tensor_dtype_to_np_dtype(tensor.elem_type))

@@ -109,6 +109,8 @@ class Graph:
         if (other := self.columns.setdefault(cell.name, cell).reading) is not cell.reading:
             cause = f"it is read both as {other.value} and as {cell.reading.value}"
             raise refusal(f"the column {cell.name!r} to ONNX", cause)
+        if cell.reading is Reading.VECTOR:
+            return self.as_double(self.add("Gather", cell.name, np.array([cell.entry]), axis=1))
         is_key = cell.reading in (Reading.TEXT, Reading.INTEGER)
         return cell.name if is_key else self.as_double(cell.name)
 

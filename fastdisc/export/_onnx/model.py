@@ -97,13 +97,14 @@ class _Model:
             Reading.INTEGER: (TensorProto.INT64, MISSING_INTEGER),
         }.get(cell.reading, (TensorProto.DOUBLE, None))
         # float32 would merge large codes, and times a minute apart.
-        kind = (
-            self._real if cell.reading is Reading.NUMBER and cell.name not in self._keys else kind
+        is_measured = (
+            cell.reading in (Reading.NUMBER, Reading.VECTOR) and cell.name not in self._keys
         )
+        kind = self._real if is_measured else kind
         note = f"{cell.reading.value}; {'NaN' if missing is None else repr(missing)} is missing"
         label = None if self._plan.labels is None else self._plan.labels[cell.place]
         content = {"label": label, "place": cell.place, "missing": missing, "zone": cell.zone}
-        self._input(cell.name, kind, 1, note, holds=cell.reading.name.lower(), **content)
+        self._input(cell.name, kind, cell.length, note, holds=cell.reading.name.lower(), **content)
 
     def _output(self, name: str, value: str, kind: int, *width: int) -> None:
         name = self._free(name)

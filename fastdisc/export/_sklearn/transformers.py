@@ -114,6 +114,8 @@ class Transformers:
             chain = [call(attrgetter("iloc")), call(itemgetter(np.s_[:, cell.place]))]
         else:
             chain = [call(itemgetter(self._labels[cell.place]))]
+        if cell.reading is Reading.VECTOR:
+            chain.append(call(methodcaller("map", itemgetter(cell.entry), na_action="ignore")))
         if cell.reading is Reading.TIME:
             chain.append(call(pd.to_datetime, utc=cell.zone is not None, format="ISO8601"))
             if cell.zone is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import sqlglot
@@ -20,17 +20,27 @@ class Traits(NamedTuple):
     """The texts are in the dialect itself, and read the column :x. None is a refusal."""
 
     text: str = "CAST(:x AS TEXT)"
-    number: str | None = None
+    number: str = "CAST(:x AS DOUBLE)"
     number_or_boolean: str | None = None
     duration: str | None = None
     #: Seconds since 1970: of a time without a zone, of an instant, and on the clocks of :zone.
     time: str | None = None
     instant: str | None = None
     clock: str | None = None
+    entry: str | None = None
     #: Whether it can number a table's rows as it reads them.
     numbers_rows: bool = False
     ignores_case_of_names: bool = True
     most_columns: float = math.inf
+
+    def template(self, cell: Cell) -> str | None:
+        return {
+            Reading.NUMBER: (cell.may_be_boolean and self.number_or_boolean) or self.number,
+            Reading.TEXT: self.text,
+            Reading.DURATION: self.duration,
+            Reading.TIME: {None: self.time, "UTC": self.instant}.get(cell.zone, self.clock),
+            Reading.VECTOR: self.entry,
+        }[cell.reading]
 
 
 _PG_NUMBER = "NULLIF({}, CAST('NaN' AS DOUBLE PRECISION))"
@@ -42,6 +52,7 @@ _TRAITS = {
         time="EPOCH(CAST(:x AS TIMESTAMP))",
         instant="EPOCH(CAST(:x AS TIMESTAMPTZ))",
         clock="EPOCH(CAST(:x AS TIMESTAMPTZ) AT TIME ZONE :zone)",
+        entry="CAST((:x)[{from_1}] AS DOUBLE)",
         numbers_rows=True,
     ),
     "postgres": Traits(
@@ -57,6 +68,7 @@ _TRAITS = {
         time="CAST(EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMP)) AS DOUBLE PRECISION)",
         instant="CAST(EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMPTZ)) AS DOUBLE PRECISION)",
         clock="CAST(EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMPTZ) AT TIME ZONE :zone) AS FLOAT8)",
+        entry="CAST((:x)[{from_1}] AS DOUBLE PRECISION)",
         numbers_rows=True,
         ignores_case_of_names=False,
         most_columns=1664,
@@ -66,6 +78,7 @@ _TRAITS = {
         duration="CAST(:x AS REAL)",
         time=_SQLITE_SECONDS,
         instant=_SQLITE_SECONDS,
+        entry="CAST(JSON_EXTRACT(:x, '$[{from_0}]') AS REAL)",
         numbers_rows=True,
         most_columns=2000,
     ),
@@ -90,23 +103,16 @@ class Dialect:
 
     def read(self, cell: Cell, column: Sql) -> Sql:
         """The cell's value, from the table's column."""
-        traits = self.traits
         if cell.reading is Reading.INTEGER:
             return exp.cast(column, "BIGINT")
-        if cell.reading is Reading.NUMBER:
-            template = (cell.may_be_boolean and traits.number_or_boolean) or traits.number
-            if template is None:
-                return exp.cast(column, "DOUBLE")
-        elif cell.reading is Reading.TIME:
-            template = {None: traits.time, "UTC": traits.instant}.get(cell.zone, traits.clock)
-        else:
-            template = traits.text if cell.reading is Reading.TEXT else traits.duration
-        if template is None:
-            held = f"times in the zone {cell.zone}" if traits.time else "dates, times or durations"
-            cause = f"it holds {held}, which only these dialects read: duckdb, postgres"
-            raise refusal(f"the column {cell.name!r} to {self.name}", cause + _also_sqlite(traits))
+        if (template := self.traits.template(cell)) is None:
+            able = ", ".join(name for name, own in _TRAITS.items() if own.template(cell))
+            held = f"times in the zone {cell.zone}" if cell.zone else cell.reading.value
+            cause = f"it holds {held}, which only these dialects read: {able}"
+            raise refusal(f"the column {cell.name!r} to {self.name}", cause)
+        template = template.format(from_0=cell.entry, from_1=cell.entry + 1)
         values = {"x": column, "zone": text(cell.zone or "")}
-        return _parsed(template, self.name).transform(
+        return _parsed(template, self.name if self.name in _TRAITS else "duckdb").transform(
             lambda node: values[node.name].copy() if isinstance(node, exp.Placeholder) else node
         )
 
@@ -133,11 +139,7 @@ class Dialect:
         return self.sql(select) + fence
 
 
-def _also_sqlite(traits: Traits) -> str:
-    return "" if traits.time else ", sqlite"
-
-
-@cache
+@lru_cache(maxsize=16)
 def _parsed(template: str, dialect: str) -> Sql:
     return sqlglot.parse_one(template, dialect)
 
