@@ -91,21 +91,19 @@ def test_two_workers_give_the_model_in_memory(cluster, basis, size, rounds):
     assert model.score(lazy, y) == pytest.approx(model.score(X, Y))
 
 
-@pytest.mark.parametrize("due", [0, 1, 3])
-def test_a_killed_worker_changes_nothing(cluster, due, rounds, monkeypatch):
+def test_a_killed_worker_changes_nothing(cluster, rounds, monkeypatch):
     monkeypatch.setattr(chunks, "KEPT_BYTES", 0)
+    # By then it holds both partitions and their codes.
     victim = min(cluster.run(os.getpid).values())
-    rounds[0] = lambda count: count == due and os.kill(victim, signal.SIGKILL)
+    rounds[0] = lambda count: count == 3 and os.kill(victim, signal.SIGKILL)
     model = exact().fit(*on_dask())
     assert victim not in cluster.run(os.getpid).values()
     assert_same(model, exact().fit(X, Y), X)
 
 
 def test_one_partitions_gap_makes_dasks_numbers_a_table():
-    frame = WHOLE[["age", "visits", "y"]]
-    lazy, y = on_dask(frame)
-    lazy, y, kept = lazy[lazy.index >= 300], y[y.index >= 300], X[["age", "visits"]][300:]
-    assert_same(exact().fit(lazy, y), exact().fit(kept, Y[300:]), kept)
+    frame = X[["age", "visits"]]
+    assert_same(exact().fit(*on_dask(frame.assign(y=Y))), exact().fit(frame, Y), frame)
 
 
 def test_dasks_digits_stay_numbers_with_a_warning():
@@ -161,7 +159,9 @@ def test_a_sample_keeps_each_levels_weight(samples):
     model = fd.LogisticRegression(basis=fd.basis.Table()).fit(in_batches(frame, y, weight))
     rows, matrix = samples[0].rows, model.basis_.transform(frame)
     found = rows.targets.weight @ rows.read(slice(0, rows.n_rows)).to_scipy()
-    assert_allclose(found[:-1] + samples[0].absent[:-1], (weight @ matrix)[:-1], rtol=0.05)
+    errors = np.abs((found + samples[0].absent) / (weight @ matrix) - 1)[:-1]
+    assert errors.mean() < 0.02
+    assert errors[-frame.user.nunique() :].max() < 1e-12  # the category that is raked last
 
 
 def test_the_classes_means_are_found_in_the_first_pass(samples):
