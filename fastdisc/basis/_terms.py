@@ -115,6 +115,8 @@ class Terms:
             return np.array([self._column_numbers[name]])
         if is_term:
             return self.columns[self._term_numbers[name]]
+        if name in self._names_without_columns:
+            return np.empty(0, np.intp)
         near = get_close_matches(name, self.names[:10_000] + self.column_names[:10_000], 1)
         more = ", ..." * (len(self) > _MOST_NAMES_SHOWN)
         raise ValueError(
@@ -125,6 +127,14 @@ class Terms:
 
     def _input_name(self, place: int) -> str:
         return name_of(place if self._labels is None else self._labels[place])
+
+    @property
+    def _names_without_columns(self) -> set[str]:
+        """Such as a category whose only level is its reference."""
+        runs = () if self._basis is None else _runs_of(self._basis)
+        return {
+            ":".join(map(self._input_name, run.inputs)) for run in runs if not run.is_level.size
+        }
 
     @cached_property
     def _term_numbers(self) -> dict[str, int]:

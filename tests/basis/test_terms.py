@@ -84,3 +84,12 @@ def test_a_name_finds_a_term_or_a_column():
     assert terms.find("sex=m", "").tolist() == [3]
     with pytest.raises(ValueError, match=r"bounds names 'hour'.*mean 'hours'"):
         terms.find("hour", "bounds")
+
+
+def test_an_input_that_gives_no_column_is_no_term_but_may_be_named():
+    terms = terms_of(
+        TABLE.assign(sex="f"),
+        b.Concat([b.Categorical(["sex"], reference="first"), b.Numeric(["age"])]),
+    )
+    assert terms.names == ["age"]
+    assert not len(terms.find("sex", ""))

@@ -20,6 +20,7 @@ from fastdisc._rows.source import Block, RowSource
 from fastdisc._training import routes
 from fastdisc._training.precondition.base import Context
 from fastdisc._training.progress import Progress
+from fastdisc._training.result import Settings
 from fastdisc._training.term_penalties.evidence import Groups, learn_variances
 from fastdisc._training.term_penalties.loosening import loosening
 from fastdisc._training.term_penalties.traces import ExactTraces, ProbedTraces, Traces
@@ -33,6 +34,7 @@ _PROBES, _FEW_PROBES, _LARGE_LOSS = 6, 2, 2e4
 _USUAL_ZEROS = 0.75
 # A standard deviation counts up to this many typical values. A normal column's is at most 2.
 _MOST_SPREAD = 10
+_SEARCH_TOL, _MOST_STEPS = 1e-6, 1000
 _NUMBERS, _PRODUCTS, _FIRST_OWN = range(3)
 
 
@@ -53,10 +55,11 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
     # Draws cover the empty columns too, so that they are the same for any container.
     direction = (rng.standard_normal(data.width) / 2 ** np.round(np.log2(units)))[kept, None]
     traces = _traces(Context(objective, rng), data.width, kept)
+    settings = Settings("auto", _SEARCH_TOL, _MOST_STEPS, rng)
     with Progress(rows, "Learning the penalties", bool(model.verbose)) as progress:
-        learnt = learn_variances(objective, groups, traces, progress)
+        learnt = learn_variances(objective, groups, traces, settings, progress)
     objective = replace(objective, penalty=groups.penalty(learnt.variances))
-    factor = loosening(objective, learnt, direction, rng)
+    factor = loosening(objective, learnt, direction, settings)
     if not learnt.is_settled:
         warnings.warn(
             "C='auto' stopped before the penalties had settled. The model is still the exact fit "

@@ -22,9 +22,10 @@ import numpy as np
 from fastdisc._objectives.objective import Objective
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.progress import Progress
-from fastdisc._training.starts.base import constant_point
+from fastdisc._training.result import Settings
+from fastdisc._training.solve import minimise
 from fastdisc._training.term_penalties.traces import Traces
-from fastdisc.optimize._line_search import Point, search_line
+from fastdisc.optimize._line_search import search_line
 
 LEAST_VARIANCE, MOST_VARIANCE = 1e-10, 1e4
 #: Rounds end when the next would gain less log-likelihood than this, plus this share of the loss.
@@ -61,11 +62,13 @@ class Learnt(NamedTuple):
 
 
 def learn_variances(
-    objective: Objective, groups: Groups, traces: Traces, progress: Progress
+    objective: Objective, groups: Groups, traces: Traces, settings: Settings, progress: Progress
 ) -> Learnt:
     variances, updates = np.ones(groups.n_groups), _Updates(groups.n_groups)
     objective = replace(objective, penalty=groups.penalty(variances))
-    point = constant_point(objective)
+    # Newton's steps alone can stall at an outlier, and its column would then seem to be noise.
+    first = minimise(objective, None, settings._replace(tol=traces.first_tol), progress)
+    point = objective.at(first.x)
     for n_rounds in range(1, _MOST_ROUNDS + 1):
         step, by_column = traces.at(objective, point)
         decrease = -float(np.vdot(point.gradient, step)) / 2
@@ -79,9 +82,9 @@ def learn_variances(
         is_settled = left <= SETTLED + SETTLED_SHARE * point.value + traces.noise
         if is_settled or n_rounds == _MOST_ROUNDS:
             break
-        variances, old = better, objective.penalty
+        variances = better
         objective = replace(objective, penalty=groups.penalty(variances))
-        point = _repenalised(point, old, objective.penalty)
+        point = objective.at(point.x)
     return Learnt(variances, point.x, point.value, float(effective.sum()), is_settled)
 
 
@@ -105,9 +108,3 @@ class _Updates:
         better = np.clip(variances * np.exp(steps), LEAST_VARIANCE, MOST_VARIANCE)
         self._asked, self._taken = asked, np.log(better / variances)
         return better, float((shown - effective) @ self._taken) / 4
-
-
-def _repenalised(point: Point, old: Penalty, new: Penalty) -> Point:
-    coef, gradient = point.x[:-1], point.gradient.copy()
-    gradient[:-1] += (new.diagonal(len(coef)) - old.diagonal(len(coef))) * coef
-    return Point(point.x, point.value + (new.value(coef) - old.value(coef)), gradient)

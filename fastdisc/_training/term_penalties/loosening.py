@@ -27,7 +27,6 @@ _MOST_DOUBLINGS, _N_FOLDS = 8, 5
 _ENOUGH_WEIGHT = 20_000
 # With fewer effective parameters than this share of the objective, the penalty hardly matters.
 _LEAST_SHARE_FITTED = 0.02
-_TOL, _MOST_STEPS = 1e-6, 1000
 _BANDS = 4096
 
 
@@ -67,13 +66,13 @@ class _Fold:
 
 
 def loosening(
-    objective: LinearObjective, learnt: Learnt, direction: np.ndarray, rng: np.random.Generator
+    objective: LinearObjective, learnt: Learnt, direction: np.ndarray, settings: Settings
 ) -> float:
     """`objective` has the learnt penalty. A row's product with `direction` decides its fold."""
     if learnt.n_effective < _LEAST_SHARE_FITTED * learnt.value:
         return 1.0
     count = min(math.ceil(_N_FOLDS * _ENOUGH_WEIGHT / objective.baseline.total_weight), _N_FOLDS)
-    penalty, settings = objective.penalty, Settings("auto", _TOL, _MOST_STEPS, rng)
+    penalty = objective.penalty
     folds = [_Fold(objective, direction, number, learnt.x, settings) for number in range(count)]
     usable = [fold for fold in folds if fold.is_usable]
     factor, best = 1.0, [fold.fit(penalty) for fold in usable]

@@ -36,6 +36,8 @@ class Curvature(NamedTuple):
 class Traces(Protocol):
     #: A gain in log-likelihood that is too small to tell from the estimate's own error.
     noise: float
+    #: For the fit that the rounds start from. A tight one makes them the same from any source.
+    first_tol: float
 
     def at(self, objective: Objective, point: Point) -> Curvature: ...
 
@@ -43,7 +45,7 @@ class Traces(Protocol):
 class ExactTraces:
     """By inverting the Hessian."""
 
-    noise = 0.0
+    noise, first_tol = 0.0, 1e-15
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -81,6 +83,8 @@ class ProbedTraces:
     The signs stay the same from call to call, and so does most of H. Each call therefore only
     corrects the last u by a rough solve, and u becomes exact as the penalties settle.
     """
+
+    first_tol = 1e-4
 
     def __init__(self, context: Context, signs: np.ndarray) -> None:
         """`signs` has a matrix shaped like the coefficients for each probe."""

@@ -82,7 +82,9 @@ class AutoTwin(LogisticTwin):
         """Each column's r w^2 and effective parameters, and the objective, at that minimum."""
         options = {"basis": None, "warm_start": False, "verbose": 0, "solver": "auto", "step": None}
         fitted = clone(self._model).set_params(penalty_factor=strengths, tol=1e-12, **options)
-        fitted.set_params(max_iter=1000).fit(matrix, self._given_y, **self._given_params)
+        fitted.set_params(max_iter=1000)
+        fit = fitted.fit_proba if np.ndim(self._given_y) == 2 else fitted.fit
+        fit(matrix, self._given_y, **self._given_params)
         weights = fitted.coef_.tolist(), fitted.intercept_.tolist()
         scores = np.array(reference.linear_scores(PlainRows(matrix), *weights))
         if (offset := self._given_params.get("offset")) is not None:

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 import fastdisc as fd
 from fastdisc._models.logistic import auto
 from fastdisc._training.term_penalties import evidence
-from fastdisc._verify.terms.auto import LIKELIHOOD
+from fastdisc._verify.terms.auto import LIKELIHOOD, SHARED
 
 SPREADS = {"strong": 1.5, "weak": 0.4, "noise": 0.0}
 
@@ -57,6 +57,25 @@ def test_the_model_is_the_plain_fit_at_its_penalties(n_classes, tmp_path):
     assert by_name(model)["v"] == np.inf
     plain = fd.LogisticRegression(penalty_factor=1 / model.C_).fit(X, y)
     assert_allclose(model.decision_function(X), plain.decision_function(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"basis": "spline(u, 4) + weak:v + ."}, {"fit_intercept": False}, {"standardize": True}],
+)
+def test_verify_accepts_it(options, n_classes):
+    X, y = table(150, 4, n_classes)
+    report = fd.verify(fit(X, y, **options), X, y, full=True)
+    assert report
+    assert {SHARED, LIKELIHOOD} <= set(report.errors)
+
+
+def test_verify_checks_a_clone_on_a_sample():
+    X, y = table(200, 4)
+    report = fd.verify(fit(X, y, penalty_factor={"v": 0}), X, y, max_rows=60)
+    assert report
+    assert LIKELIHOOD in report.errors
 
 
 def test_verify_catches_penalties_that_have_not_settled(monkeypatch):
@@ -118,9 +137,10 @@ def test_units_do_not_matter():
     assert_allclose(fit(other, y).predict_proba(other), fit(X, y).predict_proba(X), atol=1e-4)
 
 
-def test_a_huge_outlier_does_not_cost_its_column():
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_huge_outlier_does_not_cost_its_column(width):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(2000, 3))
+    X = rng.normal(size=(2000, width))
     y = X.sum(axis=1) + rng.logistic(size=2000) > 0
     X[0, 0], y[0] = 999_999_999, True
     assert_allclose(fit(X, y).coef_, 1, rtol=0.2)
@@ -131,12 +151,14 @@ def test_an_offset_takes_the_place_of_what_it_explains():
     codes, effects = rng.integers(20, size=2000), rng.normal(size=20)
     X, y = pd.DataFrame({"a": [f"l{c}" for c in codes]}), rng.random(2000) < expit(effects[codes])
     known = fd.LogisticRegression(C="auto").fit(X, y, offset=effects[codes])
+    assert fd.verify(known, X, y, offset=effects[codes], full=True)
     assert known.C_[0] < fit(X, y).C_[0] / 10
 
 
 def test_shares_stand_for_labels():
     X, y = table(500, n_classes=3)
     soft = fd.LogisticRegression(C="auto").fit_proba(X, np.eye(3)[y])
+    assert fd.verify(soft, X, np.eye(3)[y], full=True)
     assert_allclose(soft.C_, fit(X, y).C_, rtol=1e-6)
 
 
