@@ -215,7 +215,7 @@ def test_what_sql_cannot_hold_is_refused(table):
         (dated, {"dialect": "postgre"}, "dialect must be one of .*postgres"),
         (dated, {"keep": "label"}, "also an output"),
         (dated, {"keep": [""]}, "not empty"),
-        (fd.LinearSVC().fit(*numbers(2)), {"offset": "o"}, "takes no offset"),
+        (fd.PairwiseRanker().fit(*numbers(2)), {"offset": "o"}, "takes no offset"),
     ):
         with pytest.raises(ValueError, match=message):
             fd.export.to_sql(model, "t", **options)

@@ -14,18 +14,23 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastdisc import basis
+from fastdisc._inputs.by_column import _is_by_name
 from fastdisc._models import HOMES
 from fastdisc._models.base.fitted import FittedModel
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.device.arrays import device_name
 from fastdisc.basis._base import Basis
 from fastdisc.io._atomic import replacing
-from fastdisc.io._model_file.values import decode, encode
+from fastdisc.io._model_file.values import Required, decode, encode
 
 FORMAT, VERSION = "fastdisc-model", 1
 _DESCRIPTION = "model.json"
 # Not every fitted number: a score, for one, may be NaN.
-_WEIGHTS = ("coef_", "intercept_", "coefs_paths_", "priors_")
+_WEIGHTS = ("coef_", "intercept_", "coefs_paths_", "priors_", "column_means_")
+# Left out when unset, so that releases without these arguments can still open the file.
+_LATER_ARGUMENTS = {"alpha", "alphas", "bounds", "device", "penalty_factor", "standardize"}
+# A release that does not know these attributes would predict something else.
+_REQUIRED = ("constant_labels_", "uses_offset_")
 
 
 class _NewerVersion(Exception):
@@ -127,13 +132,22 @@ def _describe(model: Any) -> dict[str, Any]:
     _check_own(model)
     state = model._saved_state() if any(map(_is_fitted_name, vars(model))) else {}
     parameters = model.get_params(deep=False)
-    # Left out when unset, so that releases without that argument can still open the file.
-    if (device := parameters.pop("device", None)) is not None:
-        parameters["device"] = device_name(device)
+    for name in _LATER_ARGUMENTS & parameters.keys():
+        if (value := parameters[name]) is getattr(type(model), name):
+            del parameters[name]
+        elif name == "device":
+            parameters[name] = device_name(value)
+        elif _is_by_name(value):  # a series would be saved without its names
+            parameters[name] = dict(value.items())
+    attributes = {
+        name: Required(value) if name in _REQUIRED else value
+        for name, value in vars(model).items()
+        if _is_fitted_name(name)
+    }
     return {
         "estimator": type(model).__name__,
         "parameters": parameters,
-        "attributes": {name: value for name, value in vars(model).items() if _is_fitted_name(name)},
+        "attributes": attributes,
         "state": state,
     }
 
@@ -174,6 +188,8 @@ def _check_weights(attributes: dict[str, Any]) -> None:
     for name in _WEIGHTS:
         if not np.isfinite(attributes.get(name, 0)).all():
             raise ValueError(f"its {name} holds NaN or infinity")
+    if "column_means_" in attributes and "coef_" in attributes and attributes["column_means_"].shape != attributes["coef_"].shape[-1:]:
+        raise ValueError("its columns and their means do not match")
 
 
 def _is_fitted_name(name: str) -> bool:

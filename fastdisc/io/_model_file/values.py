@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from importlib import import_module
@@ -26,6 +27,13 @@ _BIT_GENERATORS = {
         np.random.SFC64,
     )
 }
+
+
+@dataclass(frozen=True)
+class Required:
+    """Its tag makes releases that would overlook this value refuse the file."""
+
+    value: Any
 
 
 def encode(
@@ -84,6 +92,8 @@ def encode(
         return {type(value).__name__: each([value.start, value.stop, value.step])}
     if isinstance(value, BaseEstimator):
         return {"estimator": one(describe(value))}
+    if isinstance(value, Required):
+        return {"required": one(value.value)}
     if is_splitter(value):
         return {"splitter": one(describe_splitter(value))}
     raise TypeError(
@@ -116,6 +126,8 @@ def decode(value: Any, read_array: Callable[[str], np.ndarray], build: Callable[
             return import_module("pandas").Timestamp(content)
         case "scalar":
             return content[()]
+        case "required":
+            return content
         case "tuple":
             return tuple(content)
         case "slice":
