@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
@@ -95,7 +96,13 @@ class Plan:
 
     def cell_at(self, place: int) -> Cell:
         name = name_of(place if self.labels is None else self.labels[place])
+        if self._name_counts[name] > 1:
+            raise refusal(f"the column {name!r}", "another has the same name. Rename one")
         return Cell(name, place, may_be_boolean=True)
+
+    @cached_property
+    def _name_counts(self) -> Counter[str]:
+        return Counter(map(name_of, () if self.labels is None else self.labels))
 
     @cached_property
     def parts(self) -> list[Part]:

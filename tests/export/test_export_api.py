@@ -207,9 +207,15 @@ def test_what_sql_cannot_hold_is_refused(table):
         frame = pd.DataFrame({name: np.resize(cells, 90) for name, cells in columns.items()})
         return fd.LogisticRegression().fit(frame, np.arange(90) % 6 == 0)
 
+    X, y = numbers()
     dated = fit(day=pd.date_range("2024-01-01", periods=40).to_numpy())
     for model, options, message in (
         (fit(a=[1, 2], A=[3, 5, 4]), {}, "same name, but for its case"),
+        (
+            fd.LinearSVC().fit(pd.DataFrame(X, columns=["a", "a"]), y),
+            {"dialect": "postgres"},
+            "same",
+        ),
         (fit(a=np.array(["x\0y", "z", "z"], object)), {}, "NUL"),
         (dated, {"dialect": "mysql"}, "column 'day' to mysql"),
         (dated, {"dialect": "postgre"}, "dialect must be one of .*postgres"),

@@ -165,4 +165,5 @@ def _by_sign(score: Sql, below: Any, above: Any) -> Sql:
 def _label(label: Any) -> Sql:
     if isinstance(label, bytes):
         raise refusal(f"the class {label!r} to SQL", "it is bytes. Decode the labels, and refit")
-    return exp.convert(label) if isinstance(label, int | float) else text(str(label))
+    is_number = isinstance(label, int | float | np.integer | np.floating | np.bool_)
+    return exp.convert(np.asarray(label).item()) if is_number else text(str(label))

@@ -188,7 +188,11 @@ def _check_weights(attributes: dict[str, Any]) -> None:
     for name in _WEIGHTS:
         if not np.isfinite(attributes.get(name, 0)).all():
             raise ValueError(f"its {name} holds NaN or infinity")
-    if "column_means_" in attributes and "coef_" in attributes and attributes["column_means_"].shape != attributes["coef_"].shape[-1:]:
+    if (
+        "column_means_" in attributes
+        and "coef_" in attributes
+        and attributes["column_means_"].shape != attributes["coef_"].shape[-1:]
+    ):
         raise ValueError("its columns and their means do not match")
 
 
