@@ -107,6 +107,7 @@ def test_an_ambiguous_file_gets_the_option_to_pass(text, options, message):
     ("text", "message"),
     [
         ("a;y\n830;1\n1.040;0\n", r"'a' holds '1.040'.*thousands='\.'"),
+        ("a,y\n" + "1,0\n2,1\n" * 9 + "3,l\n", "line 20, the label 'l' stands among numbers"),
         ("a,y\nx,1\nz,0\nTotal,1\n", "last row starts with 'Total'"),
         ("a,y\n1,>50K\n2,>50K.\n", r"'>50K' and '>50K\.' are read as two classes"),
     ],

@@ -135,7 +135,10 @@ class TypedColumn:
             _is_mostly(cells, parser.number)
         ):
             raise self._bad(cells, int(cells_are_names.argmax()), "as if the header were repeated.")
-        if self.use != "feature":
+        if self.use == "target":
+            strays = np.flatnonzero(~matches(cells, parser.number))
+            if len(strays) and (self.kind != "empty" or _is_mostly(cells, parser.number)):
+                self.stray = int(strays[0]), cells[int(strays[0])].as_py()
             return
         escape = f"If categories are meant, pass categorical=[{self.name!r}]."
         if is_date:

@@ -207,7 +207,11 @@ class CsvStream(FileScan):
                     f"The column {name!r} holds {column.doubtful!r}, whose point is read as a "
                     "decimal one. If it parts thousands, pass thousands='.', decimal=','.",
                 )
-            if pair := respelled(column.labels):
+            if column.use == "target" and name in survey.strays:
+                file, row, text = survey.strays[name]
+                stray = f"On line {file.line_of(row)}, the label {text[:60]!r} stands among numbers"
+                warn(file.source.name, f"{stray}. It is read as a class, and all labels as text.")
+            elif pair := respelled(column.labels):
                 warn(where, f"The labels {pair[0]!r} and {pair[1]!r} are read as two classes.")
 
     def _blocks(self, columns: dict[str, TypedColumn]) -> Generator[Block]:
