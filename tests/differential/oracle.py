@@ -77,8 +77,12 @@ def softmax(y):
     return loss
 
 
+def shifted(loss, offset):
+    return lambda scores: loss(scores + offset)
+
+
 class Objective(NamedTuple):
-    """sum_i weight_i loss(Z_i w) + sum_j (l2_j w_j^2 / 2 + l1_j |w_j|)"""
+    """sum_i weight_i loss(Z_i w) + sum_j (l2_j w_j^2 / 2 + l1_j |w_j|), within the bounds"""
 
     Z: np.ndarray
     weight: np.ndarray
@@ -87,6 +91,8 @@ class Objective(NamedTuple):
     l2: np.ndarray
     l1: np.ndarray
     is_free: np.ndarray
+    lower: np.ndarray | float = -np.inf
+    upper: np.ndarray | float = np.inf
 
     def value(self, w):
         w = w.astype(LONG)
@@ -95,6 +101,7 @@ class Objective(NamedTuple):
 
     def descend(self, w, most_steps=80, longest=1e12):
         """The weights that it ends at, rounded to float64 as a fit's must be."""
+        w = np.clip(w, self.lower, self.upper)
         w, value, n_idle = w.astype(LONG), self.value(w), 0
         for _ in range(most_steps):
             scores = self.Z @ w
@@ -103,10 +110,12 @@ class Objective(NamedTuple):
             signs = np.where(w != 0, np.sign(w), -np.sign(gradient) * (abs(gradient) > self.l1))
             step = self._newton_step(w, gradient + self.l1 * signs, signs, roots)
             with np.errstate(all="ignore"):
-                stops = np.where((self.l1 > 0) & (w * step < 0), -w / step, np.inf)
+                ends = np.where((self.l1 > 0) & (w * step < 0), 0, np.copysign(np.inf, step))
+                ends = np.clip(ends, self.lower, self.upper)
+                stops = np.where(step != 0, (ends - w) / step, np.inf)
             changes = self.Z @ step
             length = self._search(w, step, signs, scores, changes, min(stops.min(), longest))
-            w = np.where(stops <= length, 0, w + length * step)
+            w = np.where(stops <= length, ends, w + length * step)
             value, last = self.value(w), value
             is_curved = abs(roots).max(axis=1) > 1e-14
             has_moved = (length * abs(changes) * is_curved).max() > 1e-3 or length == stops.min()
@@ -116,7 +125,9 @@ class Objective(NamedTuple):
         return w.astype(float)
 
     def _newton_step(self, w, gradient, signs, roots):
-        chosen = np.flatnonzero(self.is_free & ((signs != 0) | (self.l1 == 0)))
+        is_low, is_high = w <= self.lower, w >= self.upper
+        is_free = self.is_free & ~np.where(gradient > 0, is_low, is_high)
+        chosen = np.flatnonzero(is_free & ((signs != 0) | (self.l1 == 0)))
         columns, outputs = np.divmod(chosen, w.shape[1])
         roots = (roots * np.sqrt(self.weight)[:, None, None]).astype(float)
         rows = np.flatnonzero(roots.any(axis=(1, 2)))
@@ -124,7 +135,8 @@ class Objective(NamedTuple):
         root = np.vstack([*root.swapaxes(0, 1), np.diag(np.sqrt(self.l2.flat[chosen]))])
         lengths = np.linalg.norm(root, axis=0)
         lengths = np.where(lengths > 1e-100, lengths, 1)
-        is_penalised, step = self.l2.any() or self.l1.any(), np.zeros_like(w)
+        # Exempt columns may depend on one another, as all do without a penalty.
+        is_penalised, step = self.l1.any() or self.l2[: max(len(w) - 1, 1)].all(), np.zeros_like(w)
         root = np.vstack([root / lengths, np.eye(len(chosen)) * _ROUNDING * is_penalised])
         while len(chosen):
             root = qr(root, mode="r")[0][: len(chosen)]
@@ -138,6 +150,7 @@ class Objective(NamedTuple):
                 )
             # A weight at 0 may leave it only downhill.
             is_held = (w.flat[chosen] == 0) & (self.l1.flat[chosen] > 0) & (solved * downhill <= 0)
+            is_held |= np.where(solved < 0, is_low.flat[chosen], is_high.flat[chosen])
             if not is_held.any():
                 step.flat[chosen] = solved / lengths
                 break

@@ -1,12 +1,14 @@
 """Awkward problems for every batch estimator, each drawn from one seed."""
 
 import math
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from options import add_options
 
 import fastdisc as fd
 
@@ -62,9 +64,19 @@ class Problem:
     fit_params: dict
     thresholds: dict
     traits: list = field(default_factory=list)
+    #: For `fit_proba`, in place of y.
+    shares: Any = None
+
+    @property
+    def labels(self):
+        return self.y if self.shares is None else self.shares
 
     def __str__(self):
-        estimator = " ".join(repr(self.estimator).split())
+        plain = copy(self.estimator)
+        vars(plain).update(
+            {name: None for name in ("penalty_factor", "bounds") if name in vars(plain)}
+        )
+        estimator = " ".join(repr(plain).split())
         size = f"{self.X.shape[0]} x {self.X.shape[1]}, {self.y.max() + 1} classes"
         about = [self.shape, size, self.container, *self.traits, *self.thresholds]
         return f"seed {self.seed}: {estimator}; {'; '.join(about)}"
@@ -80,12 +92,13 @@ class Problem:
         return holders.get(self.container, lambda X: X)(self.X)
 
     def fit(self):
-        X, y, params = self.held(), self.y, self.fit_params
+        X, y, params = self.held(), self.labels, self.fit_params
+        fit = self.estimator.fit if self.shares is None else self.estimator.fit_proba
         if self.container == "stream":
             parts = np.array_split(np.arange(len(y)), 3)
             own = [{name: values[rows] for name, values in params.items()} for rows in parts]
             batches = [fd.Batch(X[r], y[r], **named) for r, named in zip(parts, own, strict=True)]
-            return self.estimator.fit(fd.Stream(lambda: iter(batches)))
+            return fit(fd.Stream(lambda: iter(batches)))
         if self.container == "Dask":
             import dask.array as da
 
@@ -94,7 +107,7 @@ class Problem:
             import array_api_strict as strict
 
             X = strict.asarray(X, device=strict.Device("device1"))
-        return self.estimator.fit(X, y, **params)
+        return fit(X, y, **params)
 
 
 def _pick(rng, chances):
@@ -107,6 +120,10 @@ def _between(rng, low, high):
 
 
 def draw(seed):
+    return add_options(draw_plain(seed))
+
+
+def draw_plain(seed):
     rng, traits = np.random.default_rng(seed), []
 
     def has(trait, chance):

@@ -1,6 +1,9 @@
 """A slice of `make differential`, and checks that the tester can see a fault."""
 
+import warnings
+
 import numpy as np
+import options
 import problems
 import pytest
 import run
@@ -15,12 +18,13 @@ RARE = [40, 131, 351, 607, 667, 1435, 1728, 2658, 3149, 5742, 6415, 24361, 30810
 
 @pytest.mark.parametrize("seed", [*range(100_000, 100_100), *RARE])
 def test_no_fault_in_a_drawn_problem(seed):
-    outcome = trial.run(problems.draw(seed), verifies=seed % 10 == 0)
+    draw = problems.draw_plain if seed in RARE else problems.draw
+    outcome = trial.run(draw(seed), verifies=seed % 10 == 0)
     assert not set(outcome.faults) & set(run.FATAL), outcome
 
 
 def test_a_singular_hessian_without_a_tiny_pivot_is_noticed():
-    assert not trial.run(problems.draw(4768)).faults
+    assert not trial.run(problems.draw_plain(4768)).faults
 
 
 def first_of(kind):
@@ -37,6 +41,18 @@ def test_the_oracle_sees_spoilt_weights(kind, monkeypatch):
     for part in getattr(model, "estimators_", [model]):
         weights = part._factors if kind == "qda" else part.coef_
         weights.flat[0] += 0.1
+    monkeypatch.setattr(problem, "fit", lambda: model)
+    assert trial.run(problem).faults == ["silent miss"]
+
+
+@pytest.mark.parametrize("option", options.CHANCES)
+def test_the_oracle_sees_an_ignored_option(option, monkeypatch):
+    drawn = map(problems.draw, range(5000))
+    own = (each for each in drawn if each.shape == "tiny" and each.kind == "logistic")
+    problem = next(each for each in own if {*each.traits} & {*options.CHANCES} == {option})
+    with warnings.catch_warnings(action="ignore"):
+        model, plain = problem.fit(), problems.draw_plain(problem.seed).fit()
+    model.coef_, model.intercept_ = plain.coef_, plain.intercept_
     monkeypatch.setattr(problem, "fit", lambda: model)
     assert trial.run(problem).faults == ["silent miss"]
 

@@ -66,7 +66,9 @@ def run(problem, verifies=False):
     is_verified = None
     if verifies and is_claimed and problem.X.size <= _FEW_CELLS and _has_same_folds(problem):
         with warnings.catch_warnings(action="ignore"):
-            report = fd.verify(model, problem.held(), problem.y, full=True, **problem.fit_params)
+            report = fd.verify(
+                model, problem.held(), problem.labels, full=True, **problem.fit_params
+            )
         is_verified = report.ok
     passes = max(getattr(part, "n_passes_", 0) for part in parts)
     route = tuple(dict.fromkeys(name for part in parts for name in getattr(part, "route_", ())))
@@ -90,7 +92,11 @@ def _excess(problem, model):
     if problem.kind in ("lda", "qda"):
         return _of_gaussians(model, X, y, weight, problem.kind == "lda")
     if problem.kind == "cross-validation":
-        return _of_grid(model, X, y, weight, _has_same_folds(problem))
+        return _of_grid(
+            model, X, problem.labels, weight, params.get("offset"), _has_same_folds(problem)
+        )
+    if problem.kind in ("logistic", "l1"):
+        return classifier_excess(model, X, problem.labels, weight, params.get("offset"))
     if problem.kind not in ("one-vs-one", "one-vs-rest"):
         return classifier_excess(model, X, y, weight)
     classes = range(y.max() + 1)
@@ -107,10 +113,11 @@ def _lowest(objective, w, is_convex):
     if not is_convex:  # only a stationary point is promised, so the oracle stays near it
         return min(objective.value(w), objective.value(objective.descend(w, 3, 1)))
     # Wild weights leave no row any curvature to steer by.
+    zero = np.clip(0 * w, objective.lower, objective.upper)
     is_afresh = objective.Z.size * w.shape[1] <= _FEW_CELLS or objective.value(w) > objective.value(
-        0 * w
+        zero
     )
-    ends = [objective.descend(start) for start in [w, 0 * w][: 1 + is_afresh]]
+    ends = [objective.descend(start) for start in [w, zero][: 1 + is_afresh]]
     return min(map(objective.value, [w, *ends]))
 
 
@@ -119,39 +126,68 @@ def _relative(objectives, starts, is_convex=True):
     value = sum(each.value(w) for each, w in pairs)
     lowest = sum(_lowest(each, w, is_convex) for each, w in pairs)
     floor = _FLOOR * sum(each.value(0 * w) for each, w in pairs)
-    is_penalised = any(each.l2.any() or each.l1.any() for each in objectives)
+    is_penalised = all((each.l2 + each.l1)[: max(len(each.l2) - 1, 1)].all() for each in objectives)
     return (value - lowest) / max(lowest, floor) if is_penalised or value > floor else 0.0
 
 
-def classifier_excess(model, X, y, weight):
+def classifier_excess(model, X, y, weight, offset=None):
+    if y.ndim == 2:  # shares, as a weighted copy of each row for each class
+        rows, classes = np.nonzero(y)
+        offset = None if offset is None else offset[rows]
+        X, y, weight = X[rows], classes, weight[rows] * y[rows, classes]
     if model.class_weight == "balanced":
         weight = weight * (weight.sum() / (y.max() + 1) / np.bincount(y, weight))[y]
     Z, w = np.c_[X, np.ones(len(y))].astype(oracle.LONG), np.c_[model.coef_, model.intercept_].T
-    strength = model.alpha if hasattr(model, "alpha") else 1 / model.C
+    strength = 1 / model.C if hasattr(model, "C") else model.alpha
     ratio = getattr(model, "l1_ratio", 0)
     is_coef = np.ones(w.shape, bool)
     is_coef[-1], is_free = False, is_coef.copy()
     is_free[-1] = model.fit_intercept
     about = strength * (1 - ratio) * is_coef, strength * ratio * is_coef, is_free
-    if isinstance(model, fd.LogisticRegression) and y.max() > 1:
-        is_free[-1, np.bincount(y, weight).argmax()] = False  # only differences matter
-        return _relative([oracle.Objective(Z, weight, oracle.softmax(y), *about)], [w])
+    if isinstance(model, fd.LogisticRegression):
+        factors, scales, bounds = _by_column(model, X, weight)
+        if (np.clip(w, *bounds) != w).any():
+            return np.inf
+        about = about[0] * factors * scales**2, about[1] * factors * scales, is_free, *bounds
+        offset = np.zeros(len(y)) if offset is None else offset
+        offset, signs = offset.reshape(len(y), -1), 2 * y[:, None] - 1
+        if y.max() == 1:
+            Z, loss = Z * signs, oracle.shifted(oracle.logistic, offset * signs)
+        else:
+            is_free[-1, np.bincount(y, weight).argmax()] = False  # only differences matter
+            loss = oracle.shifted(oracle.softmax(y), offset)
+        return _relative([oracle.Objective(Z, weight, loss, *about)], [w])
     link, objectives = getattr(model, "link", None), []
     for is_own in np.eye(y.max() + 1)[y].T[-w.shape[1] :]:
         if link == "identity":
             rows, loss = Z, oracle.squared_error(is_own - (y.max() == 1) / 2)
         else:
-            loss = oracle.squared_hinge if isinstance(model, fd.LinearSVC) else oracle.logistic
-            rows, loss = (
-                Z * (2 * is_own - 1)[:, None],
-                oracle.sigmoid_squared_error if link else loss,
-            )
+            rows = Z * (2 * is_own - 1)[:, None]
+            loss = oracle.sigmoid_squared_error if link else oracle.squared_hinge
         objectives.append(oracle.Objective(rows, weight, loss, *(each[:, :1] for each in about)))
     return _relative(objectives, w.T[:, :, None], link != "sigmoid")
 
 
-def _of_grid(model, X, y, weight, is_stratified):
+def _by_column(model, X, weight):
+    """The factors, scales and bounds, with a last row for the intercepts."""
+    (factors, scales), shape = np.ones((2, X.shape[1] + 1, 1)), (X.shape[1] + 1, len(model.coef_))
+    lower, upper = np.full(shape, -np.inf), np.full(shape, np.inf)
+    if model.penalty_factor is not None:
+        factors[:-1, 0] = model.penalty_factor
+    if model.bounds is not None:
+        lower[:-1].T[:], upper[:-1].T[:] = model.bounds
+    if model.standardize:
+        mean = weight @ X.astype(oracle.LONG) / weight.sum()
+        spreads = np.sqrt(weight @ (X - mean) ** 2 / weight.sum())
+        names = model.basis_.get_feature_names_out() if hasattr(model, "basis_") else ["x"]
+        is_number = np.array(["=" not in name and " is " not in name for name in names])
+        scales[:-1, 0] = np.where(is_number & (spreads > 1e-11 * abs(mean)), spreads, 1)
+    return factors, scales, (lower, upper)
+
+
+def _of_grid(model, X, labels, weight, offset, is_stratified):
     """The worst of the final fit and the first fold's."""
+    y = labels if labels.ndim == 1 else labels.argmax(axis=1)
     train = np.flatnonzero(np.arange(len(y)) % 2)
     if is_stratified:
         train = next(StratifiedKFold(2).split(X, y))[0]
@@ -162,10 +198,12 @@ def _of_grid(model, X, y, weight, is_stratified):
         fits += [(C, w, train) for C, w in paths]
     excesses = []
     for C, w, rows in fits:
-        options = {"l1_ratio": model.l1_ratio_, "fit_intercept": model.fit_intercept}
-        single = fd.LogisticRegression(C=C, **options)
+        shared = ("fit_intercept", "penalty_factor", "standardize", "bounds", "basis_")
+        single = fd.LogisticRegression(C=C, l1_ratio=model.l1_ratio_)
+        vars(single).update({name: own for name, own in vars(model).items() if name in shared})
         single.coef_, single.intercept_ = w[:, : X.shape[1]], w[:, -1] * model.fit_intercept
-        excesses.append(classifier_excess(single, X[rows], y[rows], weight[rows]))
+        own = None if offset is None else offset[rows]
+        excesses.append(classifier_excess(single, X[rows], labels[rows], weight[rows], own))
     return max(excesses)
 
 

@@ -85,19 +85,17 @@ class BoxQuadratic:
             if n_idle > _PATIENCE:
                 is_pulled &= not is_out.any()
                 is_pulled.flat[np.flatnonzero(is_pulled)[:-1]] = False
-            shifted = reached + self._best_shifts(reached, bounds, is_out.any(axis=1))
-            ends = bounds.clip(shifted)
+            is_pinned = is_held.any(axis=1, keepdims=True)
+            ends = bounds.clip(np.where(is_pinned, reached, self._shifted(reached, bounds)))
             is_held = (is_held & ~is_pulled) | (is_out & bounds.touches(ends))
-            ends = np.where(found.is_held & is_held, reached, ends)
         return found._replace(feasible=best if lowest < 0 else self._along_arc(point, bounds))
 
     def clipped(self, x: np.ndarray, step: np.ndarray, bounds: Bounds) -> np.ndarray:
         """The step cut off at the bounds. The intercepts make up for it on the mean row."""
         reached, new = x[:-1] + step[:-1], step.copy()
-        shifts = self._best_shifts(reached, bounds)
-        cut = bounds.clip(reached + shifts) - (reached + shifts)
-        new[:-1] = np.where(cut == 0, step[:-1] + shifts, bounds.clip(reached + shifts) - x[:-1])
-        new[-1] -= (self.preconditioner.mean * cut).sum(axis=0)
+        inside = bounds.clip(shifted := self._shifted(reached, bounds))
+        np.copyto(new[:-1], inside - x[:-1], where=inside != reached)
+        new[-1] -= (self.preconditioner.mean * (inside - shifted)).sum(axis=0)
         self._objective.project(new[-1:])
         return new
 
@@ -139,18 +137,19 @@ class BoxQuadratic:
         shared = np.where(counts == 1, alone, slopes - excess / np.maximum(counts, 1))
         return np.where(is_held, shared, slopes)
 
-    def _best_shifts(
-        self, coef: np.ndarray, bounds: Bounds, is_asked: np.ndarray | None = None
-    ) -> np.ndarray | float:
-        """For softmax: what to add to all of a column's weights, for the least penalty in bounds.
+    def _shifted(self, coef: np.ndarray, bounds: Bounds) -> np.ndarray:
+        """For softmax: each column's weights moved together, to the least penalty within bounds.
 
-        It is 0 for a column whose weights are too far apart to fit within them.
+        A column stays as it is if its weights are too far apart to fit within them.
         """
         if not self._objective.loss.shift_invariant:
-            return 0.0
-        least, most = (bounds.lower - coef).max(axis=1), (bounds.upper - coef).min(axis=1)
-        shifts = np.minimum(np.maximum(-coef.mean(axis=1) * (self._ridge[:, 0] > 0), least), most)
-        return np.where((least <= most) & (is_asked is None or is_asked), shifts, 0.0)[:, None]
+            return coef
+        down, up = bounds.lower - coef, bounds.upper - coef
+        least, most = down.max(axis=1, keepdims=True), up.min(axis=1, keepdims=True)
+        best = -coef.mean(axis=1, keepdims=True) * (self._ridge > 0)
+        shifts = np.where(least <= most, np.minimum(np.maximum(best, least), most), 0.0)
+        # A weight that stops the shift must end exactly on its bound.
+        return np.select([shifts == down, shifts == up], bounds, coef + shifts)
 
     def _along_arc(self, point: Point, bounds: Bounds) -> np.ndarray:
         """A step that is sure to descend, however the rounds went (Bertsekas, 1982)."""
