@@ -169,14 +169,15 @@ class Penalty:
         """`gap_bound`, if the exempt columns' weights are always at their best."""
         if not self.l2:
             return math.inf
-        scaled = gradient if self._l2_factors is None else gradient * self._inverse_factors
+        scaled = gradient if self.slackness is None else gradient * self.slackness[:, None]
         return float(np.vdot(gradient, scaled)) / self.l2 / 2
 
     @cached_property
-    def _inverse_factors(self) -> np.ndarray:
-        factors = self._l2_factors
-        assert factors is not None
-        return np.divide(1, factors, out=np.zeros(factors.shape), where=factors > 0)
+    def slackness(self) -> np.ndarray | None:
+        """`l2` over each column's own L2 strength, or 0 if it is exempt. None for ones."""
+        if (factors := self._l2_factors) is None:
+            return None
+        return np.divide(1, factors[:, 0], out=np.zeros(len(factors)), where=factors[:, 0] > 0)
 
     @property
     def _thresholds(self) -> np.ndarray | float:

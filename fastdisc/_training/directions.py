@@ -68,7 +68,9 @@ class Step(NamedTuple):
     def without_bounds(self) -> Step:
         """That of the unbounded function whose gap, with `slack`, is at least this one's."""
         direction = self.direction if self.is_newtons else -self.solved
-        point, estimate = self.point._replace(gradient=self.gradient), self.estimate - self.slack
+        point = self.point._replace(gradient=self.gradient)
+        # A tight solve's estimate is evidence in itself, and has no part in `slack`.
+        estimate = self.estimate if self.is_newtons else max(self.estimate - self.slack, 0.0)
         return Step(point, self.preconditioner, self.solved, direction, estimate, self.is_newtons)
 
 

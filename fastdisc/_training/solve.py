@@ -7,7 +7,7 @@ import numpy as np
 from fastdisc._objectives.objective import Objective
 from fastdisc._rows.rotation import Rotation
 from fastdisc._training import routes
-from fastdisc._training.bounded.rules import BoundedQuasiNewton
+from fastdisc._training.bounded.rules import BoundedAuto, BoundedQuasiNewton
 from fastdisc._training.descent import descend
 from fastdisc._training.directions import rule_for
 from fastdisc._training.l1.proximal import minimise_l1
@@ -78,7 +78,8 @@ def _solve(
     objective, settings, progress, policy = request[:4]
     rule = rule_for(objective, settings, policy.count_pass)
     if objective.penalty.bounds is not None:
-        rule = BoundedQuasiNewton(objective, policy.count_pass)
+        kind = BoundedAuto if settings.solver == "auto" else BoundedQuasiNewton
+        rule = kind(objective, policy.count_pass)
     point, guess = starter.first_point(request, known)
     rest, last = settings._replace(max_iter=settings.max_iter - guess.n_steps), None
     if objective.penalty.is_smooth:

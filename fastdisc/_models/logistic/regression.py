@@ -64,7 +64,7 @@ def checked_solver(model: Any, own: tuple[str, ...]) -> str:
 
 
 def check_takes_bounds(model: Any, solver: str) -> None:
-    if model.bounds is not None and solver != "auto":
+    if model.bounds is not None and solver not in ("auto", "lbfgs"):
         raise ValueError(f"solver={solver!r} cannot fit within bounds. Use solver='auto'.")
 
 

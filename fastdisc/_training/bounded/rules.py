@@ -20,7 +20,7 @@ from fastdisc._training.directions import NewtonCg, QuasiNewton, Step, StepRule
 from fastdisc._training.precondition.base import Preconditioner
 from fastdisc.optimize._line_search import Point, search_line
 
-_MOST_HALVINGS = 60
+_MOST_HALVINGS, _ROUNDING = 60, 1e-14
 # A step that is cut off at the bounds must keep this share of its first slope.
 _LEAST_SLOPE_KEPT = 0.3
 # L-BFGS's step is given up if cutting it off costs this share of its gain, by a whole Hessian.
@@ -49,25 +49,36 @@ class _Bounded(StepRule):
         self._is_held = found.is_held
         return self._box, found
 
-    def _relaxed(self, point: Point, found: Proposal) -> tuple[np.ndarray, float]:
+    def _multipliers(self, point: Point, found: Proposal) -> np.ndarray:
+        """The model's slopes for the held weights that press on their bounds, and otherwise 0."""
+        slopes, reached = found.slopes[:-1], point.x[:-1] + found.step[:-1]
+        below, above = reached - self._bounds.lower, self._bounds.upper - reached
+        is_pressed = found.is_held & np.where(slopes > 0, below <= above, above <= below)
+        return np.vstack([slopes * is_pressed, np.zeros(slopes.shape[1])])
+
+    def _distance_term(self, point: Point, multipliers: np.ndarray) -> float:
+        """m'(x - bound)"""
+        own = multipliers[:-1]
+        return float(
+            np.vdot(own, np.where(own, point.x[:-1] - np.where(own > 0, *self._bounds), 0))
+        )
+
+    def _relaxed(self, point: Point, multipliers: np.ndarray) -> tuple[np.ndarray, float]:
         """The gradient less the multipliers, and what that leaves out of the gap."""
-        coef, slopes = point.x[:-1], found.slopes[:-1]
-        nearest = np.where(slopes > 0, *self._bounds)
-        reached = coef + found.step[:-1]
-        other = np.where(slopes > 0, *self._bounds[::-1])
-        is_pushed = found.is_held & (np.abs(reached - nearest) <= np.abs(reached - other))
-        multipliers = np.where(is_pushed & np.isfinite(nearest), slopes, 0.0)
-        slack = float(np.vdot(multipliers, np.where(multipliers != 0, coef - nearest, 0.0)))
-        reduced = point.gradient.copy()
-        reduced[:-1] -= multipliers
-        if self._objective.loss.shift_invariant:
-            # Along a shift of all of a column's weights, the penalty's is the only curvature.
-            ridge = self._objective.penalty.diagonal(len(coef))
-            along = (ridge * coef - multipliers).mean(axis=1, keepdims=True)
-            is_level = np.abs(along) <= 1e-12 * np.abs(multipliers).max(axis=1, keepdims=True)
-            slack += coef.shape[1] * float(np.where(is_level, 0.0, along**2 / ridge).sum()) / 2
-            self._objective.project(reduced)
-        return reduced, slack
+        if not self._objective.loss.shift_invariant:
+            return point.gradient - multipliers, self._distance_term(point, multipliers)
+        # Along a shift of all of a column's weights, the penalty's is the only curvature. Without
+        # one, the multipliers must cancel, or the unbounded function would have no minimum.
+        coef, own = point.x[:-1], (multipliers := multipliers.copy())[:-1]
+        ridge = self._objective.penalty.diagonal(len(coef))[:, 0]
+        up, down = (np.maximum(sign * own[ridge == 0], 0) for sign in (1, -1))
+        totals = [part.sum(axis=1, keepdims=True) + 1e-300 for part in (up, down)]
+        own[ridge == 0] = (up / totals[0] - down / totals[1]) * (np.minimum(*totals) - 1e-300)
+        along = (ridge * coef.mean(axis=1) - own.mean(axis=1))[ridge > 0]
+        along[np.abs(along) <= _ROUNDING * np.abs(own[ridge > 0]).max(axis=1)] = 0
+        of_shifts = coef.shape[1] * float(along @ (along / ridge[ridge > 0])) / 2
+        reduced = self._objective.project(point.gradient - multipliers)
+        return reduced, self._distance_term(point, multipliers) + of_shifts
 
     def _cut_off(self, box: BoxQuadratic, point: Point, direction: np.ndarray) -> np.ndarray:
         """Shortens a direction until it still descends when it is cut off at the bounds."""
@@ -95,9 +106,9 @@ class BoundedQuasiNewton(_Bounded, QuasiNewton):
         box, found = self._model_step(point, preconditioner)
         if preconditioner is not self._preconditioner:
             self._adopt(point, preconditioner, box.face(found.is_held))
-        reduced, slack = self._relaxed(point, found)
-        raw = self._lbfgs.direction(point.x, reduced, -found.step)
-        estimate = abs(float(np.vdot(reduced, raw))) / 2 + slack
+        multipliers = self._multipliers(point, found)
+        raw = self._lbfgs.direction(point.x, on_face := point.gradient - multipliers, -found.step)
+        estimate = abs(float(np.vdot(on_face, raw))) / 2 + self._distance_term(point, multipliers)
         direction = raw.copy()
         np.copyto(direction[:-1], found.step[:-1], where=found.is_held)
         direction[-1] -= (preconditioner.mean * (direction - raw)[:-1]).sum(axis=0)
@@ -110,7 +121,7 @@ class BoundedQuasiNewton(_Bounded, QuasiNewton):
         if not (is_kept and np.vdot(point.gradient, direction) < 0):
             self._lbfgs.forget()
             direction = self._cut_off(box, point, found.feasible)
-        solved = -found.step
+        (reduced, slack), solved = self._relaxed(point, multipliers), -found.step
         if box.cost and preconditioner.is_iterative:
             preconditioner.solve_cost = box.cost
         elif preconditioner.is_whole:
@@ -120,6 +131,8 @@ class BoundedQuasiNewton(_Bounded, QuasiNewton):
     def search(self, step: Step) -> Point | None:
         return self._noted(self._search_within(step, self._flatness))
 
+
+class BoundedAuto(BoundedQuasiNewton):
     def successor(self, last: Step) -> StepRule:
         return BoundedNewtonCg(self._objective, self._on_pass, last.estimate)
 
@@ -132,14 +145,16 @@ class BoundedNewtonCg(_Bounded, NewtonCg):
     def propose(self, point: Point, preconditioner: Preconditioner, target: float) -> Step:
         box, found = self._model_step(point, preconditioner)
         is_held = found.is_held & self._bounds.touches(point.x[:-1])
-        reduced, slack = self._relaxed(point, found._replace(is_held=is_held))
-        free = super().propose(point._replace(gradient=reduced), box.face(is_held), target - slack)
+        multipliers = self._multipliers(point, found._replace(is_held=is_held))
+        reduced, slack = self._relaxed(point, multipliers)
+        on_face = point._replace(gradient=point.gradient - multipliers)
+        free = super().propose(on_face, box.face(is_held), target)
         is_newtons = free.is_newtons
         if is_newtons:  # its gain is all that there is, unless it pulls a held weight inwards
             slopes = point.gradient + self._hessian_at(point.x)(free.direction)
             is_newtons = bool(self._bounds.blocks(point.x[:-1], slopes[:-1])[is_held].all())
         direction = self._cut_off(box, point, free.direction)
-        solved, estimate = preconditioner.solve(reduced), free.estimate + slack
+        solved, estimate = preconditioner.solve(reduced), free.estimate
         return Step(point, preconditioner, solved, direction, estimate, is_newtons, reduced, slack)
 
     def search(self, step: Step) -> Point | None:

@@ -39,12 +39,14 @@ def transposed(rows: MemoryRows) -> Csr:
 
 
 class Overlaps:
-    """The matrix X X', for values that are laid out as outputs by rows."""
+    """The matrix X diag(weights) X', for values that are laid out as outputs by rows."""
 
-    def __init__(self, rows: MemoryRows, n_outputs: int) -> None:
+    def __init__(self, rows: MemoryRows, n_outputs: int, weights: np.ndarray | None = None) -> None:
         self._rows = rows
         self.X = rows.read(slice(0, rows.n_rows)).to_scipy()
         columns = self.X.T.tocsr()  # unlike `transposed`, this has nothing to compile
+        if weights is not None:
+            columns.data = columns.data * np.sqrt(weights).repeat(np.diff(columns.indptr))
         # A loop as long as the last one has its end predicted, which saves a third of the time.
         columns = columns[np.diff(columns.indptr).argsort(kind="stable")]
         data, indices, indptr = SparseMatrix.of(columns.astype(float, copy=False)).arrays

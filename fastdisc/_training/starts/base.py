@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.objective import NotFinite, Objective
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._training.precondition.base import Preconditioner
 from fastdisc._training.precondition.policy import Policy
@@ -32,9 +33,13 @@ class Request(NamedTuple):
     @property
     def is_ridge_problem(self) -> bool:
         """Whether a start may solve it by a method of its own, which reads any row at any time."""
+        return self.is_ridge_but_for_bounds and self.objective.penalty.bounds is None
+
+    @property
+    def is_ridge_but_for_bounds(self) -> bool:
         objective, penalty = self.objective, self.objective.penalty
         is_free = self.settings.solver == "auto" and objective.rows.random_access is not None
-        is_ridge = penalty.l2 > 0 and penalty.is_smooth and penalty.bounds is None
+        is_ridge = penalty.l2 > 0 and penalty.is_smooth
         return is_free and is_ridge and isinstance(objective, LinearObjective)
 
     def ridge_problem(self) -> tuple[LinearObjective, MemoryRows]:
@@ -73,6 +78,7 @@ class Starter:
     def __init__(self, kinds: Sequence[type[Start]]) -> None:
         self._kinds = kinds
         self._made: dict[type[Start], Start] = {}
+        self._slackness: Any = None
 
     def first_point(self, request: Request, known: Point | None = None) -> tuple[Point, Guess]:
         """The guess evaluated on all rows, unless `known` or the constant model is better."""
@@ -102,6 +108,12 @@ class Starter:
         return point, guess if guess.x is point.x else guess._replace(hessian=None)
 
     def _guess(self, request: Request) -> Guess | None:
+        slackness: Any = request.objective.penalty.slackness
+        if not np.array_equal(slackness, self._slackness):
+            self._made, self._slackness = (
+                {},
+                slackness,
+            )  # what a start keeps serves one set of factors
         for kind in self._kinds:
             if kind.applies(request):
                 start = self._made[kind] = self._made.get(kind) or kind(request)
@@ -109,6 +121,18 @@ class Starter:
                     request.progress.ran(kind.name)
                     return guess
         return None if request.x is None else Guess(request.x)
+
+
+def kernel_weights(penalty: Penalty, squares: np.ndarray, room: float) -> np.ndarray:
+    """The d for which the best weights are diag(d) X'a, under a penalty with factors.
+
+    An exempt column's would be infinite. A start may be slightly off, so it takes the d that makes
+    that column's `squares` as large as `room`.
+    """
+    assert penalty.slackness is not None
+    weights, exempt = penalty.slackness.copy(), penalty.exempt_columns
+    weights[exempt] = room / np.where(squares[exempt] > 0, squares[exempt], room)
+    return weights
 
 
 def constant_point(objective: Objective) -> Point:

@@ -19,7 +19,7 @@ from fastdisc._rows.source import Block
 from fastdisc._training import routes
 from fastdisc._training.linalg.by_column import Overlaps
 from fastdisc._training.result import OBJECTIVE_FLOOR
-from fastdisc._training.starts.base import Guess, Request, Start
+from fastdisc._training.starts.base import Guess, Request, Start, kernel_weights
 from fastdisc.optimize._line_search import Point, search_line
 from fastdisc.optimize._truncated_cg import truncated_cg
 
@@ -27,6 +27,8 @@ _SCORES, _SHARES = range(2)
 _ROWS_FOR_A_GUESS = 64
 # A start that stalls must leave steps to the descent.
 _MOST_STEPS = 80
+# An exempt column counts as this many median ones.
+_ROOM_IF_EXEMPT = 1e7
 _LOOSEST_RESIDUAL, _MOST_CG_STEPS, _FLATNESS = 0.3, 2000, 0.3
 
 
@@ -46,17 +48,20 @@ class ScoreSpace(Start):
         if request.is_warm or not (is_wide and is_convex and request.is_ridge_problem):
             return False
         objective, rows = request.ridge_problem()
-        if not objective.penalty.ridge:
-            return False
         least = routes.SCORES_LEAST_STIFFNESS
         if loss.n_outputs > 1 and rows.n_columns >= routes.SCORES_COLUMNS_PER_ROW * rows.n_rows:
             least = routes.SCORES_LEAST_STIFFNESS_IF_DEAR
         is_stiff = least < _stiffness(objective, rows) < math.inf
-        return is_stiff and _imbalance(rows) < routes.SCORES_MOST_IMBALANCE
+        return is_stiff and _imbalance(objective, rows) < routes.SCORES_MOST_IMBALANCE
 
     def __init__(self, request: Request) -> None:
         objective, rows = request.ridge_problem()
-        self._overlaps = Overlaps(rows, objective.loss.n_outputs)
+        self._weights = objective.penalty.slackness
+        if len(objective.penalty.exempt_columns):
+            squares = _column_squares(rows)
+            room = _ROOM_IF_EXEMPT * float(np.median((own := squares * self._weights)[own > 0]))
+            self._weights = kernel_weights(objective.penalty, squares, room)
+        self._overlaps = Overlaps(rows, objective.loss.n_outputs, self._weights)
         self._targets = rows.targets.filled()
         self._y, self._weight = self._targets.labels, self._targets.weight
         self._floor = OBJECTIVE_FLOOR * objective.baseline.value
@@ -65,7 +70,7 @@ class ScoreSpace(Start):
 
     def guess(self, request: Request) -> Guess:
         """Goes on from the last solution, if there is one. Rounding blurs the weights."""
-        self._objective, self._l2 = request.ridge_problem()[0], request.objective.penalty.ridge
+        self._objective, self._l2 = request.ridge_problem()[0], request.objective.penalty.l2
         tol, max_iter = request.settings.usable_tol, request.settings.max_iter
         point, gain, n_steps = Point(self._x, *self._evaluate(self._x)), math.inf, 0
         is_solved = True
@@ -150,23 +155,32 @@ class ScoreSpace(Start):
     def _widened(self, x: np.ndarray) -> np.ndarray:
         intercepts = (x[_SCORES] - self._overlaps.times(x[_SHARES])).mean(axis=1)
         coef = self._overlaps.X.T @ x[_SHARES].T
+        if self._weights is not None:
+            coef *= self._weights[:, None]
         return self._objective.project(np.vstack([coef, intercepts]))
 
 
-def _imbalance(rows: MemoryRows) -> float:
-    """The largest column's squares over the median used one's, in a pass. NaN if any value is."""
-
+def _column_squares(rows: MemoryRows) -> np.ndarray:
     def add(sums: tuple[np.ndarray], block: Block) -> None:
         block.X.add_squares(np.ones((len(block.y), 1)), sums[0])
 
-    (squares,) = rows.reduce(lambda: (np.zeros((rows.n_columns, 1)),), add)
+    return rows.reduce(lambda: (np.zeros((rows.n_columns, 1)),), add)[0][:, 0]
+
+
+def _imbalance(objective: LinearObjective, rows: MemoryRows) -> float:
+    """The largest column's squares over the median used one's, in a pass. NaN if any value is."""
+    slackness = objective.penalty.slackness
+    squares = _column_squares(rows) * (1 if slackness is None else slackness)
     return float(squares.max() / np.median(squares[squares != 0]))
 
 
 def _stiffness(objective: LinearObjective, rows: MemoryRows) -> float:
     """A mean row's curvature over the penalty's, from a few rows."""
     loss, chosen = objective.loss, np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1)
-    squares = np.square(rows.read(chosen).stored[0], dtype=float).sum()
+    (values, columns), slackness = rows.read(chosen).stored, objective.penalty.slackness
+    squares = (
+        np.square(values, dtype=float) * (1 if slackness is None else slackness[columns])
+    ).sum()
     at_zero = loss.factors(np.zeros((1, loss.n_outputs)), np.zeros(1, np.int32))
-    weight, ridge = objective.baseline.total_weight / rows.n_rows, objective.penalty.ridge
+    weight, ridge = objective.baseline.total_weight / rows.n_rows, objective.penalty.l2
     return float(loss.hessian_diagonal(at_zero).sum() * weight * squares / len(chosen) / ridge)

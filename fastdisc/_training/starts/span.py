@@ -2,6 +2,7 @@
 
 The L2 penalty puts the best weights in that span. If the centred rows Z have ZZ' = LL', the rows
 of L are the same rows in an orthonormal basis of it, so they give the same fit in fewer columns.
+With a factor for each column, Z's columns are divided by the factors' roots.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from fastdisc._objectives import costs
 from fastdisc._objectives.objective import Objective
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
 from fastdisc._rows.storage import DenseStorage
@@ -25,12 +27,14 @@ from fastdisc._training.precondition.base import Context
 from fastdisc._training.precondition.policy import Policy
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Status
-from fastdisc._training.starts.base import Guess, Request, Start, Starter
+from fastdisc._training.starts.base import Guess, Request, Start, Starter, kernel_weights
 from fastdisc._training.starts.support_vectors import SupportVectors
 from fastdisc._training.stopping import Evidence, GapTest, StoppingTest
 
 _TILE_ROWS, _TILE_COLUMNS, _MOST_VALUES_READ = 256, 512, 1 << 23
 _ROWS_FOR_A_GUESS, _MOST_EXTRA_STEPS = 16, 10
+# An exempt column counts as this many times all the others together.
+_ROOM_IF_EXEMPT = 1e5
 
 
 class _PenaltyBoundTest(StoppingTest):
@@ -48,20 +52,27 @@ class Span(Start):
     def applies(request: Request) -> bool:
         n_rows, width = request.objective.rows.n_rows, request.objective.rows.n_columns
         is_wide = width >= max(routes.SPAN_COLUMNS_PER_ROW * n_rows, routes.SPAN_LEAST_COLUMNS)
-        if request.is_warm or not (is_wide and request.is_ridge_problem):
+        if request.is_warm or not (is_wide and request.is_ridge_but_for_bounds):
             return False
         objective, rows = request.ridge_problem()
-        if not objective.penalty.ridge or rows.is_sparse or n_rows > routes.SPAN_MOST_ROWS:
+        if rows.is_sparse or n_rows > routes.SPAN_MOST_ROWS:
             return False
         weight = objective.baseline.total_weight / n_rows
-        curvature = weight / (objective.loss.n_classes + 2) * _centre_and_spread(request)[1]
-        passes = routes.PASSES_IF_EASY * math.sqrt(1 + curvature / objective.penalty.ridge)
+        squares, slackness = _centre_and_squares(request)[1], objective.penalty.slackness
+        spread = squares.sum() if slackness is None else squares @ slackness
+        curvature = weight / (objective.loss.n_classes + 2) * spread
+        passes = routes.PASSES_IF_EASY * math.sqrt(1 + curvature / objective.penalty.l2)
         cost = width * costs.outer_square(n_rows) + 2 * costs.factoring(1, 1, n_rows)
         return cost < passes * objective.pass_cost
 
     def __init__(self, request: Request) -> None:
         objective, rows = request.ridge_problem()
-        products = _products(rows, _centre_and_spread(request)[0])
+        (centre, squares), penalty = _centre_and_squares(request), objective.penalty
+        self._weights: np.ndarray | None = None
+        if penalty.slackness is not None:
+            room = _ROOM_IF_EXEMPT * float(squares @ penalty.slackness)
+            self._weights = kernel_weights(penalty, squares, room)
+        products = _products(rows, centre, self._weights)
         if objective.fit_intercept:
             for axis in (0, 1):
                 products -= products.mean(axis=axis, keepdims=True)
@@ -76,8 +87,11 @@ class Span(Start):
     def guess(self, request: Request) -> Guess | None:
         if self._rows is None:
             return None
-        objective, settings = replace(request.objective, rows=self._rows), request.settings
+        even, settings = Penalty(request.objective.penalty.l2), request.settings
+        objective = replace(request.objective, rows=self._rows, penalty=even)
         unseen, progress = Progress(self._rows), request.progress.steps_only()
+        is_bounded = request.objective.penalty.bounds is not None
+        progress = unseen if is_bounded else progress  # these steps ignore any bounds
         policy, tol = Policy(Context(objective, settings.rng), unseen), settings.usable_tol
         inner = Request(objective, settings, progress, policy, self._x)
         point, guess = Starter([SupportVectors]).first_point(inner)
@@ -92,7 +106,7 @@ class Span(Start):
         # A pass in the span counts as its share of the values.
         whole.tally.rows += self._rows.tally.rows * self._rows.n_columns // whole.n_columns
         self._rows.tally.rows = 0
-        return Guess(self._widened(request.objective, point.x), n_steps)
+        return Guess(self._widened(request.objective, point.x), 0 if is_bounded else n_steps)
 
     def _widened(self, whole: Objective, x: np.ndarray) -> np.ndarray:
         rows, centres = whole.rows, whole.fit_intercept
@@ -109,19 +123,22 @@ class Span(Start):
 
         (sums,) = rows.reduce(lambda: (np.zeros((rows.n_columns, shares.shape[1])),), add)
         coef, mean = sums[:, :-1], sums[:, -1]
+        if self._weights is not None:
+            coef *= self._weights[:, None]
         return whole.project(np.vstack([coef, x[-1] - mean @ coef]))
 
 
-def _centre_and_spread(request: Request) -> tuple[np.ndarray, float]:
-    """From a few rows: their mean, and their mean squared distance from it."""
+def _centre_and_squares(request: Request) -> tuple[np.ndarray, np.ndarray]:
+    """From a few rows: each column's mean, and its mean squared distance from that."""
     objective, rows = request.ridge_problem()
     some = rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_GUESS + 1)).dense()
     centre = some.mean(axis=0, dtype=float) * objective.fit_intercept
-    return centre, np.square(some - centre).sum() / len(some)
+    return centre, np.square(some - centre).mean(axis=0)
 
 
-def _products(rows: MemoryRows, centre: np.ndarray) -> np.ndarray:
+def _products(rows: MemoryRows, centre: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Of every two rows, less `centre`, which keeps the digits that tell them apart."""
+    roots = None if weights is None else np.sqrt(weights)
     products = np.zeros((rows.n_rows, rows.n_rows))
     most = min(_TILE_ROWS, _MOST_VALUES_READ // rows.n_columns + 1)
     size = math.ceil(rows.n_rows / math.ceil(rows.n_rows / most))
@@ -134,6 +151,8 @@ def _products(rows: MemoryRows, centre: np.ndarray) -> np.ndarray:
             rows.pool.check_abandoned()
             columns = slice(start, start + _TILE_COLUMNS)
             centred = [block[:, columns] - centre[columns] for block in blocks]
+            if roots is not None:
+                centred = [np.multiply(own, roots[columns], out=own) for own in centred]
             products[first, second] += centred[0] @ centred[-1].T
         products[second, first] = products[first, second].T
 
