@@ -197,8 +197,8 @@ class CsvStream(FileScan):
     def _warn(self, survey: Survey) -> None:
         for file in self._files:
             if file.total:
-                row = f"The last row starts with {file.total!r}, and is read like the others."
-                warn(file.source.name, f"{row} If it holds totals, remove it.")
+                last = f"The last row starts with {file.total!r}, and is read like the others."
+                warn(file.source.name, f"{last} If it holds totals, remove it.")
         where = self._files[0].source.name + " or the other files" * (len(self._files) > 1)
         for name, column in survey.columns.items():
             if column.doubtful:
