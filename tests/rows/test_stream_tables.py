@@ -180,6 +180,11 @@ def test_an_error_names_the_batch(change, message):
         exact().fit(bad)
 
 
+def test_frames_without_labels_are_refused():
+    with pytest.raises(ValueError, match="In batch 0: There is no y"):
+        exact().fit(fd.Stream(lambda: [FRAME[["visits"]]]))
+
+
 def test_costly_numbers_are_decoded_once(kept_in):
     X = np.random.default_rng(3).normal(size=(N, 700))  # a batch is large enough to be mapped
     costly = stream(pd.DataFrame(X), convert=np.ascontiguousarray)

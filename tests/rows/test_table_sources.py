@@ -154,6 +154,15 @@ def test_a_samples_hessian_leads_to_the_minimum(model, n_classes, samples):
     assert streamed.objective_ == pytest.approx(lowest, rel=1e-8)
 
 
+def test_dask_draws_the_sample_in_one_round(samples, rounds):
+    (frame, y), model = log(), fd.LogisticRegression(basis=fd.basis.Table())
+    lowest = model.fit(frame, y).objective_
+    model.fit(*on_dask(frame.assign(y=y), 3))
+    assert samples[-1].rows.n_rows < len(y) / 2
+    assert len(rounds) - 1 <= 3 + 2 * model.n_iter_[0]  # levels, codes, the sample; line searches
+    assert model.objective_ == pytest.approx(lowest, rel=1e-8)
+
+
 def test_a_sample_keeps_each_levels_weight(samples):
     (frame, y), weight = log(), 1.0 + np.arange(30_000) % 3
     model = fd.LogisticRegression(basis=fd.basis.Table()).fit(in_batches(frame, y, weight))

@@ -1,9 +1,9 @@
 """A sample of a table's rows whose Hessian is close to that of them all.
 
-A uniform sample would miss most rare levels, so a row's chance rises with the rarity of its levels
-and the size of its numbers. Its weight is first divided by that chance, and then raked: scaled, for
-one category after another, until each level has the weight that it has in the whole table (Deming
-and Stephan, 1940). Whole rows are weighted, so levels that nest in the table still nest exactly.
+A uniform sample would miss most rare levels, so a row's chance rises with the rarity of its
+levels, its weight and the size of its numbers. Its weight is first divided by that chance, and then
+raked: scaled, for one category after another, to give each level the weight that it has in the
+whole table. Whole rows are weighted, so levels that nest in the table still nest exactly.
 """
 
 from __future__ import annotations
@@ -75,6 +75,7 @@ class Drawing:
         squares = np.nan_to_num(squares / squares.mean(axis=0))
         of_numbers = (1 + squares.sum(axis=1)) / (1 + squares.shape[1])
         both = (1 - _NUMBERS_SHARE) * rarity.mean(axis=1) + _NUMBERS_SHARE * of_numbers
+        both *= (1 + block.weight / (block.weight.mean() or 1)) / 2
         rarest = codes[np.arange(len(codes)), rarity.argmax(axis=1)]
         return np.column_stack([np.minimum(self._share * both, 1), rarest])
 

@@ -57,6 +57,10 @@ class HeldRows(MemoryRows):
     def where(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> MemoryRows:
         return self.select(np.flatnonzero(is_kept(self.positions())))
 
+    def relabelled(self, codes: np.ndarray, factors: np.ndarray | None = None) -> HeldRows:
+        rows = super().relabelled(codes, factors)
+        return HeldRows(rows._storage, self.pool, rows.targets, rows._selection)
+
 
 class ChunkedRows(RowSource):
     """`totals` are the `class_totals`, and `drawn` a sample that spares `sample` a pass."""
@@ -173,6 +177,7 @@ class ChunkedRows(RowSource):
 
         chunks, found, totals = self._fold(work, merged)
         sample = self._sample(joined(chunks))
+        chunks.clear()
         return calibration.raked(sample, 1 / np.concatenate(found), totals)
 
     def collect(

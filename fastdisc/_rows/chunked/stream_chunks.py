@@ -56,7 +56,10 @@ def progress_bar(title: str, is_shown: bool, total: int = 0) -> Iterator[Callabl
 
 
 class StreamChunks(Chunks):
-    """Valid while `pool` is open. `regroup` applies to every pass."""
+    """Valid while `pool` is open. `regroup` applies to every pass.
+
+    A costly stream is read only by the first pass, which must be a `fold`.
+    """
 
     is_local = True
 
@@ -93,18 +96,24 @@ class StreamChunks(Chunks):
         return total[0]
 
     def visit(self, step: Callable[[Chunk], None], pool: Pool, regroup: Regroup = iter) -> None:
+        self._n_passes += 1
+        kept, is_first = self._kept, not self._known
+
         def named_step(chunk: Chunk) -> None:
             with naming(chunk.origin):
                 step(chunk)
+            if is_first and kept is not None:  # here, so that writing overlaps with decoding
+                kept.keep(chunk, chunk.nbytes)
 
-        self._n_passes += 1
-        kept = self._kept if self._known else None
-        reads_ahead = pool.n_threads > 1 and kept is None and (self._is_guarded or self._is_slow)
+        if kept is not None and not is_first:
+            with self._bar() as advance:
+                for chunk in regroup(iter(kept)):
+                    named_step(chunk)
+                    advance(len(chunk))
+            return
+        reads_ahead = pool.n_threads > 1 and (self._is_guarded or self._is_slow)
         is_held = reads_ahead or regroup is not iter or self._regroup is not iter
-        chunks_read = (
-            self._read(is_held or self._kept is not None) if kept is None else self._again(kept)
-        )
-        with closing(chunks_read) as read:
+        with closing(self._read(is_held or kept is not None)) as read:
             chunks = regroup(self._regroup(read))
             if reads_ahead:
                 _overlap(chunks, named_step, pool)
@@ -115,12 +124,6 @@ class StreamChunks(Chunks):
     def _bar(self) -> Any:
         n_rows = sum(length for length, _ in self._known)
         return progress_bar(f"pass {self._n_passes}", self._verbose, n_rows)
-
-    def _again(self, kept: Spool[Chunk]) -> Generator[Chunk]:
-        with self._bar() as advance:
-            for chunk in kept:
-                yield chunk
-                advance(len(chunk))
 
     def _read(self, is_held: bool) -> Generator[Chunk]:
         """`is_held` says that a chunk may still be in use while the next is made."""
@@ -137,8 +140,6 @@ class StreamChunks(Chunks):
                     start += len(chunk)
                     time_to_spare -= _COPYING_NANOSECONDS_PER_BYTE * chunk.nbytes
                     yield chunk
-                    if self._kept is not None:
-                        self._kept.keep(chunk, chunk.nbytes)
                 advance(len(chunk))
                 asked_at = time.perf_counter_ns()
         if not seen:

@@ -82,7 +82,7 @@ class Watched(Stream):
 
 
 def _mark(batch: Batch) -> Any:
-    return np.shape(batch.X), hash(str(np.asarray(batch.y)[:100].tolist()))
+    return np.shape(batch.X), hash(str(np.ravel(batch.y)[:100].tolist()))
 
 
 def _is_table(X: Any) -> bool:

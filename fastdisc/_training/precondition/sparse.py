@@ -336,7 +336,8 @@ def _n_rows_held(objective: LinearObjective) -> int:
     if rows.random_access is not None:
         return rows.n_rows
     room, per_row, per_entry = _sample_bytes(objective)
-    wanted = min(max(_ROWS_PER_COLUMN * rows.n_columns, _LEAST_SAMPLE), rows.n_rows)
+    wanted = max(_ROWS_PER_COLUMN * rows.n_columns, int(routes.SAMPLE_SHARE * rows.n_rows))
+    wanted = min(max(wanted, _LEAST_SAMPLE), rows.n_rows)
     # Few rows of a sample share an entry, as it seeks out the rare levels.
     entries = _entries_per_row(rows) * _SAMPLES_EXCESS_OF_ENTRIES
     return max(min(wanted, int(room / (per_row + per_entry * entries))), 1)
