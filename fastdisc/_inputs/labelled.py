@@ -103,7 +103,7 @@ def labelled(
     else:
         data = label_rows(estimator, X, y, sample_weight, class_weight, pool, offset)
     if data.rows.has_offset:
-        if not getattr(estimator, "_takes_offset", False):
+        if not getattr(estimator, "_fits_offset", False):
             raise ValueError(
                 f"{type(estimator).__name__} takes no offset, but the batches have one. Leave it "
                 "out, or use LogisticRegression."

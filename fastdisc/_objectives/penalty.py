@@ -35,6 +35,14 @@ class Bounds(NamedTuple):
     def clip(self, coef: np.ndarray | float) -> np.ndarray:
         return np.minimum(np.maximum(coef, self.lower), self.upper)
 
+    def moved(self, coef: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """coef + step, with a weight exactly on any bound that it passes or misses by rounding."""
+        new = coef + step
+        rounding = 8 * _EPSILON * (np.abs(step) + np.abs(new))
+        np.copyto(new, self.lower, where=new - rounding <= self.lower)
+        np.copyto(new, self.upper, where=new + rounding >= self.upper)
+        return new
+
     def touches(self, coef: np.ndarray) -> np.ndarray:
         return (coef <= self.lower) | (coef >= self.upper)
 
@@ -200,12 +208,10 @@ class Penalty:
         return x if self.bounds is None else np.vstack([self.bounds.clip(x[:-1]), x[-1]])
 
     def moved(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:
-        """x + step, with a weight exactly on any bound that it passes or misses by rounding."""
+        """x + step, within the bounds."""
         new = x + step
         if self.bounds is not None:
-            coef, rounding = new[:-1], 4 * _EPSILON * (np.abs(step[:-1]) + np.abs(new[:-1]))
-            np.copyto(coef, self.bounds.lower, where=coef - rounding <= self.bounds.lower)
-            np.copyto(coef, self.bounds.upper, where=coef + rounding >= self.bounds.upper)
+            new[:-1] = self.bounds.moved(x[:-1], step[:-1])
         return new
 
     def l1_to_hold(self, slopes: np.ndarray) -> np.ndarray:

@@ -175,7 +175,8 @@ def _by_column(model, X, weight):
     if model.penalty_factor is not None:
         factors[:-1, 0] = model.penalty_factor
     if model.bounds is not None:
-        lower[:-1].T[:], upper[:-1].T[:] = model.bounds
+        for side, given in zip((lower, upper), model.bounds, strict=True):
+            side[:-1].T[:] = side[:-1].T if given is None else given
     if model.standardize:
         mean = weight @ X.astype(oracle.LONG) / weight.sum()
         spreads = np.sqrt(weight @ (X - mean) ** 2 / weight.sum())

@@ -84,7 +84,7 @@ def excess(model, X, y):
     X, coef = X.toarray() if sp.issparse(X) else X, model.coef_
     scores = X @ coef.T + model.intercept_
     is_own = np.eye(y.max() + 1)[y, -len(coef) :]
-    if isinstance(model, Logit) and not (model.l1_ratio or abs(X).max() > 1e6):
+    if isinstance(model, Logit) and not (model.l1_ratio or model.bounds or abs(X).max() > 1e6):
         lower = np.linalg.qr(X.T, mode="r").T if X.shape[1] > len(X) else X  # the same minimum
         lowest = exact.minimum(lower, y, model.C, must_finish=False)
         return exact.objective(X, y, coef, model.intercept_, model.C) / lowest - 1
@@ -119,6 +119,8 @@ CASES = [
     *((name, Logit(solver=name), lambda: SMALL) for name in ("lbfgs", "cg", "gd")),
     *((name, Logit(solver=name), lambda: SMALL) for name in ("newton-cholesky", "newton-cg")),
     ("newton-cg", Logit(C=100), words),
+    ("bounded-lbfgs", Logit(bounds=(0, None)), lambda: SMALL),
+    ("bounded-newton-cg", Logit(C=100, bounds=(-1, 2)), words),
     ("fixed-step", Logit(solver="gd", step=5e-3), tables.ordinary),
     ("l1-matrix", Logit(**LASSO), tables.ordinary),
     ("l1-columns", Logit(**LASSO), counts, {"L1_LARGEST_MATRIX": 0}),
@@ -170,7 +172,7 @@ def test_the_route_runs_and_reaches_the_minimum(case, monkeypatch):
 
 def test_the_table_and_the_manual_list_every_route():
     text = (Path(__file__).parents[2] / "docs" / "solver.md").read_text()
-    documented = set(re.findall(r"(?m)^\| `\"([a-z1-]+)\"` \|", text))
+    documented = set(re.findall(r"(?m)^\| `\"([a-z0-9-]+)\"` \|", text))
     assert documented == {case[0] for case in CASES}
     assert {kind.name for kind in (*STARTS, *PRECONDITIONERS)} <= documented
 

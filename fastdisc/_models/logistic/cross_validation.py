@@ -148,7 +148,7 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
     intercept_scaling: float = 1
     use_legacy_attributes: bool = False
 
-    _takes_offset = True
+    _fits_offset = True
 
     def fit(
         self,

@@ -174,7 +174,7 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     dual: bool = False
     intercept_scaling: float = 1
 
-    _takes_offset = True
+    _fits_offset = True
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was.

@@ -9,6 +9,7 @@ complementarity problems"). No round reads the rows.
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from fastdisc._objectives.penalty import Bounds
 from fastdisc._training.precondition.base import Preconditioner
 from fastdisc.optimize._line_search import Point
 
-_MOST_ROUNDS, _MOST_HALVINGS = 50, 60
-# Rounds can cycle. After this many without fewer misplaced weights, one is freed at a time.
+_MOST_ROUNDS, _LENGTHS = 50, (1, 1 / 4, 1 / 16)
+# Rounds can cycle. After this many without fewer misplaced weights, a slower method takes over.
 _PATIENCE = 3
 # Once the rounds have cost a pass, they end at a step with this share of the gain in sight.
 _ENOUGH = 0.9
@@ -54,41 +55,66 @@ class BoxQuadratic:
 
     def minimise(self, point: Point, bounds: Bounds, is_held: np.ndarray) -> Proposal:
         """`is_held` is a first guess, among the weights that are at a bound."""
-        (x, _, gradient), whole, self.cost = point, self.preconditioner, 0.0
-        step, slopes, ends = np.zeros(x.shape), gradient, x[:-1]
-        best, lowest, fewest, n_idle, gain = step, 0.0, math.inf, 0, 0.0
-        for count in range(1, _MOST_ROUNDS + 1):
-            self._objective.rows.pool.check_abandoned()
-            start = self._placed(x, step, is_held, ends)
-            if not np.array_equal(start, step):
-                slopes = gradient + whole.times(start)
-            face = self.face(is_held)
-            step = start - face.refine(slopes, gain)
-            slopes, self.cost = gradient + whole.times(step), self.cost + face.solve_cost
-            gain = -float(np.vdot(gradient + slopes, step)) / 2
-            reached = np.where(is_held, ends, x[:-1] + step[:-1])
-            slopes[:-1] = self._balanced(slopes[:-1], reached, is_held)
-            is_out = bounds.clip(reached) != reached
-            is_pulled = is_held & (slopes[:-1] != 0) & ~bounds.blocks(reached, slopes[:-1])
-            found = Proposal(step, slopes, is_held, step)
+        (x, _, gradient), self.cost = point, 0.0
+        found = Proposal(step := np.zeros(x.shape), gradient, is_held, step)
+        ends, best, lowest, fewest, n_idle = x[:-1], step, 0.0, math.inf, 0
+        while n_idle <= _PATIENCE:
+            found, reached = self._on_face(point, found, is_held, ends)
+            is_out, is_pulled = bounds.clip(reached) != reached, _pulled(found, reached, bounds)
             if not (n_misplaced := np.count_nonzero(is_out | is_pulled)):
                 return found
-            inside, value = step, -gain
+            inside, value = found.step, -(gain := _gain(gradient, found))
             if is_out.any():
-                inside = self.clipped(x, step, bounds)
-                value = self._value(gradient, inside)
+                value = self._value(gradient, inside := self.clipped(x, found.step, bounds))
             best, lowest = (inside, value) if value < lowest else (best, lowest)
             is_enough = lowest < -_ENOUGH * max(gain, 0) and self.cost > self._objective.pass_cost
-            if count == _MOST_ROUNDS or (is_enough and self._is_slight(found, is_pulled, gain)):
-                break
+            if is_enough and self._is_slight(found, is_pulled, gain):
+                return found._replace(feasible=best)
             fewest, n_idle = (n_misplaced, 0) if n_misplaced < fewest else (fewest, n_idle + 1)
-            if n_idle > _PATIENCE:
-                is_pulled &= not is_out.any()
-                is_pulled.flat[np.flatnonzero(is_pulled)[:-1]] = False
             is_pinned = is_held.any(axis=1, keepdims=True)
             ends = bounds.clip(np.where(is_pinned, reached, self._shifted(reached, bounds)))
             is_held = (is_held & ~is_pulled) | (is_out & bounds.touches(ends))
-        return found._replace(feasible=best if lowest < 0 else self._along_arc(point, bounds))
+        return self._by_descent(point, bounds, best)
+
+    def _on_face(
+        self, point: Point, last: Proposal, is_held: np.ndarray, ends: np.ndarray
+    ) -> tuple[Proposal, np.ndarray]:
+        """The model's minimum with these weights held at their `ends`, and the weights there."""
+        self._objective.rows.pool.check_abandoned()
+        (x, _, gradient), whole, face = point, self.preconditioner, self.face(is_held)
+        start, slopes = self._placed(x, last.step, is_held, ends), last.slopes
+        if not np.array_equal(start, last.step):
+            slopes = gradient + whole.times(start)
+        step = start - face.refine(slopes, _gain(gradient, last))
+        slopes, self.cost = gradient + whole.times(step), self.cost + face.solve_cost
+        reached = np.where(is_held, ends, x[:-1] + step[:-1])
+        slopes[:-1] = self._balanced(slopes[:-1], reached, is_held)
+        return Proposal(step, slopes, is_held, step), reached
+
+    def _by_descent(self, point: Point, bounds: Bounds, step: np.ndarray) -> Proposal:
+        """Rounds that never leave the bounds, and so cannot cycle (Moré and Toraldo, 1991)."""
+        (x, _, gradient), times = point, self.preconditioner.times
+        coef = bounds.moved(x[:-1], step[:-1])
+        now = Proposal(step, gradient + times(step), bounds.touches(coef), step)
+        is_held = now.is_held
+        for _ in range(_MOST_ROUNDS):
+            found, reached = self._on_face(point, now, is_held, coef)
+            move = found.step - now.step
+            room = (np.where(reached > coef, *bounds[::-1]) - coef) / (reached - coef)
+            if (first := room.min(initial=1, where=reached != coef)) >= 1:
+                now, coef = found, reached
+                if not (is_pulled := _pulled(found, reached, bounds)).any():
+                    break
+                is_held = is_held & ~is_pulled
+                continue
+            # Going past the first bound may bring many weights to theirs at once.
+            lengths = [length for length in _LENGTHS if length > first]
+            trials = [self.clipped(x, now.step + length * move, bounds) for length in lengths]
+            step = min([now.step + first * move, *trials], key=partial(self._value, gradient))
+            coef = bounds.moved(x[:-1], step[:-1])
+            is_held = (is_held | (bounds.clip(reached) != reached)) & bounds.touches(coef)
+            now = Proposal(step, gradient + times(step), is_held, step)
+        return now
 
     def clipped(self, x: np.ndarray, step: np.ndarray, bounds: Bounds) -> np.ndarray:
         """The step cut off at the bounds. The intercepts make up for it on the mean row."""
@@ -151,13 +177,12 @@ class BoxQuadratic:
         # A weight that stops the shift must end exactly on its bound.
         return np.select([shifts == down, shifts == up], bounds, coef + shifts)
 
-    def _along_arc(self, point: Point, bounds: Bounds) -> np.ndarray:
-        """A step that is sure to descend, however the rounds went (Bertsekas, 1982)."""
-        x, _, gradient = point
-        slopes = gradient[:-1] - self.preconditioner.mean * gradient[-1]
-        step = -self.face(bounds.blocks(x[:-1], slopes)).solve(gradient)
-        for _ in range(_MOST_HALVINGS):
-            if self._value(gradient, inside := self.clipped(x, step, bounds)) < 0:
-                break
-            step /= 2
-        return inside
+
+def _gain(gradient: np.ndarray, found: Proposal) -> float:
+    return -float(np.vdot(gradient + found.slopes, found.step)) / 2
+
+
+def _pulled(found: Proposal, coef: np.ndarray, bounds: Bounds) -> np.ndarray:
+    """The held weights that would go inwards."""
+    slopes = found.slopes[:-1]
+    return found.is_held & (slopes != 0) & ~bounds.blocks(coef, slopes)

@@ -1,0 +1,51 @@
+"""What an offset, factors, shares and bounds add to the time of the same plain fit."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import real_tables
+import workloads
+
+import fastdisc as fd
+
+
+def _flights(shrink):
+    X, y, categories = real_tables.flights()
+    return X[::shrink].astype(dict.fromkeys(categories, "category")), y[::shrink]
+
+
+CASES = {
+    "options-dense": lambda shrink: workloads.dense(1_000_000 // shrink),
+    "options-softmax": lambda shrink: workloads.dense(200_000 // shrink, classes=5),
+    "options-sparse": lambda shrink: workloads.sparse(400_000 // shrink),
+    "options-clicks": lambda shrink: workloads.clicks(1_000_000 // shrink),
+    "options-flights": _flights,
+}
+
+
+@pytest.mark.parametrize("case", [pytest.param(c, marks=pytest.mark.case(c)) for c in CASES])
+def test_options(case, shrink, measure, missing):
+    try:
+        X, y = CASES[case](shrink)
+    except ModuleNotFoundError:
+        missing(f"the data of {case}")
+    rng, model = np.random.default_rng(0), fd.LogisticRegression
+    n_outputs, width = (plain := model().fit(X, y)).coef_.shape
+    # Softened labels and a small offset leave the problem about as hard as the plain one.
+    shares = 0.9 * np.eye(y.max() + 1)[y] + 0.1 * plain.predict_proba(X)
+    offset = rng.normal(0, 0.3, (len(y), n_outputs))
+    factors = rng.lognormal(0, 0.5, width)
+    fits = {
+        "plain": partial(model().fit, X, y),
+        "offset": partial(model().fit, X, y, offset=offset),
+        "factors": partial(model(penalty_factor=factors).fit, X, y),
+        "a factor of 0": partial(model(penalty_factor=factors * (np.arange(width) > 0)).fit, X, y),
+        "shares": partial(model().fit_proba, X, shares[:, 1] if n_outputs == 1 else shares),
+        "signs": partial(model(bounds=(0, None)).fit, X, y),
+        "a box": partial(model(bounds=tuple(np.quantile(plain.coef_, [0.1, 0.9]))).fit, X, y),
+    }
+    for name, fit in fits.items():
+        fitted = fit()
+        assert fitted.converged_
+        measure(name, fit, passes=fitted.n_passes_)
