@@ -14,7 +14,7 @@ from scipy.linalg import helmert
 
 from fastdisc._objectives.objective import Grams, Objective
 from fastdisc._training.linalg.cholesky import RIDGES, Cholesky
-from fastdisc._training.precondition.base import Context, Diagonal
+from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
 from fastdisc._training.precondition.factored import ExactHessian
 from fastdisc._training.precondition.sparse import SparseHessian
 from fastdisc.optimize._line_search import Point
@@ -111,7 +111,8 @@ class ProbedTraces:
         context, is_table = self._context, objective.rows.matrix_type.has_collinear_columns
         context.objective = objective
         budget = objective.pass_cost * (_MOST_PASSES_IF_COLLINEAR if is_table else _MOST_PASSES)
-        whole = min((SparseHessian, ExactHessian), key=lambda kind: kind.least_cost(context))
+        kinds: list[type[Preconditioner]] = [SparseHessian, ExactHessian]
+        whole = min(kinds, key=lambda kind: kind.least_cost(context))
         kind = whole if whole.least_cost(context) <= budget else Diagonal
         built = kind.build(context, x, budget)[0]
         context.centre = built.mean[:, 0]
