@@ -16,7 +16,9 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, request):
+    if any("FASTDISC_DATA" in example for example in examples(page)):
+        monkeypatch.setenv("FASTDISC_DATA", str(request.getfixturevalue("data_folder").resolve()))
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in examples(page):
