@@ -1,14 +1,27 @@
 """Each page's Python examples run, in order, its links lead somewhere, and no name is left out."""
 
 import re
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from sklearn.feature_extraction.text import HashingVectorizer
 
 import fastdisc as fd
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+class HashingEncoder:
+    """Stands in for a language model: unit vectors of hashed words."""
+
+    def __init__(self, name):
+        self._hasher = HashingVectorizer(n_features=384)
+
+    def encode(self, sentences):
+        return self._hasher.transform(sentences).toarray().astype("float32")
 
 
 def examples(page):
@@ -19,6 +32,8 @@ def examples(page):
 def test_examples_run(page, tmp_path, monkeypatch, request):
     if any("FASTDISC_DATA" in example for example in examples(page)):
         monkeypatch.setenv("FASTDISC_DATA", str(request.getfixturevalue("data_folder").resolve()))
+    stand_in = SimpleNamespace(SentenceTransformer=HashingEncoder)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", stand_in)
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in examples(page):

@@ -14,7 +14,7 @@ from fastdisc._inputs.labels import encode_labels
 from fastdisc._models.base.by_batches import on_batch
 from fastdisc._rows.by_row import as_cells
 from fastdisc._rows.containers import as_weights
-from fastdisc._rows.stream import Batch, Stream
+from fastdisc._rows.stream import Batch, is_batched, is_dask
 from fastdisc.plot._common import axes, colour_of, short
 
 _MOST_CURVES = 6
@@ -39,7 +39,7 @@ def calibration(
     bins = check_count("bins", bins, 1)
     if not hasattr(model, "predict_proba"):
         raise ValueError(f"calibration needs probabilities, which {model!r} does not give.")
-    if not isinstance(X, Stream):
+    if is_dask(X) or not is_batched(X):
         check_aligned(X, y=y, sample_weight=sample_weight)
         options = {} if offset is None else {"offset": offset}
         parts = [

@@ -110,7 +110,8 @@ def _curve(
     ax: Any, model: Any, terms: Terms, term: int, estimates: Estimates, means: Any, X: Any
 ) -> Any:
     seen = _terms.values_of(model, terms, term, X)
-    grid = np.linspace(seen.min(), seen.max(), _GRID_POINTS)
+    is_discrete = _terms.has_levels(model, terms, term)
+    grid = np.unique(seen) if is_discrete else np.linspace(seen.min(), seen.max(), _GRID_POINTS)
     has_missing = terms.is_level[terms.columns[term]].any() and terms.kinds[term] != "function"
     rows = _terms.expanded(model, terms, term, np.append(grid, [np.nan] * int(has_missing)))
     if means is None:
@@ -126,11 +127,11 @@ def _curve(
     ax.axhline(0, color="0.6", linewidth=0.8)
     handles, names = [], list(estimates.series) if len(values) > 1 else []
     for k, own in enumerate(values):
-        colour, curve = colour_of(k, len(values)), own[:_GRID_POINTS]
-        handles += ax.plot(grid, curve, color=colour)[: len(names)]
+        colour, curve = colour_of(k, len(values)), own[: len(grid)]
+        handles += ax.plot(grid, curve, "." if is_discrete else "-", color=colour)
         if margins is not None:
-            margin = margins[k, :_GRID_POINTS]
-            ax.fill_between(grid, curve - margin, curve + margin, color=colour, alpha=0.2, lw=0)
+            margin, band = margins[k, : len(grid)], ax.vlines if is_discrete else ax.fill_between
+            band(grid, curve - margin, curve + margin, color=colour, alpha=0.2, lw=int(is_discrete))
         if has_missing:
             beside = grid[-1] + np.ptp(grid) * (0.06 + 0.015 * k)
             error = None if margins is None else margins[k, -1]

@@ -11,7 +11,7 @@ from fastdisc._rows.containers import as_frame
 from fastdisc._rows.frames.frame import Frame
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.stream import is_batched
+from fastdisc._rows.stream import is_batched, is_dask
 from fastdisc.basis import Bins, Categorical, Concat, Spline
 from fastdisc.basis._base import Basis, known_labels
 from fastdisc.basis._levels import level_name
@@ -54,16 +54,28 @@ def expanded(model: Any, terms: Terms, term: int, values: np.ndarray) -> np.ndar
 def values_of(model: Any, terms: Terms, term: int, X: Any) -> np.ndarray:
     """Values that span a term's number: those in X, or else its spline's knots."""
     (place,) = terms.inputs[term]
-    if X is not None and not is_batched(X):
-        if hasattr(X, "tocsc"):
-            return np.ravel(X.tocsc()[:, [place]].toarray())
-        values = as_frame(X, labels=known_labels(vars(model)))[place].numbers.astype(float)
+    if X is not None and not is_dask(X):
+        batches = (batch.X for batch in X) if is_batched(X) else [X]
+        values = np.concatenate([[], *(_column(model, own, place) for own in batches)])
         if np.isfinite(values).any():
             return values[np.isfinite(values)]
     for member, inputs, _ in _members_of(model, terms.columns[term]):
         if isinstance(member, Spline):
             return member.knots_[inputs.index(place)]
-    raise ValueError(f"The curve of {terms.names[term]!r} needs X, in memory, for its range.")
+    raise ValueError(
+        f"The curve of {terms.names[term]!r} needs X, in memory or as a stream, for its range."
+    )
+
+
+def _column(model: Any, X: Any, place: int) -> np.ndarray:
+    if hasattr(X, "tocsc"):
+        return np.ravel(X.tocsc()[:, [place]].toarray())
+    return np.asarray(as_frame(X, True, known_labels(vars(model)))[place].numbers, float)
+
+
+def has_levels(model: Any, terms: Terms, term: int) -> bool:
+    """Whether a number is also a category, and so has an effect only at the values seen."""
+    return any(isinstance(own[0], Categorical) for own in _members_of(model, terms.columns[term]))
 
 
 def reference_of(model: Any, terms: Terms, term: int) -> str | None:

@@ -148,24 +148,34 @@ def logistic_leave_one_out(
     fit_intercept: bool = True,
     ridge: float | Sequence[float] = 0.0,
     offset: Sequence[Sequence[float]] | None = None,
+    ranges: Sequence[tuple[float, float]] | None = None,
 ) -> dict[str, Any]:
     """Each row's "scores" and "loss" after one Newton step without it, and its "leverage".
 
     Without row i the gradient is -g_i and the Hessian H - H_i. The leverage is the trace of
     inv(H) H_i. Softmax's scores move by amounts that add up to 0.
+
+    With two classes, `ranges` holds each column's least and greatest weight: its bounds, or under
+    L1 its side of 0. The step stops there, and the intercept makes up for that at the mean row.
+    A leverage above 0.99 then counts as 0.99.
     """
     weights = [1.0] * len(y) if sample_weight is None else sample_weight
     found = _derivatives(X, y, coef, intercept, weights, fit_intercept, ridge, offset)
+    mean = [own / found.hessian[0][0] * fit_intercept for own in found.hessian[0]]
     result: dict[str, Any] = {"scores": [], "loss": [], "leverage": []}
     for label, (x, scores, gradient, part) in zip(y, found.rows, strict=True):
-        without = [add_multiple(a, -1, b) for a, b in zip(found.hessian, part, strict=True)]
+        hat = (solve_by_cholesky(found.hessian, line) for line in part)
+        result["leverage"].append(leverage := sum(line[i] for i, line in enumerate(hat)))
+        share = 1.0 if ranges is None else 0.99 / max(leverage, 0.99)
+        without = [add_multiple(a, -share, b) for a, b in zip(found.hessian, part, strict=True)]
         moves = [0.0] * len(scores)
         for (k, j), step in zip(found.places, solve_by_cholesky(without, gradient), strict=True):
             moves[k] += step * x[j]
+            if ranges is not None and j >= fit_intercept:
+                (low, high), new = ranges[j - fit_intercept], found.by_class[k][j] + step
+                moves[k] -= (new - min(max(new, low), high)) * (x[j] - mean[j])
         common = sum(moves) / len(moves) if len(coef) > 1 else 0.0
         moved = [score + move - common for score, move in zip(scores, moves, strict=True)]
         result["scores"].append(moved[-len(coef) :])
         result["loss"].append(_loss(moved, label))
-        hat = (solve_by_cholesky(found.hessian, line) for line in part)
-        result["leverage"].append(sum(line[i] for i, line in enumerate(hat)))
     return result

@@ -199,6 +199,7 @@ def _without_aliases(problem: Problem, weights: _Weights) -> tuple[np.ndarray, n
             raise ValueError(
                 "The model uses a difference between nearly equal columns, which is too small "
                 f"for standard errors to keep a digit. See the columns {listed(blamed.tolist())} "
-                "of coef_, counting from 0, and give that difference a column of its own."
+                "of coef_, counting from 0, and give that difference a column of its own, or drop "
+                "any rows whose huge values make the columns look equal."
             )
     return coef, is_aliased

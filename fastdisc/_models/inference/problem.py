@@ -39,6 +39,8 @@ class Problem(NamedTuple):
     #: The weights that the L1 penalty holds at 0, and those that a bound holds.
     is_zeroed: np.ndarray
     is_at_bound: np.ndarray
+    #: Where the objective is smooth: within the bounds, and under L1 on one side of 0.
+    smooth_range: tuple[np.ndarray, np.ndarray]
 
     @property
     def n_classes(self) -> int:
@@ -80,6 +82,10 @@ def problem_of(model: Any, given: Given) -> Iterator[Problem]:
                 slopes=ridge * coef + thresholds * np.sign(coef),
                 is_zeroed=(coef == 0) & (thresholds > 0),
                 is_at_bound=(coef <= lower) | (coef >= upper),
+                smooth_range=(
+                    np.maximum(lower, np.where(thresholds * coef > 0, 0, -np.inf)),
+                    np.minimum(upper, np.where(thresholds * coef < 0, 0, np.inf)),
+                ),
             )
 
 

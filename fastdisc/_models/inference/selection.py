@@ -38,16 +38,18 @@ def _room(model: Any) -> int:
 
 
 def terms_that_fit(model: Any, terms: Terms) -> np.ndarray:
-    """For each term, whether it is among the most that one summary can take."""
+    """For each term, whether it is among the most that one summary can take, largest first."""
     widths = np.bincount(terms.of_column)
-    order = widths.argsort(kind="stable")
+    order = np.lexsort([-np.bincount(terms.of_column, np.abs(model.coef_).max(axis=0)), widths])
     return np.isin(np.arange(len(widths)), order[widths[order].cumsum() <= _room(model)])
 
 
 def _advice(model: Any, terms: Terms) -> str:
     held = "which holds the others at their fitted values"
     if len(terms) == terms.width and _room(model) > 0:
-        return f"Name up to {_room(model):,} columns in terms=, {held}."
+        used = np.count_nonzero(model.coef_.any(axis=0))
+        enough = f" The {used:,} with a coefficient other than 0 will do." * (used <= _room(model))
+        return f"Name up to {_room(model):,} columns in terms=, {held}.{enough}"
     if _room(model) <= 0 or not (fits := terms_that_fit(model, terms)).any():
         return "No term is narrow enough. Fit fewer columns or classes."
     wide = [f"{terms.names[t]!r} ({len(terms.columns[t]):,} columns)" for t in np.where(~fits)[0]]

@@ -7,7 +7,7 @@ leaving the row out moves the weights by inv(H) g.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -28,6 +28,8 @@ from fastdisc._rows.source import Block, RowSource
 _PAIRS_AT_A_TIME = 1 << 19
 # A row that alone fixes a weight has a leverage of 1, and would divide by 0.
 _MOST_LEVERAGE = 1 - 1e-10
+# Beyond this, a step with little room is mostly overshoot, and what is left of it is no guide.
+_MOST_LEVERAGE_IN_A_ROOM = 0.99
 
 
 def _gradients(block: Block, limit: Limit, design: Design) -> Iterator[tuple[slice, Any]]:
@@ -85,14 +87,26 @@ def _push(parts: list[Any], part: sp.csr_array) -> None:
     parts.append(part)
 
 
-def left_out(rows: RowSource, limit: Limit, design: Design, inverse: np.ndarray) -> np.ndarray:
+class Room(NamedTuple):
+    """How far each of the design's weights can fall and rise before 0 or a bound stops it."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    #: The mean of z. When a weight is stopped, the intercept keeps the mean score.
+    mean: np.ndarray
+
+
+def left_out(
+    rows: RowSource, limit: Limit, design: Design, inverse: np.ndarray, room: Room | None
+) -> np.ndarray:
     """For each row: its loss without it, its leverage, and each class's score without it.
 
-    One Newton step from the fit gives the scores s + inv(I - V D) V w (p - y), where
+    One Newton step from the fit gives the scores s + V inv(I - D V) w (p - y), where
     V = z' inv(H) z and D = w (diag(p) - p p') are matrices of classes by classes. The leverage is
     the trace of V D (Pregibon, 1981; Rad and Maleki, 2020).
     """
     classes, each = design.classes, np.arange(len(design.classes))
+    most = _MOST_LEVERAGE if room is None else _MOST_LEVERAGE_IN_A_ROOM
 
     def of_block(block: Block) -> np.ndarray:
         scores, chances = by_class(block.scores(limit.x)), limit.chances(block)
@@ -104,16 +118,42 @@ def left_out(rows: RowSource, limit: Limit, design: Design, inverse: np.ndarray)
             curvature = -(p * weight[some])[:, :, None] * p[:, None, :]
             curvature[:, each, each] = variances[some]
             spread = _score_covariances(z, inverse.reshape(*design.shape, *design.shape))
-            hat = spread @ curvature
+            hat = curvature @ spread
             leverage[some] = hat.trace(axis1=1, axis2=2)
-            rest, pull = np.eye(len(each)) - _MOST_LEVERAGE * hat, spread @ errors[some, :, None]
-            moves = (pull / rest if len(each) == 1 else np.linalg.solve(rest, pull))[:, :, 0]
+            rest, own = np.eye(len(each)) - _capped(hat, most), errors[some, :, None]
+            pulls = own / rest if len(each) == 1 else np.linalg.solve(rest, own)
+            moves = (spread @ pulls)[:, :, 0]
+            if room is not None:
+                moves -= _overshoots(z, pulls[:, :, 0], inverse, room)
             scores[some, classes] += moves
             if scores.shape[1] > 2:  # as in the fit, a row's changes add up to 0
                 scores[some] -= moves.sum(axis=1, keepdims=True) / scores.shape[1]
         return np.column_stack([cross_entropies(scores, shares), leverage, scores])
 
     return rows.map(of_block)
+
+
+def _capped(hat: np.ndarray, most: float) -> np.ndarray:
+    """Scales each matrix, in place, so that no eigenvalue is above `most`."""
+    is_high = hat.trace(axis1=1, axis2=2) > most
+    largest = np.linalg.eigvals(hat[is_high]).real.max(axis=1)
+    hat[is_high] *= np.minimum(most / largest, 1)[:, None, None]
+    return hat
+
+
+def _overshoots(z: Any, pulls: np.ndarray, inverse: np.ndarray, room: Room) -> np.ndarray:
+    """The part of each score's move that comes from weights going beyond their room.
+
+    Under L1 a row may be all that keeps a weight from 0, and Newton's step then has no end.
+    """
+    found, height = np.empty(pulls.shape), max(_PAIRS_AT_A_TIME // len(inverse), 1)
+    for start in range(0, len(pulls), height):
+        own = z[some := slice(start, start + height)]
+        steps = for_each_class(own, pulls[some]) @ inverse
+        steps -= steps.clip(room.lower, room.upper)
+        centred = (own.toarray() if sp.issparse(own) else own) - room.mean
+        found[some] = np.einsum("ikj,ij->ik", steps.reshape(*pulls[some].shape, -1), centred)
+    return found
 
 
 def _score_covariances(z: Any, blocks: np.ndarray) -> np.ndarray:

@@ -124,7 +124,8 @@ class Survey(NamedTuple):
     #: Whether every weight is a whole number.
     has_counts: bool
     #: The columns' means, with each row weighed by its curvature, and then by its weight alone.
-    #: They are 0 for a sparse column that most rows lack, whose mean is below its spread.
+    means: np.ndarray
+    #: The same, but 0 for a sparse column that most rows lack, whose mean is below its spread.
     centres: np.ndarray
 
 
@@ -147,10 +148,9 @@ def survey(rows: RowSource, limit: Limit) -> Survey:
             marks.add_transposed_times(weights, stored)
 
     totals, moments, stored = rows.reduce(lambda: (np.zeros(5), *np.zeros((2, width, 2))), add)
-    centres = moments / np.maximum(totals[3:], 1e-300)
-    if rows.is_sparse:
-        centres[2 * stored <= totals[3:]] = 0
-    return Survey(float(totals[0]), int(totals[1]), not totals[2], centres.T)
+    means = moments / np.maximum(totals[3:], 1e-300)
+    centres = np.where(2 * stored > totals[3:], means, 0) if rows.is_sparse else means
+    return Survey(float(totals[0]), int(totals[1]), not totals[2], means.T, centres.T)
 
 
 def intercept_loss(rows: RowSource, intercepts: np.ndarray) -> tuple[float, np.ndarray]:

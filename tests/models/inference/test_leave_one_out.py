@@ -39,8 +39,49 @@ def test_agrees_with_refits(classes, options):
     refits = [clone(model).fit(np.delete(X, i, 0), np.delete(y, i)) for i in rows]
     exact = [-each.predict_log_proba(X[[i]])[0, y[i]] for i, each in zip(rows, refits, strict=True)]
     optimism = exact + model.predict_log_proba(X)[rows, y[rows]]
-    assert np.abs(found.loss[rows] - exact).sum() < 0.05 * optimism.sum()
+    is_smooth = [((each.coef_ == 0) == (model.coef_ == 0)).all() for each in refits]
+    assert sum(is_smooth) >= 20  # the steps that change which weights are 0 are tested below
+    assert np.abs(found.loss[rows] - exact)[is_smooth].sum() < 0.05 * optimism[is_smooth].sum()
     assert found.leverage.sum() == pytest.approx(model.summary(X, y).n_parameters)
+
+
+def rare_words(classes):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(0.04, (120, 80)) * rng.integers(1, 9, (120, 80))
+    return X, (X @ rng.normal(size=(80, classes)) + rng.gumbel(size=(120, classes))).argmax(axis=1)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("options", [{"l1_ratio": 0.9}, {"bounds": (-0.3, 0.3)}])
+def test_steps_that_reach_zero_or_a_bound_match_the_twin(storage, options):
+    X, y = rare_words(2)
+    model = fd.LogisticRegression(tol=1e-13, **options).fit(X := X[:, :25], y)
+    coef, (low, high) = model.coef_[0], options.get("bounds", (-np.inf, np.inf))
+    is_free = (coef != 0) & (coef > low) & (coef < high)
+    signs = {1: (0, high), -1: (low, 0)} if "l1_ratio" in options else {}
+    problem = X[:, is_free], y, coef[None, is_free], model.intercept_
+    expected = logistic_leave_one_out(
+        *(each.tolist() for each in problem),
+        ridge=1 - model.l1_ratio,
+        offset=(X[:, ~is_free] @ coef[~is_free, None]).tolist(),
+        ranges=[signs.get(np.sign(own), (low, high)) for own in coef[is_free]],
+    )
+    found = model.leave_one_out(storage(X), y).scores
+    np.testing.assert_allclose(found, np.ravel(expected["scores"]), atol=1e-8)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_row_that_alone_holds_an_l1_weight_gets_a_loss_near_the_refits(classes):
+    X, y = rare_words(classes)
+    model = fd.LogisticRegression(l1_ratio=1, C=0.5).fit(X, y)
+    found = model.leave_one_out(X, y)
+    rows = np.argsort(-found.leverage)[:10]
+    assert found.leverage[rows[0]] > 0.99
+    refits = [clone(model).fit(np.delete(X, i, 0), np.delete(y, i)) for i in rows]
+    exact = [-each.predict_log_proba(X[[i]])[0, y[i]] for i, each in zip(rows, refits, strict=True)]
+    optimism = exact + model.predict_log_proba(X)[rows, y[rows]]
+    assert np.median(np.abs(found.loss[rows] - exact) / optimism) < 0.25
+    assert found.loss.max() < 50
 
 
 def test_leverage_agrees_with_statsmodels():

@@ -47,6 +47,15 @@ def test_a_curve_is_the_terms_part_of_the_score(basis):
     np.testing.assert_allclose(curve, explained.values[:, explained.names.index("age")], atol=1e-9)
 
 
+def test_a_number_that_is_also_a_category_is_drawn_at_its_values_from_a_stream():
+    frame = FRAME.assign(age=FRAME.age // 10)
+    model = fd.LogisticRegression(basis="age + C(age)").fit(frame, LABELS)
+    stream = fd.Stream(lambda: [(frame[:300], LABELS[:300]), (frame[300:], LABELS[300:])])
+    grid, points = fd.plot.effects(model, "age", stream).lines[1].get_data()
+    assert grid.tolist() == [2, 3, 4, 5, 6]
+    np.testing.assert_allclose(points, model.explain(frame[:5].assign(age=grid)).values[:, 0])
+
+
 def test_a_lines_band_is_its_slopes_interval_and_missing_cells_have_a_point():
     model = fitted()
     table = model.summary(FRAME, LABELS, level=0.9)
@@ -81,7 +90,9 @@ def test_penalised_levels_are_measured_from_their_mean():
 
 
 def test_every_kind_of_term_is_drawn_for_three_classes_and_without_intervals():
-    frame = FRAME.assign(day=pd.date_range("2020-01-01", periods=800))
+    frame = FRAME.assign(
+        day=pd.date_range("2020-01-01", periods=800), vector=list(RNG.normal(size=(800, 3)))
+    )
     y, basis = LABELS + (np.arange(800) % 3 == 0), "spline(age) + bins(dose, 3) + age:town + ."
     model, svc = fd.LogisticRegression(basis=basis), fd.LinearSVC(basis=basis).fit(frame, y)
     table = model.fit(frame, y).summary(frame, y)
