@@ -47,7 +47,7 @@ def terms_that_fit(model: Any, terms: Terms) -> np.ndarray:
 def _advice(model: Any, terms: Terms) -> str:
     held = "which holds the others at their fitted values"
     if len(terms) == terms.width and _room(model) > 0:
-        used = np.count_nonzero(model.coef_.any(axis=0))
+        used = int(model.coef_.any(axis=0).sum())
         enough = f" The {used:,} with a coefficient other than 0 will do." * (used <= _room(model))
         return f"Name up to {_room(model):,} columns in terms=, {held}.{enough}"
     if _room(model) <= 0 or not (fits := terms_that_fit(model, terms)).any():
