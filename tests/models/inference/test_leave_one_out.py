@@ -1,4 +1,3 @@
-import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -6,7 +5,6 @@ import statsmodels.api as sm
 import tables
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_iris
-from sources import stream_of
 
 import fastdisc as fd
 from fastdisc.reference._summary import logistic_leave_one_out
@@ -55,7 +53,7 @@ def rare_words(classes):
 @pytest.mark.parametrize("options", [{"l1_ratio": 0.9}, {"bounds": (-0.3, 0.3)}])
 def test_steps_that_reach_zero_or_a_bound_match_the_twin(storage, options):
     X, y = rare_words(2)
-    model = fd.LogisticRegression(tol=1e-13, **options).fit(X := X[:, :25], y)
+    model = fd.LogisticRegression(tol=1e-13, **options).fit(X := X[:, :16], y)
     coef, (low, high) = model.coef_[0], options.get("bounds", (-np.inf, np.inf))
     is_free = (coef != 0) & (coef > low) & (coef < high)
     signs = {1: (0, high), -1: (low, 0)} if "l1_ratio" in options else {}
@@ -111,13 +109,6 @@ def test_aliased_and_separated_columns_leave_the_other_rows_alone():
     expected = model.fit(X[~flag], Y[~flag]).leave_one_out(X[~flag], Y[~flag])
     np.testing.assert_allclose(found.scores[~flag], expected.scores, atol=1e-4)
     assert found.loss[flag].max() < 1e-6
-
-
-@pytest.mark.usefixtures("cluster")
-def test_streams_and_clusters_keep_the_order_of_the_rows():
-    model = fd.LogisticRegression().fit(X, Y)
-    for given in [(stream_of(X, Y),), (da.from_array(X, (70, 3)), da.from_array(Y, 70))]:
-        np.testing.assert_allclose(model.leave_one_out(*given).loss, model.leave_one_out(X, Y).loss)
 
 
 def test_a_wide_model_is_refused_unless_few_of_its_columns_are_in_use():

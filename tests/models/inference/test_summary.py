@@ -127,6 +127,9 @@ def test_streams_clusters_and_saved_models(tmp_path):
     expected = model.summary(X, y, weight, **options)
     assert_same(model.summary(stream_of(X, y, sample_weight=weight), **options), expected, 1e-9)
     assert_same(model.summary(*chunked, **options), expected, 1e-9)
+    losses = model.leave_one_out(X, y, weight).loss
+    for given in ([stream_of(X, y, sample_weight=weight)], chunked):
+        np.testing.assert_allclose(model.leave_one_out(*given).loss, losses)
 
 
 def test_names_stay_text():
