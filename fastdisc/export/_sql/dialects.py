@@ -126,8 +126,9 @@ class Dialect:
 
     def exact(self, value: float) -> Sql:
         """For a number that cells are compared with. SQLite can misread a decimal's last bit."""
-        numerator, denominator = float(value).as_integer_ratio()
-        if self.name != "sqlite" or (denominator == 1 and abs(numerator) < 2**53):
+        if math.isinf(value):
+            raise refusal(f"the level {value} to SQL", "databases share no way to write it")
+        if self.name != "sqlite" or (value % 1 == 0 and abs(value) < 2**53):
             return self.number(value)
         mantissa, exponent = math.frexp(value)
         power = exp.func("POWER", exp.convert(2), exp.convert(exponent - 53))
