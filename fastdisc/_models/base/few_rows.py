@@ -26,7 +26,7 @@ _OF_FRAMES = ("basis_", "feature_names_in_")
 
 def few_products(model: Any, X: Any, weights: np.ndarray) -> np.ndarray | None:
     """`phi(X) @ weights`, which may hold NaN."""
-    attributes = vars(model)
+    attributes = model.__dict__
     if type(X) is np.ndarray and X.dtype.char in "df" and attributes.keys().isdisjoint(_OF_FRAMES):
         # The commonest call, in microseconds.
         is_few = X.shape[1:] == weights.shape[:1] and _is_few(len(X), X.size)

@@ -16,14 +16,9 @@ from fastdisc._models.base.few_rows import few_products
 from fastdisc._models.base.model import Model, Scorer
 from fastdisc._models.base.scoring import (
     HighestScore,
-    Probabilistic,
-    log_probabilities,
-    probabilities,
 )
 from fastdisc._rows.device.arrays import is_on_device
 from fastdisc._rows.storage import Storage
-
-__all__ = ["LinearClassifier", "LinearModel", "Probabilistic", "log_probabilities", "probabilities"]
 
 
 class LinearModel(Explained, Model):
@@ -50,14 +45,14 @@ class LinearModel(Explained, Model):
 
         return self._by_blocks(X, scorer_for, finish)
 
+    @np.errstate(all="ignore")
     def _few_scores(self, X: Any) -> np.ndarray | None:
         """None unless X is small, and its scores are finite."""
-        if (coef := vars(self).get("coef_")) is None:
+        if (coef := self.__dict__.get("coef_")) is None:
             return None
-        with np.errstate(all="ignore"):
-            if (scores := few_products(self, X, np.atleast_2d(coef).T)) is None:
-                return None
-            scores += vars(self).get("intercept_", 0.0)
+        if (scores := few_products(self, X, coef.T if coef.ndim == 2 else coef[:, None])) is None:
+            return None
+        scores += self.__dict__.get("intercept_", 0.0)
         return scores if math.isfinite(np.vdot(scores, scores)) else None
 
     def _on_device(self, X: Any, weights: np.ndarray, offsets: Any, finish: Any) -> Any:

@@ -19,10 +19,8 @@ from fastdisc._inputs.device import chosen_device
 from fastdisc._inputs.labelled import Labelled, Part, labelled
 from fastdisc._inputs.labels import weigh_classes
 from fastdisc._inputs.shares import Shares
-from fastdisc._models.base.linear import (
-    LinearClassifier,
-    Probabilistic,
-)
+from fastdisc._models.base.linear import LinearClassifier
+from fastdisc._models.base.scoring import Probabilistic
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.inference import Summarised
 from fastdisc._models.logistic import folds, strength

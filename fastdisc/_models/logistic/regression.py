@@ -11,7 +11,7 @@ from fastdisc._inputs.by_column import exempt_names
 from fastdisc._inputs.device import chosen_device
 from fastdisc._inputs.labelled import Labelled
 from fastdisc._inputs.shares import Shares
-from fastdisc._models.base.linear import Probabilistic
+from fastdisc._models.base.scoring import Probabilistic
 from fastdisc._models.base.solver_classifier import SolverClassifier
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.inference import Summarised

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastdisc._models.base.linear import probabilities
+from fastdisc._models.base.scoring import probabilities
 from fastdisc._objectives.device import cross_entropy
 from fastdisc._objectives.objective import NotFinite
 from fastdisc._objectives.winners import winners

@@ -12,8 +12,7 @@ from scipy.special import expit, log_expit, softmax
 from sklearn.utils import get_tags
 
 from fastdisc._models.base.by_batches import by_batches
-from fastdisc._models.base.linear import probabilities
-from fastdisc._models.base.scoring import available_if
+from fastdisc._models.base.scoring import available_if, probabilities
 from fastdisc._models.multiclass.base import ClassPair, Wrapper
 from fastdisc._models.multiclass.decision_rules import ONE_VS_ONE, ONE_VS_REST
 from fastdisc._models.multiclass.many_labels import ManyLabels

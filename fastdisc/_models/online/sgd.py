@@ -16,8 +16,7 @@ from fastdisc._kernels.online.adaptive_sgd import adaptive_kernel
 from fastdisc._kernels.online.layout import NO_AVERAGE, RECENT_AVERAGE
 from fastdisc._kernels.online.scheduled_sgd import scheduled_kernel
 from fastdisc._models.base.by_batches import by_batches
-from fastdisc._models.base.linear import log_probabilities, probabilities
-from fastdisc._models.base.scoring import available_if
+from fastdisc._models.base.scoring import available_if, log_probabilities, probabilities
 from fastdisc._models.online.base import OnlineClassifier
 from fastdisc._training.online.epochs import Stop
 from fastdisc._training.online.learner import Learner, Rule
