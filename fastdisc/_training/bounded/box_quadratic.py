@@ -33,6 +33,8 @@ class Proposal(NamedTuple):
     is_held: np.ndarray
     #: The best step met that keeps within the bounds, and lowers the model if any can.
     feasible: np.ndarray
+    #: Whether `step` is the model's minimum within the bounds.
+    is_solved: bool = False
 
 
 class BoxQuadratic:
@@ -62,7 +64,7 @@ class BoxQuadratic:
             found, reached = self._on_face(point, found, is_held, ends)
             is_out, is_pulled = bounds.clip(reached) != reached, _pulled(found, reached, bounds)
             if not (n_misplaced := np.count_nonzero(is_out | is_pulled)):
-                return found
+                return found._replace(is_solved=True)
             inside, value = found.step, -(gain := _gain(gradient, found))
             if is_out.any():
                 value = self._value(gradient, inside := self.clipped(x, found.step, bounds))
@@ -104,7 +106,7 @@ class BoxQuadratic:
             if (first := room.min(initial=1, where=reached != coef)) >= 1:
                 now, coef = found, reached
                 if not (is_pulled := _pulled(found, reached, bounds)).any():
-                    break
+                    return found._replace(is_solved=True)
                 is_held = is_held & ~is_pulled
                 continue
             # Going past the first bound may bring many weights to theirs at once.

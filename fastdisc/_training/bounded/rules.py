@@ -122,9 +122,9 @@ class BoundedQuasiNewton(_Bounded, QuasiNewton):
             self._lbfgs.forget()
             direction = self._cut_off(box, point, found.feasible)
         (reduced, slack), solved = self._relaxed(point, multipliers), -found.step
-        if box.cost and preconditioner.is_iterative:
+        if preconditioner.is_iterative:  # its `decrement` makes a solve of its own
             preconditioner.solve_cost = box.cost
-        elif preconditioner.is_whole:
+        elif preconditioner.is_whole and not found.is_solved:
             solved = preconditioner.solve(reduced)
         return Step(point, preconditioner, solved, direction, estimate, False, reduced, slack)
 
