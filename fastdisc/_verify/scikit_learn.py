@@ -46,6 +46,7 @@ class ScikitLearnTwin(LogisticTwin):
             matrix = sp.hstack([matrix, column]) if sp.issparse(X) else np.c_[matrix, column]
             own.coef_ = np.c_[own.coef_, own.intercept_ / model.intercept_scaling]
             own.fit_intercept, own.intercept_ = False, np.zeros(1)
+        own.n_features_in_ = own.coef_.shape[1]
         super().__init__(own, matrix, y, weight)
         # Its tol limits a gradient or a step, which says nothing of the objective.
         self.tolerance = LEAST_TOLERANCE

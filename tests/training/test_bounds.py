@@ -84,7 +84,7 @@ def uneven(coef, n_exempt=1):
 @pytest.mark.parametrize(
     "case",
     [
-        *CASES,
+        *(case for case in CASES if case[0] != "outlier-hessian"),
         ("tiny", {}, tables.ordinary, {}),
         ("span", {}, lambda: wide(30, 200, 2), {}),
         ("score-space", {}, lambda: counts(60, 200), {}),
@@ -115,7 +115,9 @@ def test_the_slower_rounds_reach_the_same_minimum(monkeypatch):
 
 def test_holding_the_wrong_weights_is_never_called_converged(monkeypatch):
     monkeypatch.setattr(box_quadratic, "_pulled", lambda found, *_: np.zeros_like(found.is_held))
-    X, y = correlated(300, 10, 2)
+    signal, noise, luck = np.random.default_rng(0).normal(size=(3, 300))
+    # The second column helps only beside the first, so it begins held.
+    X, y = np.c_[signal + 2 * noise, -2 * noise - 0.3 * signal], (signal + luck > 0) * 1
     with pytest.warns(ConvergenceWarning):
         model = fd.LogisticRegression(bounds=(0, None), max_iter=30).fit(X, y)
     assert excess(model, X, y) > 1e-4

@@ -122,9 +122,10 @@ class BoundedQuasiNewton(_Bounded, QuasiNewton):
             self._lbfgs.forget()
             direction = self._cut_off(box, point, found.feasible)
         (reduced, slack), solved = self._relaxed(point, multipliers), -found.step
+        is_pressed = np.array_equal(multipliers[:-1], found.slopes[:-1] * found.is_held)
         if preconditioner.is_iterative:  # its `decrement` makes a solve of its own
             preconditioner.solve_cost = box.cost
-        elif preconditioner.is_whole and not found.is_solved:
+        elif preconditioner.is_whole and not (found.is_solved and is_pressed):
             solved = preconditioner.solve(reduced)
         return Step(point, preconditioner, solved, direction, estimate, False, reduced, slack)
 
