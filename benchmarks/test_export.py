@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import timeit
 
 import duckdb
 import joblib
@@ -27,6 +28,7 @@ row = json.loads(sys.argv[2])
 {make}
 {library}.load(sys.argv[1]).predict_proba(X)
 """
+_STARTS = 7
 _ARRAY, _FRAME = "X = np.array([row])", "import pandas as pd; X = pd.DataFrame([row])"
 
 
@@ -43,7 +45,7 @@ def _fitted(X, y, categories):
     return fd.LogisticRegression(basis=fd.basis.Table(categorical=categories)).fit(X, y)
 
 
-def _measure_process(name, model, row, make, measure, folder):
+def _measure_process(name, model, row, make, note, folder):
     library, save = ("fastdisc", fd.save) if name == OURS else ("joblib", joblib.dump)
     save(model, path := folder / "model")
     command = [sys.executable, "-c", _PROCESS.format(library=library, make=make), path]
@@ -53,21 +55,21 @@ def _measure_process(name, model, row, make, measure, folder):
     def start():
         subprocess.run([*command, json.dumps(row)], env=environment, check=True)
 
-    start()
-    measure(name, start, in_process=False, is_rival=name != OURS)
+    # Most of either time is scikit-learn's import, whose noise would hide the rest in one start.
+    note(name, min(timeit.repeat(start, number=1, repeat=_STARTS)), is_rival=name != OURS)
 
 
 @pytest.mark.case("scoring-process")
 @pytest.mark.parametrize("name", [OURS, "scikit-learn"])
-def test_scoring_process(name, measure, tmp_path):
+def test_scoring_process(name, note, tmp_path):
     X, y = workloads.dense(5000)
     model = (fd.LogisticRegression() if name == OURS else LogisticRegression()).fit(X, y)
-    _measure_process(name, model, X[0].tolist(), _ARRAY, measure, tmp_path)
+    _measure_process(name, model, X[0].tolist(), _ARRAY, note, tmp_path)
 
 
 @pytest.mark.case("scoring-process-table")
 @pytest.mark.parametrize("name", [OURS, "scikit-learn"])
-def test_scoring_process_on_a_table(name, flights, measure, tmp_path):
+def test_scoring_process_on_a_table(name, flights, note, tmp_path):
     X, y, categories = flights
     if name == OURS:
         model = _fitted(X, y, categories)
@@ -75,7 +77,7 @@ def test_scoring_process_on_a_table(name, flights, measure, tmp_path):
         encoder = OneHotEncoder(handle_unknown="ignore"), categories
         columns = make_column_transformer(encoder, remainder="passthrough")
         model = make_pipeline(columns, LogisticRegression(max_iter=2)).fit(X, y)
-    _measure_process(name, model, X[:1].to_dict("records")[0], _FRAME, measure, tmp_path)
+    _measure_process(name, model, X[:1].to_dict("records")[0], _FRAME, note, tmp_path)
 
 
 @pytest.mark.case("flights-duckdb")
@@ -91,4 +93,3 @@ def test_flights_in_duckdb(flights, measure):
 
         np.testing.assert_allclose(score(), expected, rtol=0, atol=1e-9)
         measure(OURS, score)
-    measure("predict_proba", lambda: model.predict_proba(X))
