@@ -127,15 +127,15 @@ class SGDClassifier(OnlineClassifier):
 
     @available_if(_has_probabilities)
     @by_batches
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Each class's probability, in the order of `classes_`; for the log loss alone."""
-        return self._from_scores(X, probabilities)
+        return self._outputs(X, probabilities, offset)
 
     @available_if(_has_probabilities)
     @by_batches
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
-        return self._from_scores(X, log_probabilities)
+        return self._outputs(X, log_probabilities, offset)
 
     def _needs_reference(self) -> bool:
         return bool(self.fit_intercept) and self._alpha() == 0

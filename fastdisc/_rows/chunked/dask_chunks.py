@@ -69,7 +69,7 @@ class DaskChunks(Chunks):
             lengths, surveys = zip(*dask.compute(*found), strict=True)
         self._edges = [0, *accumulate(lengths)]
         self.n_rows = self._edges[-1]
-        self.surveys = list(compress(surveys if survey else (), lengths))
+        self.surveys: list[Any] = list(compress(surveys if survey else (), lengths))
         self._numbers = np.flatnonzero(lengths).tolist()
         if not self._numbers:
             raise ValueError(NO_ROWS)

@@ -76,7 +76,7 @@ class _StreamBatches(Batches):
 class _DaskBatches(Batches):
     """The round that counts a frame's rows also looks at its columns."""
 
-    def __init__(self, by_row: tuple[Any, ...], pool: Pool) -> None:
+    def __init__(self, by_row: tuple[Any, Any, Any, Any], pool: Pool) -> None:
         self._by_row, self.pool = by_row, pool
         self._opened: Any = None
 

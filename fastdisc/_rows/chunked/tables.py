@@ -16,6 +16,7 @@ from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, Chunks, Misjudged, Reg
 from fastdisc._rows.chunked.stream_chunks import StreamChunks, kept_rows, progress_bar
 from fastdisc._rows.containers import as_frame
 from fastdisc._rows.frames import packing
+from fastdisc._rows.frames.columns import Kind
 from fastdisc._rows.frames.frame import Frame
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.spool import Spool
@@ -23,7 +24,7 @@ from fastdisc._rows.storage import Storage
 from fastdisc._rows.stream import Batch, Stream, checked_batches, is_empty, naming
 
 #: Small batches are joined up to this size, as each piece looks up every level that it holds.
-PIECE_BYTES = 1 << 25
+PIECE_BYTES = 1 << 26
 
 Encode = Callable[[Frame, Pool], Storage]
 
@@ -40,6 +41,10 @@ class Piece(NamedTuple):
         frame = as_frame(batch.X)
         by_row = Chunk.of(replace(batch, X=np.zeros((frame.n_rows, 1), np.float32)), start)
         return cls(frame, by_row, [(batch.origin, frame.n_rows)])
+
+    @property
+    def nbytes(self) -> int:
+        return packing.size_of(self.frame) + self.by_row.nbytes
 
     def run(self, work: Callable[[Piece], Result]) -> Result:
         """An error names the batch that is at fault, and counts that batch's rows."""
@@ -92,13 +97,13 @@ class StreamPieces(Pieces):
         first = list(islice(self._unread, 2))
         if self._found is None:
             raise ValueError(NO_ROWS)
-        self._kinds = self._found.kinds
+        self._kinds: list[tuple[Kind, bool]] = self._found.kinds
         self.excerpt = first[0].frame if len(first) == 1 else self._found.frame()
 
     def _keeping(self, pieces: Generator[Piece]) -> Generator[Piece]:
         with closing(pieces):
             for piece in pieces:
-                self._kept.keep(piece, packing.size_of(piece.frame) + piece.by_row.nbytes)
+                self._kept.keep(piece, piece.nbytes)
                 own = packing.Excerpt(piece.frame)
                 self._found = own if self._found is None else self._found.merge(own)
                 yield piece
@@ -162,7 +167,7 @@ def _joined(pieces: Generator[Piece], pool: Pool) -> Generator[Piece]:
                 yield _as_one(waiting, pool)
                 size = 0
             waiting.append(piece)
-            size, known = size + packing.size_of(piece.frame), layout
+            size, known = size + piece.nbytes, layout
     if waiting:
         yield _as_one(waiting, pool)
 

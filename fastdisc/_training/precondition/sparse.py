@@ -32,7 +32,7 @@ from fastdisc._objectives import costs
 from fastdisc._objectives.hessian.grams import exact_drift
 from fastdisc._objectives.hessian.sparse import Pattern, TooLarge
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.objective import Drift, Grams, Moments, check_squares
+from fastdisc._objectives.objective import Drift, Grams, Moments, Objective, check_squares
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.source import RowSource
 from fastdisc._training import routes
@@ -323,7 +323,7 @@ def _pattern(objective: LinearObjective, rng: np.random.Generator) -> Pattern:
     raise TooLarge
 
 
-def _sample_bytes(objective: LinearObjective) -> tuple[float, float, float]:
+def _sample_bytes(objective: Objective) -> tuple[float, float, float]:
     """The room for a sample and its Hessians, and what each row and each entry take of it."""
     rows, n_pairs = objective.rows, objective.loss.n_pairs
     room = min(SAMPLE_BYTES, routes.SPARSE_SHARE_OF_MEMORY * machine_memory())
@@ -331,7 +331,7 @@ def _sample_bytes(objective: LinearObjective) -> tuple[float, float, float]:
     return room / rows.n_side_by_side, per_row, 4 + 16 * n_pairs
 
 
-def _n_rows_held(objective: LinearObjective) -> int:
+def _n_rows_held(objective: Objective) -> int:
     rows = objective.rows
     if rows.random_access is not None:
         return rows.n_rows
