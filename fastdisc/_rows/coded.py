@@ -125,6 +125,8 @@ class CodedStorage(Storage):
     matrix_type, dtype = CodedMatrix, np.dtype(np.float64)
 
     def __init__(self, table: Coded, n_columns: int) -> None:
+        # Every selection shares `columns`, which would keep a whole mapped chunk in memory.
+        table = table._replace(columns=table.columns.copy())
         self._table = Coded(*(read_only(np.require(own, None, ["C", "A"])) for own in table))
         self.shape = len(table.codes), n_columns
         self.dense_columns = self._table.columns

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import weakref
 
 import dask.dataframe as dd
 import duckdb
@@ -14,6 +15,7 @@ from sklearn.exceptions import DataConversionWarning
 
 import fastdisc as fd
 from fastdisc._inputs.batched import label_batches
+from fastdisc._rows import spool
 from fastdisc._rows.chunked import chunks, tables
 from fastdisc._rows.chunked.dask_chunks import DaskChunks
 from fastdisc._rows.pool import Pool
@@ -161,6 +163,24 @@ def test_dask_draws_the_sample_in_one_round(samples, rounds):
     assert samples[-1].rows.n_rows < len(y) / 2
     assert len(rounds) - 1 <= 3 + 2 * model.n_iter_[0]  # levels, codes, the sample; line searches
     assert model.objective_ == pytest.approx(lowest, rel=1e-8)
+
+
+def test_a_sample_holds_no_part_of_the_file(samples, monkeypatch):
+    mapped, read, alive = weakref.WeakSet(), spool._read, []
+
+    def watched(*arguments):
+        alive.append(len(mapped))
+        mapped.add(own := read(*arguments))
+        return own
+
+    monkeypatch.setattr(spool, "_LEAST_MAPPED_BYTES", 1)
+    monkeypatch.setattr(spool, "_read", watched)
+    frame, y = log()
+    parts = np.array_split(np.arange(len(y)), 10)
+    stream = fd.Stream(lambda: ((frame.iloc[rows], y[rows]) for rows in parts))
+    fd.LogisticRegression(basis=fd.basis.Table()).fit(stream)
+    assert samples
+    assert 0 < max(alive) < 5
 
 
 def test_a_sample_keeps_each_levels_weight(samples):
