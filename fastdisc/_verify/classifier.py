@@ -35,8 +35,8 @@ class ClassifierTwin(Twin):
         factors, parameters = getattr(estimator, "class_weight", None), {}
         if "classes" in fit_params:  # y is shares
             given = fit_params.get("sample_weight")
-            weight = np.broadcast_to(1.0 if given is None else given, n_rows)
-            return Sampling(_order_of_shares(y, weight), y.shape[1], "one for each class", {})
+            order = _order_of_shares(y, np.broadcast_to(1.0 if given is None else given, n_rows))
+            return Sampling(order, y.shape[1], "one for each class", {})
         classes, codes, weight = encode_targets(y, fit_params.get("sample_weight"), factors, n_rows)
         if isinstance(factors, Mapping):
             # A sample has no class of weight 0, and fit would take that class's key for a mistake.

@@ -106,11 +106,11 @@ class LogisticTwin(MinimumClassifierTwin):
 
     def _make_objective(self) -> reference.PreciseObjective:
         (rows, y, weights), ratio = self._terms, self._l1_ratio
-        about = {
+        about: dict[str, Any] = {
             "fit_intercept": bool(self._model.fit_intercept),
             "shape": np.shape(self._fitted[0]),
         }
-        strengths = {"l2": (1 - ratio) / self._C, "l1": ratio / self._C}
+        strengths: dict[str, Any] = {"l2": (1 - ratio) / self._C, "l1": ratio / self._C}
         return reference.PreciseObjective.of_rows(
             rows, y, "logistic", weights, **about | strengths | self._options
         )

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 import tables
 import trial
 from array_api_strict import Device
+from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sources import stream_of
@@ -84,7 +85,13 @@ def excess(model, X, y):
     X, coef = X.toarray() if sp.issparse(X) else X, model.coef_
     scores = X @ coef.T + model.intercept_
     is_own = np.eye(y.max() + 1)[y, -len(coef) :]
-    if isinstance(model, Logit) and not (model.l1_ratio or model.bounds or abs(X).max() > 1e6):
+    if isinstance(model, Logit) and model.bounds:  # the penalty's bound, within the box
+        slopes = (expit(scores) if len(coef) == 1 else softmax(scores, axis=1)) - is_own
+        assert abs(slopes.sum(axis=0)).max() < 1e-4 * abs(slopes).sum()
+        gradient = slopes.T @ (X - X.mean(axis=0)) + coef / model.C
+        move = np.clip(coef - model.C * gradient, *model.bounds) - coef
+        return -(gradient * move + move**2 / (2 * model.C)).sum() / model.objective_
+    if isinstance(model, Logit) and not (model.l1_ratio or abs(X).max() > 1e6):
         lower = np.linalg.qr(X.T, mode="r").T if X.shape[1] > len(X) else X  # the same minimum
         lowest = exact.minimum(lower, y, model.C, must_finish=False)
         return exact.objective(X, y, coef, model.intercept_, model.C) / lowest - 1
@@ -119,7 +126,7 @@ CASES = [
     *((name, Logit(solver=name), lambda: SMALL) for name in ("lbfgs", "cg", "gd")),
     *((name, Logit(solver=name), lambda: SMALL) for name in ("newton-cholesky", "newton-cg")),
     ("newton-cg", Logit(C=100), words),
-    ("bounded-lbfgs", Logit(bounds=(0, None)), lambda: SMALL),
+    ("bounded-lbfgs", Logit(bounds=(0, None), tol=1e-12), tables.ordinary),
     ("bounded-newton-cg", Logit(C=100, bounds=(-1, 2)), words),
     ("fixed-step", Logit(solver="gd", step=5e-3), tables.ordinary),
     ("l1-matrix", Logit(**LASSO), tables.ordinary),

@@ -63,7 +63,7 @@ class BoxQuadratic:
         while n_idle <= _PATIENCE:
             found, reached = self._on_face(point, found, is_held, ends)
             is_out, is_pulled = bounds.clip(reached) != reached, _pulled(found, reached, bounds)
-            if not (n_misplaced := np.count_nonzero(is_out | is_pulled)):
+            if not (n_misplaced := int(np.count_nonzero(is_out | is_pulled))):
                 return found._replace(is_solved=True)
             inside, value = found.step, -(gain := _gain(gradient, found))
             if is_out.any():

@@ -200,11 +200,11 @@ class Hessian(Factored):
         """
         face, loss, width = super().holding(is_held), self._objective.loss, len(self._scale)
         is_free = np.vstack([~is_held, np.ones(loss.n_outputs, bool)])
-        is_loose = is_free.all(axis=1) & loss.shift_invariant
+        is_loose = np.asarray(is_free.all(axis=1) & loss.shift_invariant)
         is_free[is_loose, self.total.argmax()] = False
         output, column = np.divmod(np.flatnonzero(is_free.T), width)
         own = [slice(*output.searchsorted([k, k + 1])) for k in range(loss.n_outputs + 1)]
-        matrix = np.zeros((len(column), len(column)), self._grams.dtype)
+        matrix: np.ndarray = np.zeros((len(column), len(column)), self._grams.dtype)
         for pair, gram in self._kept.items():
             first, second = (own[end] for end in loss.pairs[pair])
             for rows, columns, sign in (first, first, 1), (second, second, 1), (second, first, -1):
