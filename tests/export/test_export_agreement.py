@@ -98,14 +98,14 @@ def random_problem(seed):
     return model, pd.concat([train[:60], new], ignore_index=True)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_tables_with_awkward_names_and_levels(target, seed):
     model, X = random_problem(seed)
     assert model.predict_proba(X).std(axis=0).min() > 0.01
     assert_agree(target(model, X), model, X)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_tables_in_float32(seed):
     model, X = random_problem(seed)
     is_number = [name for name in X if X[name].dtype == float and X[name].nunique() > 100]

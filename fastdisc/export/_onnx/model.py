@@ -92,6 +92,7 @@ class _Model:
     def _column_input(self, cell: Cell) -> None:
         if not cell.name:
             raise refusal("the column '' to ONNX", "an input needs a name")
+        kind: int
         kind, missing = {
             Reading.TEXT: (TensorProto.STRING, self._missing),
             Reading.INTEGER: (TensorProto.INT64, MISSING_INTEGER),
