@@ -244,7 +244,9 @@ def _cut_like(values: Any, edges: list[int], name: str) -> list[Any]:
     elif isinstance(values, da.Array) and values.ndim == 2:
         values = _in_row_blocks(values)
     blocks, lengths = _measured(values)
-    if sum(lengths) != edges[-1] or (values.shape[1:] not in ((), (1,)) and name != "offset"):
+    are_shares = name == "y" and getattr(values, "dtype", np.dtype(object)).kind == "f"
+    may_be_wide = name == "offset" or are_shares
+    if sum(lengths) != edges[-1] or (values.shape[1:] not in ((), (1,)) and not may_be_wide):
         raise ValueError(
             f"{name} must have one value for each of X's {edges[-1]} rows, got the shape "
             f"{(sum(lengths), *values.shape[1:])}."
