@@ -101,13 +101,9 @@ def labelled(
     elif not by_position and offset is None and is_long_memmap(X, y):
         data = _label_memmap(estimator, X, y, sample_weight, class_weight, pool)
     else:
-        data = label_rows(estimator, X, y, sample_weight, class_weight, pool, offset)
+        offsets = offset, getattr(estimator, "_fits_offset", False)
+        data = label_rows(estimator, X, y, sample_weight, class_weight, pool, *offsets)
     if data.rows.has_offset:
-        if not getattr(estimator, "_fits_offset", False):
-            raise ValueError(
-                f"{type(estimator).__name__} takes no offset, but the batches have one. Leave it "
-                "out, or use LogisticRegression."
-            )
         data.attributes["uses_offset_"] = True
     if not isinstance(X, Part) and not isinstance(y, Shares):
         check_not_ids(len(data.classes), data.rows.n_rows, is_exact=may_narrow)
@@ -131,10 +127,16 @@ def label_rows(
     class_weight: Any,
     pool: Pool,
     offset: Any = None,
+    may_have_offset: bool = False,
 ) -> Labelled:
     """Follows the estimator's `basis` alone."""
     if is_batched(X):
         chunked, found = label_batches(estimator, X, y, sample_weight, class_weight, pool, offset)
+        if chunked.has_offset and not may_have_offset:
+            raise ValueError(
+                "The batches have an offset, but this estimator takes no offset. Leave it out, or "
+                "use LogisticRegression by itself."
+            )
         return Labelled(chunked, found["classes_"], chunked.n_columns, None, found, chunked)
     labels = {"shares": y.values} if isinstance(y, Shares) else {"y": y}
     check_aligned(X, **labels, sample_weight=sample_weight, offset=offset)

@@ -168,18 +168,21 @@ class LinearObjective(Objective):
 
     def constant_x(self) -> np.ndarray:
         x = self.baseline.x
-        if not (self.rows.has_offset and self.fit_intercept):
+        is_forced = self.penalty.bounds is not None and x[:-1].any()
+        if not (self.fit_intercept and (self.rows.has_offset or is_forced)):
             return x
-        return np.vstack([x[:-1], x[-1] - self._usual_offset()])
-
-    def _usual_offset(self) -> np.ndarray:
-        """A median, since a huge offset is a common way to rule a class out of a row."""
         rows = self.rows.random_access
         if rows is None:
             rows = self.rows.some(_ROWS_FOR_A_MEDIAN, self.loss.n_classes, np.random.default_rng(0))
-        some = rows.targets.offset[:: rows.n_rows // _ROWS_FOR_A_MEDIAN + 1]
-        usual = np.median(some, axis=0) if len(some) else np.zeros(some.shape[1])
-        return np.asarray(usual - self.loss.shift_invariant * usual.mean())
+        if not rows.n_rows:
+            return x
+        chosen = np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_MEDIAN + 1)
+        if is_forced:
+            added = rows.select(chosen).map(lambda block: block.scores(x)) - x[-1]
+        else:
+            added = rows.targets.offset[chosen]
+        # A median, since a huge offset is a common way to rule a class out of a row.
+        return self.centred(np.vstack([x[:-1], x[-1] - np.median(added, axis=0)]))
 
     def least_weight(self) -> float:
         return self.rows.least_weight()

@@ -205,7 +205,10 @@ class Objective(ABC):
     def baseline(self) -> Baseline: ...
 
     def constant_x(self) -> np.ndarray:
-        """The baseline's point, with intercepts that make up for any offset. It may take a pass."""
+        """The baseline's point, with intercepts that make up for any offset and forced weights.
+
+        It may take a pass.
+        """
         return self.baseline.x
 
     @abstractmethod

@@ -50,11 +50,6 @@ class Bounds(NamedTuple):
         """Whether a bound keeps each weight from going downhill."""
         return np.where(slopes > 0, coef <= self.lower, coef >= self.upper)
 
-    def at(self, coef: np.ndarray) -> Bounds:
-        """Only the sides that these weights touch."""
-        lower = np.where(coef <= self.lower, self.lower, -np.inf)
-        return Bounds(lower, np.where(coef >= self.upper, self.upper, np.inf))
-
     @property
     def is_closed(self) -> np.ndarray:
         """For each weight, whether it has a bound."""

@@ -129,3 +129,28 @@ def test_a_bound_gives_a_separating_column_a_best_weight():
     model = fd.LogisticRegression(C=np.inf, bounds=(-4, 4)).fit(X, y)
     assert model.coef_[0, 0] == 4
     assert excess(model, X, y) < 1e-7
+
+
+def test_two_classes_of_a_column_can_both_come_to_rest_on_a_bound():
+    X, y = counts(200, 5000, 3)
+    model = fd.LogisticRegression(bounds=(0, None), max_iter=200).fit(X, y)
+    assert "diagonal" in model.route_
+    assert (np.count_nonzero(model.coef_, axis=0) == 1).any()
+
+
+def test_an_unpenalised_softmax_column_with_a_bound_has_an_anchor_under_l1():
+    X, y = correlated(300, 4, 3)
+    bounds = [0, -0.1, -np.inf, -np.inf], [np.inf, 0.1, 1, 1]
+    model = fd.LogisticRegression(l1_ratio=1, penalty_factor=[0, 0, 1, 1], bounds=bounds).fit(X, y)
+    assert excess(model, X, y) < 1e-7
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_an_unpenalised_constant_column_changes_nothing(l1_ratio, classes):
+    X, y = correlated(3000, 3, classes)
+    model = fd.LogisticRegression(l1_ratio=l1_ratio, penalty_factor=[1, 1, 1, 0])
+    model.fit(np.c_[X, np.full(len(X), 0.7)], y)
+    assert np.abs(model.coef_[:, -1]).max() < 10
+    plain = fd.LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    assert model.objective_ == pytest.approx(plain.objective_, rel=1e-8)

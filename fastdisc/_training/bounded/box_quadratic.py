@@ -56,7 +56,7 @@ class BoxQuadratic:
         return self._face
 
     def minimise(self, point: Point, bounds: Bounds, is_held: np.ndarray) -> Proposal:
-        """`is_held` is a first guess, among the weights that are at a bound."""
+        """For a whole Hessian. `is_held` is a first guess, among the weights at a bound."""
         (x, _, gradient), self.cost = point, 0.0
         found = Proposal(step := np.zeros(x.shape), gradient, is_held, step)
         ends, best, lowest, fewest, n_idle = x[:-1], step, 0.0, math.inf, 0
@@ -67,16 +67,32 @@ class BoxQuadratic:
                 return found._replace(is_solved=True)
             inside, value = found.step, -(gain := _gain(gradient, found))
             if is_out.any():
-                value = self._value(gradient, inside := self.clipped(x, found.step, bounds))
+                value = self._value(
+                    gradient, inside := self.clipped(x, found.step, bounds, is_held)
+                )
             best, lowest = (inside, value) if value < lowest else (best, lowest)
             is_enough = lowest < -_ENOUGH * max(gain, 0) and self.cost > self._objective.pass_cost
             if is_enough and self._is_slight(found, is_pulled, gain):
                 return found._replace(feasible=best)
             fewest, n_idle = (n_misplaced, 0) if n_misplaced < fewest else (fewest, n_idle + 1)
-            is_pinned = is_held.any(axis=1, keepdims=True)
-            ends = bounds.clip(np.where(is_pinned, reached, self._shifted(reached, bounds)))
+            ends = bounds.clip(self._shifted(reached, bounds, is_held))
             is_held = (is_held & ~is_pulled) | (is_out & bounds.touches(ends))
         return self._by_descent(point, bounds, best)
+
+    def rough_step(self, point: Point, bounds: Bounds) -> Proposal:
+        """For a P that is not a whole Hessian, and so cannot tell which bounds a step will reach.
+
+        It holds the weights that their slope or their first step presses on a bound, and its
+        `feasible` may pass the others (Bertsekas, 1982, "Projected Newton methods").
+        """
+        (x, _, gradient), self.cost = point, 0.0
+        slopes = gradient.copy()
+        slopes[:-1] -= self.preconditioner.mean * gradient[-1]
+        is_held = bounds.blocks(x[:-1], slopes[:-1])
+        step = -self.face(is_held).solve(gradient)
+        if (is_out := (step[:-1] != 0) & bounds.blocks(x[:-1], -step[:-1])).any():
+            step = -self.face(is_held := is_held | is_out).solve(gradient)
+        return Proposal(step, slopes, is_held, step)
 
     def _on_face(
         self, point: Point, last: Proposal, is_held: np.ndarray, ends: np.ndarray
@@ -111,17 +127,21 @@ class BoxQuadratic:
                 continue
             # Going past the first bound may bring many weights to theirs at once.
             lengths = [length for length in _LENGTHS if length > first]
-            trials = [self.clipped(x, now.step + length * move, bounds) for length in lengths]
+            trials = [
+                self.clipped(x, now.step + length * move, bounds, is_held) for length in lengths
+            ]
             step = min([now.step + first * move, *trials], key=partial(self._value, gradient))
             coef = bounds.moved(x[:-1], step[:-1])
             is_held = (is_held | (bounds.clip(reached) != reached)) & bounds.touches(coef)
             now = Proposal(step, gradient + times(step), is_held, step)
         return now
 
-    def clipped(self, x: np.ndarray, step: np.ndarray, bounds: Bounds) -> np.ndarray:
+    def clipped(
+        self, x: np.ndarray, step: np.ndarray, bounds: Bounds, is_held: np.ndarray
+    ) -> np.ndarray:
         """The step cut off at the bounds. The intercepts make up for it on the mean row."""
         reached, new = x[:-1] + step[:-1], step.copy()
-        inside = bounds.clip(shifted := self._shifted(reached, bounds))
+        inside = bounds.clip(shifted := self._shifted(reached, bounds, is_held))
         np.copyto(new[:-1], inside - x[:-1], where=inside != reached)
         new[-1] -= (self.preconditioner.mean * (inside - shifted)).sum(axis=0)
         self._objective.project(new[-1:])
@@ -141,15 +161,10 @@ class BoxQuadratic:
         """With the held weights at their ends, and the sums over classes that no solve can move."""
         new = step.copy()
         np.copyto(new[:-1], ends - x[:-1], where=is_held)
-        if self._has_true_shifts:
+        if self._objective.loss.shift_invariant:
             is_loose = ~is_held.any(axis=1, keepdims=True) & (self._ridge > 0)
             new[:-1] -= is_loose * (x[:-1] + new[:-1]).mean(axis=1, keepdims=True)
         return new
-
-    @property
-    def _has_true_shifts(self) -> bool:
-        """Whether P knows that one number added to a column's weights changes only the penalty."""
-        return self._objective.loss.shift_invariant and self.preconditioner.is_whole
 
     @property
     def _ridge(self) -> np.ndarray:
@@ -157,7 +172,7 @@ class BoxQuadratic:
 
     def _balanced(self, slopes: np.ndarray, coef: np.ndarray, is_held: np.ndarray) -> np.ndarray:
         """A column's slopes sum to the penalty's. On a huge column, rounding would hide that."""
-        if not self._has_true_shifts:
+        if not self._objective.loss.shift_invariant:
             return slopes
         excess = (slopes * is_held - self._ridge * coef).sum(axis=1, keepdims=True)
         counts = is_held.sum(axis=1, keepdims=True)
@@ -165,17 +180,18 @@ class BoxQuadratic:
         shared = np.where(counts == 1, alone, slopes - excess / np.maximum(counts, 1))
         return np.where(is_held, shared, slopes)
 
-    def _shifted(self, coef: np.ndarray, bounds: Bounds) -> np.ndarray:
+    def _shifted(self, coef: np.ndarray, bounds: Bounds, is_held: np.ndarray) -> np.ndarray:
         """For softmax: each column's weights moved together, to the least penalty within bounds.
 
-        A column stays as it is if its weights are too far apart to fit within them.
+        A column stays as it is if one of its weights is held, or they are too far apart to fit.
         """
         if not self._objective.loss.shift_invariant:
             return coef
         down, up = bounds.lower - coef, bounds.upper - coef
         least, most = down.max(axis=1, keepdims=True), up.min(axis=1, keepdims=True)
         best = -coef.mean(axis=1, keepdims=True) * (self._ridge > 0)
-        shifts = np.where(least <= most, np.minimum(np.maximum(best, least), most), 0.0)
+        may_move = (least <= most) & ~is_held.any(axis=1, keepdims=True)
+        shifts = np.where(may_move, np.minimum(np.maximum(best, least), most), 0.0)
         # A weight that stops the shift must end exactly on its bound.
         return np.select([shifts == down, shifts == up], bounds, coef + shifts)
 

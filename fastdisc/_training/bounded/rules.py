@@ -36,16 +36,19 @@ class _Bounded(StepRule):
         assert self._objective.penalty.bounds is not None
         return self._objective.penalty.bounds
 
-    def _model_step(self, point: Point, whole: Preconditioner) -> tuple[BoxQuadratic, Proposal]:
-        """Only a whole Hessian can tell which bounds a step will reach. Others see those met."""
-        if self._box is None or self._box.preconditioner is not whole:
-            self._box = BoxQuadratic(self._objective, whole)
+    def _model_step(
+        self, point: Point, preconditioner: Preconditioner
+    ) -> tuple[BoxQuadratic, Proposal]:
+        if self._box is None or self._box.preconditioner is not preconditioner:
+            self._box = BoxQuadratic(self._objective, preconditioner)
         bounds, coef, gradient = self._bounds, point.x[:-1], point.gradient
-        if self._is_held is None or not whole.is_whole:
-            is_held = bounds.blocks(coef, gradient[:-1] - whole.mean * gradient[-1])
+        if not preconditioner.is_whole:
+            return self._box, self._box.rough_step(point, bounds)
+        if self._is_held is None:
+            is_held = bounds.blocks(coef, gradient[:-1] - preconditioner.mean * gradient[-1])
         else:
             is_held = self._is_held & bounds.touches(coef)
-        found = self._box.minimise(point, bounds if whole.is_whole else bounds.at(coef), is_held)
+        found = self._box.minimise(point, bounds, is_held)
         self._is_held = found.is_held
         return self._box, found
 
@@ -80,11 +83,13 @@ class _Bounded(StepRule):
         reduced = self._objective.project(point.gradient - multipliers)
         return reduced, self._distance_term(point, multipliers) + of_shifts
 
-    def _cut_off(self, box: BoxQuadratic, point: Point, direction: np.ndarray) -> np.ndarray:
+    def _cut_off(
+        self, box: BoxQuadratic, point: Point, direction: np.ndarray, is_held: np.ndarray
+    ) -> np.ndarray:
         """Shortens a direction until it still descends when it is cut off at the bounds."""
         slope = float(np.vdot(point.gradient, direction))
         for halvings in range(_MOST_HALVINGS):
-            inside = box.clipped(point.x, direction / 2**halvings, self._bounds)
+            inside = box.clipped(point.x, direction / 2**halvings, self._bounds, is_held)
             if np.vdot(point.gradient, inside) <= _LEAST_SLOPE_KEPT * slope / 2**halvings:
                 break
         return inside
@@ -113,14 +118,14 @@ class BoundedQuasiNewton(_Bounded, QuasiNewton):
         np.copyto(direction[:-1], found.step[:-1], where=found.is_held)
         direction[-1] -= (preconditioner.mean * (direction - raw)[:-1]).sum(axis=0)
         if preconditioner.is_whole:
-            direction = box.clipped(point.x, direction, self._bounds)
+            direction = box.clipped(point.x, direction, self._bounds, found.is_held)
             cut = direction - raw
             is_kept = np.vdot(cut, preconditioner.times(cut)) / 2 <= _MOST_COST_OF_CUT * estimate
         else:
-            direction, is_kept = self._cut_off(box, point, direction), True
+            direction, is_kept = self._cut_off(box, point, direction, found.is_held), True
         if not (is_kept and np.vdot(point.gradient, direction) < 0):
             self._lbfgs.forget()
-            direction = self._cut_off(box, point, found.feasible)
+            direction = self._cut_off(box, point, found.feasible, found.is_held)
         (reduced, slack), solved = self._relaxed(point, multipliers), -found.step
         is_pressed = np.array_equal(multipliers[:-1], found.slopes[:-1] * found.is_held)
         if preconditioner.is_iterative:  # its `decrement` makes a solve of its own
@@ -154,7 +159,7 @@ class BoundedNewtonCg(_Bounded, NewtonCg):
         if is_newtons:  # its gain is all that there is, unless it pulls a held weight inwards
             slopes = point.gradient + self._hessian_at(point.x)(free.direction)
             is_newtons = bool(self._bounds.blocks(point.x[:-1], slopes[:-1])[is_held].all())
-        direction = self._cut_off(box, point, free.direction)
+        direction = self._cut_off(box, point, free.direction, is_held)
         solved, estimate = preconditioner.solve(reduced), free.estimate
         return Step(point, preconditioner, solved, direction, estimate, is_newtons, reduced, slack)
 

@@ -18,6 +18,7 @@ from fastdisc._objectives.hessian.grams import exact_drift
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.objective import Objective
 from fastdisc._training import routes
+from fastdisc._training.l1.anchors import Anchors
 from fastdisc._training.l1.column_quadratic import ColumnQuadratic
 from fastdisc._training.l1.lasso import solve_lasso
 from fastdisc._training.l1.quadratics import (
@@ -41,6 +42,8 @@ _SLOW, _LEAST_SAMPLED_GAIN = 0.3, 1e-10
 _FIRST_DAMPING, _EASING = 0.1, 0.25
 _MOST_SLOPE, _GAP_LAG = 0.01, 100
 _RELAXING = 0.4
+# An anchor's gain, by the constant model's curvature, counts from this share of the target.
+_LEAST_STRAIN = 1e-4
 _ROUNDING, _LEAST_GAP = 1e-14, 1e-10
 # Huge terms that cancel in the scores can blur the objective by this share.
 _SCORE_NOISE = 1e-5
@@ -59,14 +62,6 @@ def minimise_l1(
     assert isinstance(objective, LinearObjective)
     assert isinstance(sample, LinearObjective | None)
     return _ProximalNewton(objective, point, sample, progress).run(settings, is_strict)
-
-
-def _floating_columns(objective: LinearObjective) -> np.ndarray:
-    """Where one number added to every class's weight changes nothing, so one of them stays put."""
-    columns, bounds = objective.penalty.exempt_columns, objective.penalty.bounds
-    if bounds is not None:
-        columns = columns[~bounds.take(columns).is_closed.any(axis=1)]
-    return columns if objective.loss.shift_invariant else columns[:0]
 
 
 class _ProximalNewton:
@@ -88,7 +83,7 @@ class _ProximalNewton:
         self._spread = (
             np.sqrt(scatter.mean(axis=1) + self._final.diagonal(len(mean))[:, 0]) + 1e-150
         )
-        self._floating = _floating_columns(objective)
+        self._anchors = Anchors(objective)
         pressure = self._pressure()
         entering = pressure[(pressure > self._l1) & (pressure < np.inf)]
         if len(entering) > routes.L1_CROWD and sample is None and not point.x[:-1].any():
@@ -133,7 +128,7 @@ class _ProximalNewton:
                     # The gap is first order in the weights' error, so it lags far behind the gain.
                     lag = _GAP_LAG if _GAP_LAG * gain <= target else 1
                     is_sure = self._is_stationary(max(lag * tol, _LEAST_GAP) * size)
-                if not is_strict or (is_sure and not self._is_pressed(~is_working).any()):
+                if not is_strict or (is_sure and not self._is_pressed(~is_working, target)):
                     status = Status.CONVERGED
                     break
             is_near = gain <= 100 * target
@@ -150,15 +145,15 @@ class _ProximalNewton:
                 status = Status.STALLED
                 break
         value = self._value_with(self._final.l1)
-        x = self._point.x.copy()
-        x[self._floating] -= x[self._floating].mean(axis=1, keepdims=True)
+        x = self._anchors.centred(self._point.x)
         return Solution(x, value, status, gain / max(value, self._floor), n_steps)
 
-    def _is_pressed(self, is_left_out: np.ndarray) -> np.ndarray:
-        """Which of these weights would move, if they could."""
-        is_pressed = is_left_out & (self._pressure() > self._l1)
-        is_pressed[self._floating] = False
-        return is_pressed
+    def _is_pressed(self, is_left_out: np.ndarray, target: float) -> bool:
+        """Whether any of these weights would move, if it could."""
+        is_pressed, anchored = is_left_out & (self._pressure() > self._l1), self._anchors.columns
+        is_pressed[anchored] = False
+        strain = self._anchors.strain(self._point.x[:-1], self._slopes()) / self._spread[anchored]
+        return bool(is_pressed.any() or strain @ strain > _LEAST_STRAIN * target)
 
     def _is_stationary(self, allowance: float) -> bool:
         """A second opinion on a gain that came from iteration, which can miss a flat direction.
@@ -212,7 +207,7 @@ class _ProximalNewton:
             promise = (pressure.flat[places] - self._l1) / self._spread[places // kept.shape[1]]
             places = places[np.argpartition(-promise, room)[:room]]
         is_working.flat[places] = True
-        is_working[self._floating, self._objective.baseline.x[-1].argmax()] = False
+        is_working[self._anchors.choose(self._point.x[:-1], self._slopes())] = False
         return is_working
 
     def _curved_rows(self) -> tuple[LinearObjective, float]:

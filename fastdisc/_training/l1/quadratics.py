@@ -17,7 +17,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from fastdisc._kernels.solver import coordinates
 from fastdisc._objectives.hessian.grams import rows_per_product, standardised
 from fastdisc._objectives.linear import LinearObjective
-from fastdisc._objectives.objective import SquaresOverflow
+from fastdisc._objectives.objective import CONSTANT_SPREAD, SquaresOverflow
 from fastdisc._objectives.penalty import Bounds, Penalty
 from fastdisc._rows.source import Block
 from fastdisc._training.linalg.cholesky import Cholesky
@@ -94,6 +94,10 @@ class Quadratic(ABC):
         self._ridge = penalty + self._guard + self._working.damping
         reduced = diagonal + np.einsum("ek,ek->e", cross, self._response)
         self.diagonal = np.maximum(reduced, 0) + self._ridge
+        # Nothing would stop rounding error from moving an unpenalised constant column's weight.
+        rounding = corner.diagonal()[self._working.output] * (CONSTANT_SPREAD * self._centre) ** 2
+        if (is_constant := (self.thresholds == 0) & (reduced <= rounding) & (rounding > 0)).any():
+            self.bounds = Bounds(*np.where(is_constant, self.origin, self.bounds))
 
     def guarded_gain(self, weights: np.ndarray) -> float:
         """The gain along directions whose curvature is lost in rounding. It is understated."""

@@ -98,7 +98,7 @@ class Preconditioner(ABC):
         return face
 
     def times(self, step: np.ndarray) -> np.ndarray:
-        """For a fit with bounds: P @ step, whatever is held."""
+        """For a whole Hessian in a fit with bounds: P @ step, whatever is held."""
         centred = step.copy()
         centred[-1] += np.einsum("jk,jk->k", np.broadcast_to(self._centre, step.shape), step)
         image = self._times_centred(centred)
@@ -163,6 +163,3 @@ class Diagonal(Preconditioner):
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         gradient *= self._inverse
         return gradient
-
-    def _times_centred(self, step: np.ndarray) -> np.ndarray:
-        return step * reciprocal_or_zero(self._inverse)

@@ -57,27 +57,6 @@ class Factored(Preconditioner):
     def _factor(self, blocks: Blocks) -> Cholesky:
         return Cholesky(blocks, self._scale, self._objective.rows.pool)
 
-    @property
-    def _ends(self) -> np.ndarray:
-        """For each Gram matrix, the two outputs on whose difference it acts; as `Outputs.pairs`."""
-        return self._objective.loss.pairs
-
-    def _times_centred(self, step: np.ndarray) -> np.ndarray:
-        unit = reciprocal_or_zero(self._grams.scale)
-        moves = np.vstack([step.T * unit, np.zeros(len(step))])
-        image = np.zeros(moves.shape)
-        for group, gram in self._kept.items():
-            first, second = self._ends[group]
-            move = moves[first] - moves[second]
-            product = gram @ move
-            if (root := self._grams.roots.get(group)) is not None:
-                product += root @ move @ root
-            image[first] += product
-            image[second] -= product
-        image = np.ascontiguousarray((image[:-1] * unit).T)
-        self._objective.penalty.add_gradient(step[:-1], image[:-1])
-        return image
-
     def _free_factor(self, matrix: np.ndarray, scale: np.ndarray) -> Cholesky:
         """Of a matrix that was cut from the kept ones."""
         self.holding_cost += costs.factoring(1, 1, len(matrix), matrix.itemsize)
@@ -224,6 +203,22 @@ class Hessian(Factored):
         face._free = factor, (column, output)
         return face
 
+    def _times_centred(self, step: np.ndarray) -> np.ndarray:
+        unit = reciprocal_or_zero(self._grams.scale)
+        moves = np.vstack([step.T * unit, np.zeros(len(step))])
+        image = np.zeros(moves.shape)
+        for group, gram in self._kept.items():
+            first, second = self._objective.loss.pairs[group]
+            move = moves[first] - moves[second]
+            product = gram @ move
+            if (root := self._grams.roots.get(group)) is not None:
+                product += root @ move @ root
+            image[first] += product
+            image[second] -= product
+        image = np.ascontiguousarray((image[:-1] * unit).T)
+        self._objective.penalty.add_gradient(step[:-1], image[:-1])
+        return image
+
     def shortest(self, gradient: np.ndarray) -> np.ndarray:
         """Like `solve`, but with nothing along the directions in which P is singular."""
         return self._uncentred(gradient, partial(self._solve_each, ScaledFactor.shortest))
@@ -309,11 +304,6 @@ class PerClass(_Sampled):
         outputs = range(objective.loss.n_outputs)
         self._factors = [self._factor({(0, 0): self._take_gram(k, 1)}) for k in outputs]
         self._free: list[Any] = [slice(None) for _ in outputs]
-
-    @property
-    def _ends(self) -> np.ndarray:
-        n_outputs = self._objective.loss.n_outputs
-        return np.column_stack([np.arange(n_outputs), np.full(n_outputs, n_outputs)])
 
     def holding(self, is_held: np.ndarray) -> Self:
         face, width = super().holding(is_held), len(self._scale)
