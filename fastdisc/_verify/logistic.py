@@ -56,7 +56,7 @@ class LogisticTwin(MinimumClassifierTwin):
         return None
 
     def predict(self) -> object:
-        return self._model.predict_proba(self._X, offset=0 if "offset" in self._options else None)
+        return self._model.predict_proba(self._X, **options.any_offset(self._model))
 
     def _stated_objective(self, value: float) -> Errors:
         errors = super()._stated_objective(value)

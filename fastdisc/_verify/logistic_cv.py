@@ -19,7 +19,7 @@ from fastdisc._verify.logistic import LogisticTwin
 from fastdisc._verify.minimum import STATED_OBJECTIVE, solver_tolerance
 from fastdisc._verify.plain import relative_error, take_rows
 from fastdisc._verify.predictions import linear_scores, of_linear_classifier
-from fastdisc._verify.terms.options import plain_offset
+from fastdisc._verify.terms.options import any_offset, plain_offset
 from fastdisc._verify.twin import Errors, Findings, Sampling, Twin, shares_of, worst_gap
 from fastdisc.reference._scores import SCORINGS, classification_score
 
@@ -83,7 +83,7 @@ class LogisticCvTwin(Twin):
         return Twin.sample_params(fit_params, rows, n_rows) | {"groups": None}
 
     def predict(self) -> object:
-        return self._model.predict_proba(self._X, offset=self._offset)
+        return self._model.predict_proba(self._X, **any_offset(self._model))
 
     def against_own_fit(self, check_time: Callable[[], None]) -> Findings:
         return self._errors(lambda twin: twin.against_own_fit(check_time))

@@ -32,6 +32,11 @@ def plain_shares(estimator: Any, y: Any, classes: Any, n_rows: int) -> tuple[np.
     return by_class, shares.classes(by_class.shape[1])
 
 
+def any_offset(model: Any) -> dict[str, Any]:
+    """The keyword without which the model would refuse to score."""
+    return {"offset": 0} if hasattr(model, "uses_offset_") else {}
+
+
 def plain_offset(offset: Any, n_rows: int, n_outputs: int) -> Any:
     """Rows by outputs, or None."""
     if offset is None:
