@@ -16,8 +16,9 @@ from sklearn.exceptions import DataConversionWarning
 import fastdisc as fd
 from fastdisc._inputs.batched import label_batches
 from fastdisc._rows import spool
-from fastdisc._rows.chunked import chunks, tables
+from fastdisc._rows.chunked import calibration, chunks, tables
 from fastdisc._rows.chunked.dask_chunks import DaskChunks
+from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._training.precondition import sparse
 
@@ -181,6 +182,19 @@ def test_a_sample_holds_no_part_of_the_file(samples, monkeypatch):
     fd.LogisticRegression(basis=fd.basis.Table()).fit(stream)
     assert samples
     assert 0 < max(alive) < 5
+
+
+def test_rows_that_break_a_nesting_are_drawn_more_often():
+    rng = np.random.default_rng(0)
+    item, is_stray = rng.integers(200, size=40_000), rng.random(40_000) < 0.02
+    frame = pd.DataFrame({"item": item, "brand": (item + is_stray) % 20}).astype("category")
+    with Pool(1) as pool:
+        rows = MemoryRows(fd.basis.Table().fit(frame)._storage(frame, pool), pool)
+        draw = calibration.Drawing(calibration.level_counts(rows), 4000, 40_000, 0)
+        picked, chances = draw(rows, range(40_000))
+    assert len(picked) == pytest.approx(4000, rel=0.05)
+    assert is_stray[picked].mean() > 3 * is_stray.mean()
+    assert is_stray[picked] @ (1 / chances) == pytest.approx(is_stray.sum(), rel=0.15)
 
 
 def test_a_sample_keeps_each_levels_weight(samples):

@@ -8,6 +8,8 @@ whole table. Whole rows are weighted, so levels that nest in the table still nes
 
 from __future__ import annotations
 
+from itertools import permutations
+
 import numpy as np
 
 from fastdisc._rows.memory import MemoryRows
@@ -19,6 +21,10 @@ _RARITY_POWER = 0.7
 #: The share of the sample that is drawn by its numbers, and otherwise evenly.
 _NUMBERS_SHARE = 0.1
 _SWEEPS = 2
+# Strays of each kind are to weigh this share of the other rows, but their chance rises only so far.
+_STRAYS_SHARE, _MOST_FOR_A_STRAY = 0.25, 6
+# Nesting is sought in so many rows, and among so many categories, those with the most levels.
+_ROWS_FOR_NESTING, _MOST_NESTING = 50_000, 24
 
 
 def _codes(rows: MemoryRows) -> np.ndarray:
@@ -56,8 +62,10 @@ class Drawing:
         if places.start != self._next_start:  # on a cluster, each block has its own accounts
             rng = np.random.default_rng([self._seed, places.start])
             self._accounts = rng.random(len(self._rarity))
+            self._nested = _nearly_nested(_codes(rows)[:_ROWS_FOR_NESTING], len(self._rarity))
         self._next_start = places.stop
         chances, rarest = rows.map(self._chances_and_rarest).T
+        chances = np.minimum(chances * self._for_strays(_codes(rows)), 1)
         order = rarest.argsort(kind="stable")
         levels, sums = rarest[order].astype(np.intp), np.append(0, chances[order].cumsum())
         firsts = np.flatnonzero(np.diff(levels, prepend=-1))
@@ -68,6 +76,15 @@ class Drawing:
         picked = np.sort(order[np.floor(after) > np.floor(before)])
         return picked, chances[picked]
 
+    def _for_strays(self, codes: np.ndarray) -> np.ndarray:
+        """Where an item nearly always has one brand, only its other rows tell the two apart."""
+        factors, usual = np.ones(len(codes)), np.empty(len(self._rarity), codes.dtype)
+        for inner, outer, factor in self._nested:
+            usual[levels := codes[:, inner].astype(np.intp)] = codes[:, outer]
+            is_stray = usual[levels] != codes[:, outer]
+            factors[is_stray] = np.maximum(factors[is_stray], factor)
+        return factors / factors.mean()
+
     def _chances_and_rarest(self, block: Block) -> np.ndarray:
         X = block.X.entries()
         codes, numbers = X.indices.reshape(-1, X.stride)[X.rows], X.numbers[X.rows]
@@ -77,7 +94,24 @@ class Drawing:
         both = (1 - _NUMBERS_SHARE) * rarity.mean(axis=1) + _NUMBERS_SHARE * of_numbers
         both *= (1 + block.weight / (block.weight.mean() or 1)) / 2
         rarest = codes[np.arange(len(codes)), rarity.argmax(axis=1)]
-        return np.column_stack([np.minimum(self._share * both, 1), rarest])
+        return np.column_stack([self._share * both, rarest])
+
+
+def _nearly_nested(codes: np.ndarray, n_codes: int) -> list[tuple[int, int, float]]:
+    """The pairs of categories whose first nearly decides the second, and a factor for strays."""
+    found, (known, others) = [], np.array_split(codes.astype(np.intp), 2)
+    n_levels = np.array([len(np.unique(own)) for own in known.T])
+    for inner, outer in permutations(np.argsort(-n_levels)[:_MOST_NESTING].tolist(), 2):
+        if n_levels[inner] <= n_levels[outer]:
+            continue
+        usual = np.full(n_codes, -1)
+        usual[known[:, inner]] = known[:, outer]
+        expected = usual[others[:, inner]]
+        differs = (expected != others[:, outer])[expected >= 0]
+        if 0 < (count := differs.sum()) < _STRAYS_SHARE * len(differs):
+            factor = min(_STRAYS_SHARE * len(differs) / count, _MOST_FOR_A_STRAY)
+            found.append((inner, outer, factor))
+    return found
 
 
 def raked(
