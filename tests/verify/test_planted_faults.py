@@ -120,6 +120,8 @@ def test_a_wrong_prediction_of_the_given_model_is_caught(name, method, fault):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_wrong_product_in_scoring_is_caught(name, monkeypatch):
     case = Case(name, container=sp.csr_array)
+    # So few rows would be scored without the product of a large input.
+    monkeypatch.setattr("fastdisc._models.base.linear.few_products", lambda *_: None)
     sound_times, sound_dense = SparseMatrix.times, SparseMatrix.dense
     monkeypatch.setattr(SparseMatrix, "times", lambda X, w: sound_times(X, w) * (1 + 1e-5))
     monkeypatch.setattr(SparseMatrix, "dense", lambda X: sound_dense(X) * (1 + 1e-5))

@@ -31,7 +31,11 @@ from fastdisc._models.logistic.column_penalties import (
     scale_attributes,
 )
 from fastdisc._models.logistic.grid_ends import warn_at_an_end
-from fastdisc._models.logistic.regression import check_takes_bounds, checked_solver
+from fastdisc._models.logistic.regression import (
+    check_takes_bounds,
+    checked_solver,
+    remedy_if_exempt,
+)
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.device.arrays import is_on_device, to_host
@@ -47,9 +51,10 @@ if TYPE_CHECKING:
 #: Stands for a fold's number in the history of the fit to all rows.
 _REFIT = -1
 _SEPARATIONS = {
-    Status.SEPARATED: "Some training rows are separable, so C=np.inf has no best weights.",
-    Status.PARTLY_SEPARATED: "Some rows are perfectly separable from another class, so with "
-    "C=np.inf some weights have no best size.",
+    Status.SEPARATED: "Some training rows are separable, so without a penalty, as with C=np.inf, "
+    "no weights are best.",
+    Status.PARTLY_SEPARATED: "Some rows are perfectly separable from another class, so without "
+    "a penalty, as with C=np.inf, some weights have no best size.",
 }
 
 
@@ -243,7 +248,7 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
         ratio = np.abs(ratios - choice.l1_ratio).argmin()
         warn_at_an_end(choice.C, Cs, scores[:, ratio].mean(axis=0), self.coef_)
         for solution in {each.status: each for each in solutions}.values():
-            remedies = "finite Cs", "try lower Cs"
+            remedies = "finite Cs" + remedy_if_exempt(self), "try lower Cs"
             warn_of_status(solution, settings, _SEPARATIONS, 4, remedies)
         return self
 

@@ -68,6 +68,11 @@ def check_takes_bounds(model: Any, solver: str) -> None:
         raise ValueError(f"solver={solver!r} cannot fit within bounds. Use solver='auto'.")
 
 
+def remedy_if_exempt(model: Any) -> str:
+    """To end the advice on separable rows, which a finite C alone may not cure."""
+    return "" if model.penalty_factor is None else ", and a penalty_factor above 0 for each column"
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     """Logistic regression for two classes, and softmax regression for more.
@@ -207,7 +212,8 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         device = chosen_device(self, X, not penalty.is_smooth, y, offset)
         problem = cross_entropy, penalty, settings, device, offset
         solution = self._fit_loss(X, y, sample_weight, *problem)
-        warn_of_status(solution, settings, _SEPARATIONS, stacklevel=4)
+        remedies = "a finite C, such as C=1" + remedy_if_exempt(self), "lower C"
+        warn_of_status(solution, settings, _SEPARATIONS, 4, remedies)
         return self
 
     def _for_columns(self, data: Labelled, penalty: Penalty) -> tuple[Labelled, Penalty]:

@@ -290,3 +290,10 @@ def test_a_device_takes_factors_and_refuses_the_rest_by_name():
     }.items():
         with pytest.raises(ValueError, match=f"{name}.* cannot be fitted on a device"):
             fit()
+
+
+def test_an_exempt_column_that_separates_rows_is_warned_of():
+    X, y, *_ = problem(2)
+    X[:, 0] = (y == 1) & (np.arange(len(y)) % 5 == 0)
+    with pytest.warns(UserWarning, match="separable.*penalty_factor above 0"):
+        fd.LogisticRegression(penalty_factor={"x0": 0}).fit(X, y)
