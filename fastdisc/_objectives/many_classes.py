@@ -17,9 +17,10 @@ import numpy as np
 
 from fastdisc._kernels.deferred import Deferred
 from fastdisc._objectives import costs
+from fastdisc._objectives.covariance import Covariance
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Loss, Softmax
-from fastdisc._objectives.objective import Moments
+from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._rows.targets import Targets
 
@@ -28,7 +29,7 @@ kernels = Deferred("solver.many_classes")
 # With fewer classes the register-blocked loops are as fast as BLAS, and a row has few to leave out.
 _LEAST_CLASSES, _LEAST_COLUMNS = 24, 32
 # Multiplications in X W. Less work than this would not repay compiling the kernels.
-_LEAST_WORK = 1 << 24
+_LEAST_WORK = 1 << 22
 # A tile's scores and its values stay in the last cache; below the least, BLAS slows down.
 _TILE_VALUES, _LEAST_TILE_ROWS, _MOST_TILE_ROWS = 1 << 19, 256, 1024
 # Each task has sums of its own, which must cost little beside its rows.
@@ -37,8 +38,6 @@ _MOST_TASKS, _ROWS_PER_CLASS_IN_A_TASK, _MOST_BYTES_OF_SUMS = 64, 24, 1 << 27
 _DRAWN_LEVERAGE = 0.05
 # Drawn classes take 12 bytes each.
 _MOST_DRAWN = 1 << 24
-# The variances come from this many rows, so their part within classes needs a floor.
-_ROWS_FOR_SPREADS, _LEAST_WITHIN = 512, 0.05
 
 
 def has_many_classes(rows: RowSource, loss: Loss) -> bool:
@@ -51,11 +50,19 @@ def has_many_classes(rows: RowSource, loss: Loss) -> bool:
     )
 
 
-class Spreads(NamedTuple):
-    """Each column's mean and variance, from a few rows."""
+@dataclass
+class Learnt:
+    """What a fit has found out about its rows, which serves each precision and penalty."""
 
-    mean: np.ndarray
-    variance: np.ndarray
+    columns: Covariance | None = None
+    #: With axes, once CG has proved slow without.
+    whole: Covariance | None = None
+    #: What CG has cost so far, beyond the steps that it would take on uncorrelated columns.
+    excess_cost: float = 0.0
+    #: Multiplies the classes drawn for each row, and rises while the sample misleads.
+    sample_factor: float = 1.0
+    #: The last solve's point, gradient and result.
+    last_solve: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
 
 class ClassSample(NamedTuple):
@@ -97,7 +104,13 @@ class _Pass(NamedTuple):
             by_class[0] += (of_intercept := slopes.sum(axis=1))
             loss += np.vdot(slopes, scores) + of_intercept @ intercept
         value, drawn = kernels.softmax_and_draw(
-            scores, intercept, y, weight, by_class, *limits, np.uint64(seed + 2 * place)
+            scores,
+            intercept,
+            y,
+            weight,
+            by_class,
+            *limits,
+            np.uint64(seed + 2 * place * len(intercept)),
         )
         if targets.shares is not None:
             scores += slopes
@@ -111,6 +124,7 @@ class _Pass(NamedTuple):
 class ManyClassObjective(LinearObjective):
     #: That of the products. Sums over tiles are always float64.
     dtype: Any = np.float64
+    learnt: Learnt = field(default_factory=Learnt)
     _last_sample: list[ClassSample] = field(init=False, default_factory=list)
 
     @cached_property
@@ -122,17 +136,24 @@ class ManyClassObjective(LinearObjective):
         n_tasks = 1 << int(math.log2(max(count, 2)))
         return rows.tiled(min(max(height, _LEAST_TILE_ROWS), _MOST_TILE_ROWS), n_tasks)
 
-    @cached_property
-    def spreads(self) -> Spreads:
-        rows = self.rows.some(_ROWS_FOR_SPREADS, self.loss.n_classes, np.random.default_rng(0))
-        values = rows.read(slice(0, rows.n_rows)).dense()
-        return Spreads(values.mean(axis=0, dtype=float), values.var(axis=0, dtype=float))
+    @property
+    def columns(self) -> Covariance:
+        """Their means and variances."""
+        if self.learnt.columns is None:
+            self.learnt.columns = self.covariance(has_axes=False)
+        return self.learnt.columns
+
+    def covariance(self, has_axes: bool) -> Covariance:
+        return Covariance.of(self.rows, self.loss.n_classes, np.random.default_rng(0), has_axes)
 
     def rounded(self) -> Self:
         """The same objective, with its products in float32."""
         rough = replace(self, dtype=np.float32)
-        vars(rough).update(spreads=self.spreads, baseline=self.baseline)
+        vars(rough).update(baseline=self.baseline)
         return rough
+
+    def rotated(self, rotation: Rotation) -> Self:
+        return replace(super().rotated(rotation), learnt=Learnt())
 
     @property
     def mean_weight(self) -> float:
@@ -151,7 +172,8 @@ class ManyClassObjective(LinearObjective):
 
     @property
     def classes_per_row(self) -> float:
-        return min(math.sqrt(self.loss.n_classes) / 3.5, _MOST_DRAWN / self.rows.n_rows)
+        wanted = self.learnt.sample_factor * math.sqrt(self.loss.n_classes) / 3.5
+        return min(wanted, self.loss.n_classes / 4, _MOST_DRAWN / self.rows.n_rows)
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         shape, may_draw = x[:-1].shape, self.can_draw
@@ -172,9 +194,10 @@ class ManyClassObjective(LinearObjective):
 
     @property
     def _least_threshold(self) -> float:
-        squared_length = max(float(self.spreads.variance.sum()), 1e-300)
+        squared_length = max(float(self.columns.variances.sum()), 1e-300)
         leverage = _DRAWN_LEVERAGE * self.penalty.least_curvature / squared_length
-        return min(max(leverage, 1e-12 * self.mean_weight), self.mean_weight)
+        # The intercepts have no penalty, so they need draws however strong it is.
+        return min(max(leverage, 1e-12 * self.mean_weight), _DRAWN_LEVERAGE * self.mean_weight)
 
     def class_sample(self, x: np.ndarray) -> ClassSample:
         """Free if x is the point of the last pass."""
@@ -192,21 +215,18 @@ class ManyClassObjective(LinearObjective):
         (sums,) = self._tiles.reduce(lambda: (np.zeros_like(by_class),), add)
         return np.ascontiguousarray(sums.T, np.float64)
 
-    def sampled_moments(self, sample: ClassSample) -> tuple[Moments, np.ndarray]:
-        """With the same variances for every class; and the curvature that the sample missed."""
+    def sampled_means(self, sample: ClassSample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each class's curvature, the columns' means by it, and the part that was not drawn."""
 
         def add(sums: tuple[np.ndarray], block: Block) -> None:
             kernels.add_drawn_sums(block.X.dense(), sample.tiles[block.start], sums[0])
 
         (sums,) = self._tiles.reduce(lambda: (np.zeros(self.shape[::-1], self.dtype),), add)
-        (mean, variance), missed = self.spreads, np.maximum(sample.total - sums[:, -1], 0)
-        total = sums[:, -1] + missed
-        means = (sums[:, :-1].T + np.outer(mean, missed)) / total
-        if not self.fit_intercept:
-            return Moments(total, 0 * means, np.outer(variance + mean**2, total)), missed
-        between = np.square(means - mean[:, None]) @ (total / total.sum())
-        within = np.maximum(variance - between, _LEAST_WITHIN * variance)
-        return Moments(total, np.ascontiguousarray(means), np.outer(within, total)), missed
+        missed = np.maximum(sample.total - sums[:, -1], 0)
+        total, means = sums[:, -1] + missed, np.outer(self.columns.mean, missed)
+        means += sums[:, :-1].T
+        means *= self.fit_intercept / total
+        return total, means, missed
 
     @property
     def sampled_product_cost(self) -> float:

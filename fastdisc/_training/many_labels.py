@@ -9,12 +9,12 @@ done when the penalty's bound on its gap is within `tol`: first in float32, and 
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
+from fastdisc._objectives.covariance import Covariance
 from fastdisc._objectives.many_labels import LabelLosses
-from fastdisc._rows.source import Block, RowSource
 
 _MEMORY, _MOST_PASSES, _SUFFICIENT_DECREASE, _SHORTEST_STEP = 8, 100, 0.01, 1e-4
 # Newton's step for a rare label overshoots, so it moves the scores by at most this deviation, or
@@ -22,45 +22,6 @@ _MEMORY, _MOST_PASSES, _SUFFICIENT_DECREASE, _SHORTEST_STEP = 8, 100, 0.01, 1e-4
 _LONGEST_STEP = 1.5
 # The objective's rounding error, as a share of it.
 _VALUE_NOISE = {np.float32: 1e-6, np.float64: 1e-12}
-_ROWS_PER_COLUMN, _MOST_DECOMPOSED_COLUMNS = 20, 2048
-
-
-class Covariance(NamedTuple):
-    mean: np.ndarray
-    #: Along `axes`, or along the columns if that is None.
-    variances: np.ndarray
-    axes: np.ndarray | None
-
-    @classmethod
-    def of(cls, rows: RowSource, rng: np.random.Generator) -> Self:
-        """From a sample. Sparse or very wide rows get only their variances."""
-        width = rows.n_columns
-        is_whole = not rows.is_sparse and width <= min(_MOST_DECOMPOSED_COLUMNS, rows.n_rows)
-        sample = rows.some(_ROWS_PER_COLUMN * width + 1000, 2, rng) if is_whole else rows
-
-        def add(sums: tuple[np.ndarray, np.ndarray, np.ndarray], block: Block) -> None:
-            total, moments, products = sums
-            total += block.weight.sum()
-            block.X.add_moments(block.weight[:, None], moments)
-            if is_whole:
-                scaled = block.X.dense() * np.sqrt(block.weight)[:, None]
-                products += scaled.T @ scaled
-
-        def zeros() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            return np.zeros(()), np.zeros((width, 1, 2)), np.zeros((width * is_whole,) * 2)
-
-        total, moments, products = sample.reduce(zeros, add)
-        mean, squares = moments[:, 0].T / total
-        if not (is_whole and np.isfinite(products / total).all()):
-            return cls(mean, np.abs(squares - mean**2), None)
-        variances, axes = np.linalg.eigh(products / total - np.outer(mean, mean))
-        return cls(mean, np.abs(variances), axes)
-
-    def onto_axes(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors if self.axes is None else vectors @ self.axes
-
-    def from_axes(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors if self.axes is None else vectors @ self.axes.T
 
 
 @dataclass

@@ -84,15 +84,18 @@ def _draw(
     seed: np.uint64,
     room: int,
 ) -> DrawnClasses:
-    """Systematic sampling: a class is drawn whenever a row's running sum of chances passes 1."""
+    """Stratified sampling: each unit of a row's running sum of chances draws at a random mark.
+
+    Evenly spaced marks would only ever pair classes at certain distances.
+    """
     (n_classes, count), real = odds.shape, odds.dtype.type
-    scale, running = np.zeros(count, odds.dtype), np.empty(count, odds.dtype)
-    floors = np.empty(count, odds.dtype)
+    scale, to_mark = np.zeros(count, odds.dtype), np.empty(count, odds.dtype)
+    floors, marks = np.empty(count, odds.dtype), np.empty(count, odds.dtype)
     for i in range(count):
         raised = max(weight[i], _LEAST_DRAWS * threshold)
         if raised * uniform(seed + np.uint64(2 * i)) < weight[i]:
             scale[i] = shares[i] * (raised / weight[i]) / threshold
-        running[i] = uniform(seed + np.uint64(2 * i + 1))
+        to_mark[i] = marks[i] = uniform(seed + np.uint64(2 * i + 1))
         # Drawing adds the variance of q to q q', which this excess makes up for.
         floors[i] = 1 + threshold / raised
     rows, classes = np.empty(room, np.int32), np.empty(room, np.int32)
@@ -103,9 +106,9 @@ def _draw(
         of_class = odds[k]
         for i in range(count):
             chance = of_class[i] * scale[i]
-            total = running[i] + (chance if chance < one else one) * (top[i] != np.int32(k))
-            hits[i] = total >= one
-            running[i] = total - (one if total >= one else zero)
+            chance = zero if top[i] == np.int32(k) else chance
+            to_mark[i] = left = to_mark[i] - (chance if chance < one else zero)
+            hits[i] = (left < zero) | (chance >= one)
         for word in range(len(words)):
             bits = words[word]
             while bits and n_drawn < room:
@@ -113,8 +116,14 @@ def _draw(
                 # The product's top byte is the place of the lowest flag.
                 i = 8 * word + int(np.intp(lowest * np.uint64(0x0001020304050607) >> np.uint64(56)))
                 chance, bits = of_class[i] * scale[i], bits ^ lowest
-                rows[n_drawn], classes[n_drawn] = i, k
-                values[n_drawn] = threshold * (chance if chance >= one else floors[i])
+                value = chance if chance >= one else zero
+                while to_mark[i] < zero:
+                    mark = uniform(
+                        ~seed - np.uint64(2 * (i * n_classes + k)) - np.uint64(value > 0)
+                    )
+                    to_mark[i] += 1 - marks[i] + mark
+                    marks[i], value = mark, value + floors[i]
+                rows[n_drawn], classes[n_drawn], values[n_drawn] = i, k, threshold * value
                 starts[i + 1] += 1
                 n_drawn += 1
     for i in range(count):
@@ -175,7 +184,7 @@ def softmax_and_draw(
 def add_drawn_times(X: np.ndarray, drawn: DrawnClasses, v: np.ndarray, sums: np.ndarray) -> None:
     """sums += H v for the sampled Hessian. Both are (classes, columns and then the intercept)."""
     (starts, classes, values), width, real = drawn, X.shape[1], v.dtype.type
-    row, changes = np.empty(width, v.dtype), np.empty(len(v) + 1, v.dtype)
+    row, changes = np.empty(width, v.dtype), np.empty(len(v), v.dtype)
     for i in range(len(X)):
         first, count = starts[i], starts[i + 1] - starts[i]
         if not count:

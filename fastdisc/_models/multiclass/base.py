@@ -215,6 +215,8 @@ class Wrapper(MetaEstimatorMixin, TopClasses, Classifier, LinearModel, ABC):
     def _from_scores(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         if not self._has_own_product():
             return finish(self._separate_scores(X))
+        if (scores := self._few_scores(X)) is not None:
+            return finish(scores)
         step = math.ceil(_MOST_SCORES / len(self.coef_))
 
         def on_rows(product: Scorer, X: BlockMatrix) -> np.ndarray:

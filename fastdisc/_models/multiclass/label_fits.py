@@ -29,6 +29,7 @@ _SHARED_ARGUMENTS = {"C", "alpha", "tol", "max_iter", "fit_intercept", "class_we
 _HARMLESS_ARGUMENTS = {"n_jobs", "random_state", "verbose", "warm_start"}
 # With fewer labels, less work, or fewer values for each weight, separate fits are as quick.
 _LEAST_LABELS, _LEAST_WORK, _VALUES_PER_COLUMN = 4, 1 << 22, 20
+_PASSES_FOR_AXES = 10
 # A group of labels holds about twenty arrays of its weights.
 _MOST_WEIGHTS, _MOST_LABELS = 1 << 20, 256
 
@@ -106,8 +107,10 @@ def fit_together(
     on_fit: Callable[[], Any],
 ) -> Iterator[tuple[int, Any]]:
     """The labels that shared passes can solve, each with its fitted copy of the estimator."""
+    from fastdisc._objectives import costs
+    from fastdisc._objectives.covariance import Covariance
     from fastdisc._objectives.many_labels import LabelLosses
-    from fastdisc._training.many_labels import Covariance, LabelSolver
+    from fastdisc._training.many_labels import LabelSolver
 
     rows = data.rows
     if not (_is_plain_logistic(estimator) and _is_worth_sharing(data, len(wanted))):
@@ -121,7 +124,9 @@ def fit_together(
             )
     if not (penalty.ridge and factors.all() and isinstance(estimator.fit_intercept, bool)):
         return
-    losses, covariance = LabelLosses(rows, labels.Y, factors), Covariance.of(rows, settings.rng)
+    has_axes = Covariance.cost_of_axes(rows) < _PASSES_FOR_AXES * costs.products(rows, len(wanted))
+    losses = LabelLosses(rows, labels.Y, factors)
+    covariance = Covariance.of(rows, 2, settings.rng, has_axes)
     limits = settings.usable_tol, settings.max_iter
     solver = LabelSolver(losses, covariance, penalty.ridge, estimator.fit_intercept, *limits)
     largest = min(max(_MOST_WEIGHTS // data.width, _LEAST_LABELS), _MOST_LABELS)

@@ -67,7 +67,7 @@ class SinglePrecision(Start):
     def __init__(self, request: Request) -> None:
         objective = request.objective
         assert isinstance(objective, ManyClassObjective)
-        (mean, variance), weight = objective.spreads, objective.mean_weight
+        (mean, variance, _), weight = objective.columns, objective.mean_weight
         size = np.sqrt(mean**2 + variance)
         # The penalty keeps the weight of a small column small, however little that varies.
         spread = np.sqrt(np.maximum(variance, np.median(variance)))
