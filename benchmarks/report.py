@@ -161,6 +161,9 @@ TARGETS = {
         _share_of("one decode + 2 memmap fits", {"one decode by pyarrow": 1, "memmap": 2})
     ],
     "clicks-dask": [_passes("rounds", 15)],
+    "scoring-process": [_speedup(1)],
+    "scoring-process-table": [_speedup(1)],
+    "flights-duckdb": [_seconds(3)],
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
     "perceptron": [_speedup(5)],
