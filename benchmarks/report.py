@@ -84,6 +84,13 @@ def _share_of(allowed, counts):
     return Target(f"{{:.2f}} of {allowed}", figure, most=1)
 
 
+def _added(name, most):
+    def figure(rows):
+        return rows[name].seconds / rows["plain"].seconds
+
+    return Target(f"{name}: {{:.2f}} times the plain fit", figure, most=most)
+
+
 def _crossing(rows):
     """Where the pair loop's time, which grows with the length, meets the sweep's."""
     ratios = [
@@ -164,6 +171,13 @@ TARGETS = {
     "scoring-process": [_speedup(1)],
     "scoring-process-table": [_speedup(1)],
     "flights-duckdb": [_seconds(3)],
+    **{
+        f"options-{case}": [
+            *(_added(name, 1.2) for name in ("offset", "factors", "a factor of 0", "shares")),
+            *(_added(name, 2) for name in ("signs", "a box")),
+        ]
+        for case in ("dense", "softmax", "sparse", "clicks", "flights")
+    },
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
     "perceptron": [_speedup(5)],

@@ -105,7 +105,7 @@ class Policy:
 
     def _is_blind(self, step: Step) -> bool:
         """Whether squaring has lost a direction that matters, which square roots would keep."""
-        context, current, gradient = self.context, self.current, step.point.gradient
+        context, current, gradient = self.context, self.current, step.gradient
         may_change = context.limits is None or context.limits.any()
         if not (current.is_nearly_singular and may_change and context.objective.may_keep_all_roots):
             return False
