@@ -38,6 +38,7 @@ _MOST_TASKS, _ROWS_PER_CLASS_IN_A_TASK, _MOST_BYTES_OF_SUMS = 64, 24, 1 << 27
 _DRAWN_LEVERAGE = 0.05
 # Drawn classes take 12 bytes each.
 _MOST_DRAWN = 1 << 24
+_LINE = 64
 
 
 def has_many_classes(rows: RowSource, loss: Loss) -> bool:
@@ -207,13 +208,14 @@ class ManyClassObjective(LinearObjective):
 
     def sampled_times(self, sample: ClassSample, direction: np.ndarray) -> np.ndarray:
         """The sampled Hessian of the loss, times a direction."""
-        by_class = np.ascontiguousarray(direction.T, self.dtype)
+        by_class = self._zeros_by_class()
+        by_class[:, : len(direction)] = direction.T
 
         def add(sums: tuple[np.ndarray], block: Block) -> None:
             kernels.add_drawn_times(block.X.dense(), sample.tiles[block.start], by_class, sums[0])
 
-        (sums,) = self._tiles.reduce(lambda: (np.zeros_like(by_class),), add)
-        return np.ascontiguousarray(sums.T, np.float64)
+        (sums,) = self._tiles.reduce(lambda: (self._zeros_by_class(),), add)
+        return np.ascontiguousarray(sums.T[: len(direction)], np.float64)
 
     def sampled_means(self, sample: ClassSample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each class's curvature, the columns' means by it, and the part that was not drawn."""
@@ -221,12 +223,21 @@ class ManyClassObjective(LinearObjective):
         def add(sums: tuple[np.ndarray], block: Block) -> None:
             kernels.add_drawn_sums(block.X.dense(), sample.tiles[block.start], sums[0])
 
-        (sums,) = self._tiles.reduce(lambda: (np.zeros(self.shape[::-1], self.dtype),), add)
+        (sums,) = self._tiles.reduce(lambda: (self._zeros_by_class(),), add)
+        sums = sums[:, : self.shape[0]]
         missed = np.maximum(sample.total - sums[:, -1], 0)
         total, means = sums[:, -1] + missed, np.outer(self.columns.mean, missed)
         means += sums[:, :-1].T
         means *= self.fit_intercept / total
         return total, means, missed
+
+    def _zeros_by_class(self) -> np.ndarray:
+        """Each class's row is padded to start on a cache line, or most loads would span two."""
+        (width, n_classes), itemsize = self.shape, np.dtype(self.dtype).itemsize
+        row_bytes = -(-width * itemsize // _LINE) * _LINE
+        room = np.zeros(n_classes * row_bytes + _LINE, np.uint8)
+        aligned = room[-room.ctypes.data % _LINE :][: n_classes * row_bytes]
+        return aligned.view(self.dtype).reshape(n_classes, -1)
 
     @property
     def sampled_product_cost(self) -> float:

@@ -182,32 +182,35 @@ def softmax_and_draw(
 
 @kernel
 def add_drawn_times(X: np.ndarray, drawn: DrawnClasses, v: np.ndarray, sums: np.ndarray) -> None:
-    """sums += H v for the sampled Hessian. Both are (classes, columns and then the intercept)."""
+    """sums += H v for the sampled Hessian. A class's row has its columns, then its intercept."""
     (starts, classes, values), width, real = drawn, X.shape[1], v.dtype.type
     row, changes = np.empty(width, v.dtype), np.empty(len(v), v.dtype)
     for i in range(len(X)):
         first, count = starts[i], starts[i + 1] - starts[i]
         if not count:
             continue
-        given, top = X[i], v[classes[first]]
+        given, last = X[i], count - 1
         for j in range(width):
             row[j] = given[j]
-        # Changes are taken from the likeliest class's, so a confident row loses no digits.
-        mean, total, changes[0] = real(0), values[first], 0
-        for entry in range(1, count):
-            other = v[classes[first + entry]]
-            change = other[width] - top[width]
+        # Two entries at a time share each load of the row. An odd one is paired with itself.
+        for entry in range(0, count, 2):
+            other = min(entry + 1, last)
+            a, b = v[classes[first + entry]], v[classes[first + other]]
+            of_a, of_b = a[width], b[width]
             for j in range(width):
-                change += row[j] * (other[j] - top[j])
-            changes[entry] = change
-            mean += values[first + entry] * change
+                of_a += row[j] * a[j]
+                of_b += row[j] * b[j]
+            changes[entry], changes[other] = of_a, of_b
+        # Changes are taken from the likeliest class's, so a confident row loses no digits.
+        origin, mean, total = changes[0], real(0), real(0)
+        for entry in range(count):
+            changes[entry] -= origin
+            mean += values[first + entry] * changes[entry]
             total += values[first + entry]
         mean /= total
         for entry in range(count):
-            factor, own = (
-                values[first + entry] * (changes[entry] - mean),
-                sums[classes[first + entry]],
-            )
+            own = sums[classes[first + entry]]
+            factor = values[first + entry] * (changes[entry] - mean)
             for j in range(width):
                 own[j] += factor * row[j]
             own[width] += factor
