@@ -1,6 +1,6 @@
 """What an offset, factors, shares and bounds add to the time of the same plain fit."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pytest
@@ -24,19 +24,19 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", [pytest.param(c, marks=pytest.mark.case(c)) for c in CASES])
-def test_options(case, shrink, measure, missing):
-    try:
-        X, y = CASES[case](shrink)
-    except ModuleNotFoundError:
-        missing(f"the data of {case}")
+OPTIONS = ("plain", "offset", "factors", "a factor of 0", "shares", "signs", "a box")
+
+
+@lru_cache(maxsize=1)
+def _fits(case, shrink):
+    X, y = CASES[case](shrink)
     rng, model = np.random.default_rng(0), fd.LogisticRegression
     n_outputs, width = (plain := model().fit(X, y)).coef_.shape
     # Softened labels and a small offset leave the problem about as hard as the plain one.
     shares = 0.9 * np.eye(y.max() + 1)[y] + 0.1 * plain.predict_proba(X)
     offset = rng.normal(0, 0.3, (len(y), n_outputs))
     factors = rng.lognormal(0, 0.5, width)
-    fits = {
+    return {
         "plain": partial(model().fit, X, y),
         "offset": partial(model().fit, X, y, offset=offset),
         "factors": partial(model(penalty_factor=factors).fit, X, y),
@@ -45,7 +45,11 @@ def test_options(case, shrink, measure, missing):
         "signs": partial(model(bounds=(0, None)).fit, X, y),
         "a box": partial(model(bounds=tuple(np.quantile(plain.coef_, [0.1, 0.9]))).fit, X, y),
     }
-    for name, fit in fits.items():
-        fitted = fit()
-        assert fitted.converged_
-        measure(name, fit, passes=fitted.n_passes_)
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.parametrize("case", [pytest.param(c, marks=pytest.mark.case(c)) for c in CASES])
+def test_options(case, option, shrink, measure):
+    fitted = (fit := _fits(case, shrink)[option])()
+    assert fitted.converged_
+    measure(option, fit, passes=fitted.n_passes_)
