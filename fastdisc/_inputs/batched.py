@@ -91,7 +91,8 @@ def read_batches(
     chunks = pieces.encoded(partial(_encode, fitted), regroup)
     layout = fitted._storage(Frame.without_rows(fitted.n_features_in_), batches.pool, True)
     most_bytes = pieces.n_rows * (12 * layout.row_length + BYTES_PER_ROW)
-    chunks.is_large_table = layout.matrix_type.has_collinear_columns and most_bytes > kept_bytes()
+    chunks.is_small_table = most_bytes <= kept_bytes()
+    chunks.is_large_table = layout.matrix_type.has_collinear_columns and not chunks.is_small_table
     return Read(look(chunks, None), attributes, pieces.n_passes)
 
 

@@ -84,7 +84,7 @@ def first_pass(
 ) -> tuple[ChunkedRows, dict[str, Any]]:
     """The labelled rows, and the fitted attributes that follow from the data alone."""
     # A cluster's blocks would each have to send a whole sample, so there it is drawn later.
-    reservoir = Reservoir() if chunks.is_local else None
+    reservoir = Reservoir() if chunks.is_local and not chunks.is_small_table else None
 
     def look(chunk: Chunk, pool: Pool) -> _Findings:
         extent, attributes = describe(chunk, basis, pool)

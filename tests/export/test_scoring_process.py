@@ -37,6 +37,7 @@ OTHERS = [
     fd.LeastSquaresClassifier(),
     fd.LinearDiscriminantAnalysis(),
     fd.LinearSVC(),
+    fd.OneVsRestClassifier(fd.LogisticRegression()),
     fd.PairwiseRanker(),
 ]
 UNWANTED = (

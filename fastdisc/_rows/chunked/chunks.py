@@ -188,6 +188,8 @@ class Chunks(ABC):
     is_local: bool
     #: Whether they are a table with categories, which may be too large to hold.
     is_large_table = False
+    #: Whether they are a table that is sure to be held, and so needs no sample of its own.
+    is_small_table = False
 
     @abstractmethod
     def fold(

@@ -148,8 +148,10 @@ class StreamPieces(Pieces):
 
         def batches() -> Iterator[Batch]:
             # Threads are the pass's, which works on one chunk while the next is encoded.
+            # The first piece has none to wait for.
             with closing(self._kept):
-                yield from (piece.encoded(encode, Pool(1)) for piece in self._kept)
+                for place, piece in enumerate(self._kept):
+                    yield piece.encoded(encode, Pool(1) if place else self._pool)
 
         stream = Stream(batches)
         stream._is_guarded = stream._is_costly = True

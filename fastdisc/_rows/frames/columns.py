@@ -283,13 +283,19 @@ class TypedColumn(Column):
             return Kind.EMPTY if is_empty else Kind.NUMBER
         if self._has_vectors:
             return Kind.EMPTY if self.arrow.null_count == len(self.arrow) else Kind.VECTOR
-        if self.is_categorical:
+        if self.is_categorical and not self._has_plain_levels:
             found = [value for value in self.distinct.values if value is not None]
         else:
             is_first_set = len(self.arrow) and self.arrow[0].is_valid
             found = (self.arrow if is_first_set else self.arrow.drop_null())[:1].to_pylist()
         kind = kind_of(_plain(found[0])) if found else Kind.EMPTY
         return Kind.OTHER if kind is Kind.VECTOR else kind
+
+    @property
+    def _has_plain_levels(self) -> bool:
+        """Whether no level can stand for a missing cell, so that any cell shows their kind."""
+        levels = self.arrow.dictionary
+        return str(levels.type) in ("string", "large_string", "int64") and not levels.null_count
 
     @property
     def _has_numbers(self) -> bool:

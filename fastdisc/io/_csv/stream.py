@@ -226,7 +226,10 @@ class CsvStream(FileScan):
             return Block(file, rows, values, text.select(self._selection.keep))
 
         def read(column: TypedColumn, text: Any) -> Any:
-            return column.read(text, self._parser)
+            values = column.read(text, self._parser)
+            # The fit would do this on one thread. A column that has no type yet cannot be coded.
+            is_coded = column.use == "category" and not pa.types.is_null(values.type)
+            return values.dictionary_encode() if is_coded else values
 
         with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS), "fastdisc-csv") as pool:
             for file in self._files:
@@ -277,4 +280,8 @@ def _chosen(selection: Selection, file: CsvFile) -> Selection:
 
 def _widened(values: Any, column: TypedColumn) -> Any:
     """An early block may have held only integers, or nothing."""
+    if pa.types.is_dictionary(values.type):
+        if (levels := _widened(values.dictionary, column)).type == values.type.value_type:
+            return values
+        return levels.take(values.indices)
     return values.cast(column.date_type or _ARROW_TYPES.get(column.kind, values.type), safe=False)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastdisc._rows.storage import ColumnStorage
 from fastdisc._rows.stream import Batch, NamedArray
 from fastdisc.io._tables.schema import LISTS
 from fastdisc.io._tables.selection import Selection
@@ -88,6 +89,10 @@ class Converter:
             else _values(column)[:, None]
             for column, name in named
         ]
+        if all(part.shape[1] == 1 and part.dtype == dtype != np.float16 for part in parts):
+            X = ColumnStorage([part[:, 0] for part in parts]).read(slice(None))
+            X.setflags(write=True)  # it is a new array
+            return X
         X = np.empty((len(rows), sum(part.shape[1] for part in parts)), dtype)
         np.concatenate(parts, axis=1, out=X)
         return X
