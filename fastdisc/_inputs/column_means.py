@@ -46,12 +46,19 @@ def _sums_by_reading(rows: RowSource, n_classes: int, n_passes: float) -> np.nda
     tally, counted = rows.tally, rows.tally.rows
     is_small = rows.n_stored <= _VALUES_READ_IN_FULL
     is_cheap = is_small or rows.is_sparse or n_passes >= _PASSES_THAT_HIDE_ONE
-    read, rng = rows, np.random.default_rng(0)
-    if rows.device is not None or not is_cheap:
+    if rows.device is not None:
+        sums = _sums_on_device(rows)
+    else:
         count = max(_SAMPLE_VALUES * rows.n_rows // max(rows.n_stored, 1), _LEAST_SAMPLE_ROWS)
-        read = rows.some(rows.n_rows if is_small else count, n_classes, rng)
-    if not (sums := column_sums(read))[-1]:  # the sample has missed every row with any weight
-        whole = rows if rows.device is None else rows.sample(np.ones(n_classes), rng).on_host()
-        sums = column_sums(whole)
+        read = rows if is_cheap else rows.some(count, n_classes, np.random.default_rng(0))
+        if not (sums := column_sums(read))[-1]:  # the sample has missed every row with any weight
+            sums = column_sums(rows)
     tally.rows = counted
     return sums
+
+
+def _sums_on_device(rows: Any) -> np.ndarray:
+    """From every row, since even a sample would have to come to the host."""
+    device = rows.device
+    parts = rows.sum(lambda block: (block.weight @ block.X, device.xp.sum(block.weight)))
+    return np.append(*map(device.download, parts))

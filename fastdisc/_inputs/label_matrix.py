@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastdisc._rows.containers import as_storage
+from fastdisc._rows.containers import as_storage, is_real
 from fastdisc._rows.device.arrays import check_on_host
 from fastdisc._rows.pool import Pool
 
@@ -30,7 +30,7 @@ def as_label_matrix(Y: Any, n_rows: int | None = None) -> sp.csr_array:
     else:
         try:
             Y = np.asarray(Y)
-            if Y.ndim != 2 or Y.dtype.kind not in "biufO":
+            if Y.ndim != 2 or not (Y.dtype.kind == "O" or is_real(Y.dtype)):
                 raise ValueError
             Y = Y if Y.dtype.kind in "biu" else Y.astype(float)
         except (TypeError, ValueError):

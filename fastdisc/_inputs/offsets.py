@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastdisc._rows.containers import is_real
 from fastdisc._rows.device.arrays import check_on_host
 
 
@@ -24,7 +25,8 @@ def as_offset(offset: Any, n_rows: int, n_classes: int) -> Any:
         wanted = f"({n_rows}, {n_classes}), a column for each class"
         raise ValueError(
             f"offset has the shape {np.shape(offset)}, but {n_rows} rows and {n_classes} classes "
-            f"need {f'({n_rows},)' if n_classes == 2 else wanted}."
+            f"need {f'({n_rows},)' if n_classes == 2 else wanted}. A class without any weight "
+            "is left out of the fit, and has no column."
         )
     check_finite(values, "offset")
     return np.require(values, np.float64, ["C", "A"])
@@ -34,7 +36,7 @@ def as_real(values: Any, name: str) -> np.ndarray:
     """In float64, with NaN for a missing or masked cell."""
     check_on_host(values, name)
     try:
-        if (array := np.asanyarray(values)).dtype.kind not in "biufO":
+        if (array := np.asanyarray(values)).dtype.kind != "O" and not is_real(array.dtype):
             raise TypeError(f"got {array.dtype}")
         return np.asarray(np.ma.filled(array.astype(float, copy=False), np.nan))
     except (TypeError, ValueError) as error:

@@ -20,7 +20,6 @@ from fastdisc._objectives import costs
 from fastdisc._objectives.covariance import Covariance
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Loss, Softmax
-from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._rows.targets import Targets
 
@@ -55,6 +54,7 @@ def has_many_classes(rows: RowSource, loss: Loss) -> bool:
 class Learnt:
     """What a fit has found out about its rows, which serves each precision and penalty."""
 
+    rows: RowSource | None = None
     columns: Covariance | None = None
     #: With axes, once CG has proved slow without.
     whole: Covariance | None = None
@@ -128,6 +128,10 @@ class ManyClassObjective(LinearObjective):
     learnt: Learnt = field(default_factory=Learnt)
     _last_sample: list[ClassSample] = field(init=False, default_factory=list)
 
+    def __post_init__(self) -> None:
+        if self.learnt.rows is not self.rows:  # a copy for a sample, a span or a rotation
+            object.__setattr__(self, "learnt", Learnt(self.rows))
+
     @cached_property
     def _tiles(self) -> RowSource:
         rows, (width, n_classes) = self.rows, self.shape
@@ -152,9 +156,6 @@ class ManyClassObjective(LinearObjective):
         rough = replace(self, dtype=np.float32)
         vars(rough).update(baseline=self.baseline)
         return rough
-
-    def rotated(self, rotation: Rotation) -> Self:
-        return replace(super().rotated(rotation), learnt=Learnt())
 
     @property
     def mean_weight(self) -> float:

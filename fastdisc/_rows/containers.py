@@ -118,7 +118,7 @@ def _wrap(X: Any, pool: Pool, used: Collection[int] | None) -> Storage:
         X = to_numpy(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         X = np.ma.filled(X.astype(float), np.nan)
-    if isinstance(X, np.ndarray) and X.ndim == 2 and _is_real(X.dtype):
+    if isinstance(X, np.ndarray) and X.ndim == 2 and is_real(X.dtype):
         return DenseStorage(np.asarray(X))
     if (frame := Frame.of(X)) is not None:
         return frame.as_numbers(used) if len(frame) else DenseStorage(np.empty((frame.n_rows, 0)))
@@ -137,7 +137,7 @@ def _wrap(X: Any, pool: Pool, used: Collection[int] | None) -> Storage:
     return CsrStorage(X)
 
 
-def _is_real(dtype: np.dtype) -> bool:
+def is_real(dtype: np.dtype) -> bool:
     """ml_dtypes' bfloat16 and its like are of no kind that NumPy knows."""
     return dtype.kind in REAL_KINDS or np.can_cast(dtype, np.float32)
 
@@ -202,7 +202,7 @@ def as_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> 
             f"{name} is masked at row {row}, counting from 0. Fill it, perhaps with 0."
         )
     weight = np.asarray(sample_weight)
-    if weight.dtype.kind not in "biufO":
+    if weight.dtype.kind != "O" and not is_real(weight.dtype):
         raise ValueError(f"{name} must be real numbers, got {weight.dtype}.")
     if weight.ndim == 0:
         weight = np.full(n_rows, weight)

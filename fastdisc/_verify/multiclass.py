@@ -43,8 +43,8 @@ class MulticlassTwin(Twin):
         self._model, self._X, self._score_seconds = model, X, 0.0
         self._is_pairwise = isinstance(model, OneVsOneClassifier)
         if y.ndim == 2:
-            self._y = y.tolist()
-            self._weights = np.array(row_weights([0] * len(y), sample_weight, None))
+            self._y = sp.csr_array(y).toarray().tolist()
+            self._weights = np.array(row_weights([0] * y.shape[0], sample_weight, None))
             return
         labels = y.tolist()
         self._weights = np.array(row_weights(labels, sample_weight, model.class_weight))
@@ -71,8 +71,8 @@ class MulticlassTwin(Twin):
         return sampling._replace(parameters=parameters | own)
 
     @staticmethod
-    def plain_labels(y: Any) -> np.ndarray:
-        return as_label_matrix(y).toarray() if is_label_matrix(y) else np.asarray(y).ravel()
+    def plain_labels(y: Any) -> Any:
+        return as_label_matrix(y) if is_label_matrix(y) else np.asarray(y).ravel()
 
     def predict(self) -> object:
         return self._model.predict(self._X)

@@ -30,6 +30,9 @@ def check_pooling(min_count: Any, max_levels: Any) -> None:
         check_count("max_levels", max_levels, 1, 2**31 - 1)
 
 
+_CACHES = ("_places", "_by_cleaned")
+
+
 class Categorical(Basis):
     """A 0/1 column for each level seen in training, matched by value. Missing is a level.
 
@@ -74,7 +77,8 @@ class Categorical(Basis):
         named = self.reference if isinstance(self.reference, Mapping) else ()
         if unknown := [label for label in named if label not in frame.select(self.columns_).labels]:
             raise ValueError(f"reference names {unknown}, which are not among the basis's columns.")
-        self.__dict__.pop("_places", None)
+        for name in _CACHES:
+            self.__dict__.pop(name, None)
         self.levels_: list[np.ndarray] = []
         self.references_: list[list[Any]] = []
         self.has_other_: list[bool] = []
@@ -107,6 +111,10 @@ class Categorical(Basis):
             for own, left_out in zip(self.levels_, self.references_, strict=True)
         ]
 
+    @cached_property
+    def _by_cleaned(self) -> list[dict[Any, Any]]:
+        return [{_suspicions.as_cleaned(level): level for level in own} for own in self._places]
+
     def _parts(self, frame: Frame) -> list[Part]:
         parts: list[Part] = []
         learnt = self._places, self.levels_, self.has_other_, self.was_mixed_
@@ -118,6 +126,9 @@ class Categorical(Basis):
             parts.append(part := _levels.levels_part(cells, places, width, other))
             if other in part.places.tolist():
                 _check_comparable(column, cells, places)
+                if not has_other:  # or a rare level of training would be taken for a new one
+                    unseen = [value for value in cells.values if value not in places]
+                    _suspicions.check_unseen(column, unseen, self._by_cleaned[len(parts) - 1])
         return parts
 
     def _names(self, names: list[str]) -> list[str]:
@@ -133,7 +144,7 @@ class Categorical(Basis):
         return all(len(places) == len(own) + len(left_out) for places, own, left_out in each)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_places"}
+        return {key: value for key, value in super().__getstate__().items() if key not in _CACHES}
 
 
 def _totals(is_mixed: bool, column: Column, weight: Weight) -> _Totals:

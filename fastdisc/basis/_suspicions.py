@@ -18,6 +18,21 @@ _DATE = re.compile(r"\s*(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\
 _ROWS_LOOKED_AT, _USUAL_SHARE = 200, 0.75
 # A small table's rows often differ by chance.
 _LEAST_ROWS_FOR_IDS, _SHARE_OF_IDS = 50, 0.9
+#: What a CSV file's reader takes for a missing cell.
+MISSING_MARKS = (
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NaT",
+    "NULL",
+    "null",
+    "\\N",
+    "?",
+)
 
 
 def warn(column: Column, message: str) -> None:
@@ -42,6 +57,31 @@ def check_levels(column: Column, levels: list[Any], n_rows: int) -> None:
             f"has levels that differ only in case or spaces or a final dot, such as {first!r} and "
             f"{second!r}. They are kept apart; clean the column if they mean the same.",
         )
+
+
+def as_cleaned(level: Any) -> Any:
+    """A level as it would be after a trip through a CSV file."""
+    if not isinstance(level, str):
+        return level
+    text = normalize("NFC", level).replace("\u00a0", " ").replace("\u2212", "-").strip()
+    return None if not text or text in MISSING_MARKS else text
+
+
+def check_unseen(column: Column, unseen: list[Any], by_cleaned: dict[Any, Any]) -> None:
+    """Such a value is nearly always a known level that has come by another road."""
+    for value in unseen:
+        if (cleaned := as_cleaned(value)) in by_cleaned:
+            given, known = (
+                "a missing cell" if own is None else repr(own)
+                for own in (value, by_cleaned[cleaned])
+            )
+            warn(
+                column,
+                f"holds {given}, which counts as an unseen level, though training had {known}. If "
+                "they mean the same, clean the column as in training: scan_csv trims its cells, "
+                "and reads marks such as '?' as missing.",
+            )
+            return
 
 
 def check_text(column: Column) -> None:

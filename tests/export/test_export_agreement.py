@@ -1,6 +1,7 @@
 """Every target gives the model's own labels and probabilities."""
 
 import warnings
+from datetime import time
 from functools import cache
 
 import numpy as np
@@ -206,3 +207,18 @@ def test_the_calendar_of_four_centuries(target, zone):
             target(model, frame)
     else:
         assert_agree(target(model, frame), model, frame)
+
+
+def test_float32_keeps_values_on_a_bins_edge_in_their_bin():
+    x = np.random.default_rng(0).normal(size=300).round(2)
+    X = pd.DataFrame({"x": x})
+    model = fd.LogisticRegression(basis="bins(x, 10)").fit(X, np.sin(5 * x) > 0)
+    assert_agree(by_onnx(model, X, dtype=np.float32), model, X, 1e-5)
+
+
+def test_times_of_day_reach_scikit_learn():
+    X = pd.DataFrame({"t": [time(1), time(5, 30), None] * 10})
+    model = fd.LogisticRegression(C=1e-6).fit(X, [0, 1, 1] * 10)
+    assert np.allclose(
+        fd.export.to_sklearn(model).predict_proba(X), model.predict_proba(X), 0, 1e-9
+    )

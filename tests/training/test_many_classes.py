@@ -3,6 +3,8 @@
 import exact
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 import tables
@@ -189,3 +191,18 @@ def test_a_search_over_c_on_one_split_holds_the_separate_fits():
         assert value / minimum(rows, y, path, C) - 1 < 1e-8
     assert search.converged_
     assert "sampled-classes" in search.route_
+
+
+def test_a_few_rows_a_class_on_wide_columns():
+    rows, y = tables.embeddings(100, 400, K)
+    model, sparse = (fd.LogisticRegression(C=30).fit(own, y) for own in (rows, sp.csr_array(rows)))
+    assert model.route_[0] == "span"
+    assert model.objective_ == pytest.approx(sparse.objective_, rel=1e-8)
+
+
+def test_float16_lists_in_parquet(tmp_path):
+    halves = X.astype(np.float16)
+    vectors = pa.FixedSizeListArray.from_arrays(pa.array(halves.ravel()), D)
+    pq.write_table(pa.table({"e": vectors, "y": Y}), tmp_path / "rows.parquet")
+    model = fd.LogisticRegression().fit(fd.io.scan_parquet(tmp_path / "rows.parquet", target="y"))
+    assert excess(model, halves, Y) < 1e-8

@@ -62,7 +62,8 @@ class Explained:
         means = self._term_means(terms) if background is None else self._means_in(background, terms)
         base = means.sum(axis=0) + getattr(self, "intercept_", 0.0)
         found = self._term_scores(X, means=means, **offsets.keyword(self, offset))
-        explanation = partial(_explanation, terms.names, base)
+        has_labels = getattr(self, "multilabel_", False)
+        explanation = partial(_explanation, terms.names, base, has_labels=has_labels)
         return map(explanation, found) if isinstance(found, Iterator) else explanation(found)
 
     def _column_means(self) -> np.ndarray | None:
@@ -126,11 +127,11 @@ class Explained:
         return sp.csr_array(parts, shape=(width, len(terms) * n_outputs))
 
 
-def _explanation(names: list[str], base: np.ndarray, scores: Any) -> Explanation:
+def _explanation(names: list[str], base: np.ndarray, scores: Any, has_labels: bool) -> Explanation:
     n_outputs = len(base)
     n_terms = scores.shape[1] // n_outputs
     names = names + ["offset"] * (n_terms - len(names))
-    if n_outputs == 1:
+    if n_outputs == 1 and not has_labels:
         return Explanation(names, scores, float(base[0]))
     if not is_dask(scores):
         return Explanation(names, scores.reshape(-1, n_terms, n_outputs), base)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ class CsvData(TableData):
                 f"from 0 to {len(names) - 1}, and -1 is the last."
             )
         return names[int(given)]
+
+    def _after_scoring(self, scan: Any) -> None:
+        if n_empty := sum(file.n_empty_rows for file in scan._files):
+            rows = f"{n_empty:,} empty row{'s' * (n_empty > 1)}"
+            warnings.warn(f"In {self.path}: passed over {rows}, without a score.", stacklevel=2)
 
     def print_reading(self, model: Any) -> None:
         layout = self._rows.layout

@@ -72,7 +72,9 @@ class TableData(Data):
 
     def whole(self) -> Gathered:
         batches = list(self._counted(iter(self._rows)))
-        if len({type(batch.X) for batch in batches}) > 1:  # nulls that no statistics foretold
+        # NaN, or nulls that no statistics foretold.
+        has_nan = any(isinstance(own.X, np.ndarray) and np.isnan(own.X).any() for own in batches)
+        if has_nan or len({type(batch.X) for batch in batches}) > 1:
             batches = list(self._counted(iter(self._rows._as_frames())))
         return gathered(batches)
 
@@ -107,6 +109,10 @@ class TableData(Data):
             for batch in batches:
                 is_bare = names is None and isinstance(batch.X, NamedArray)
                 yield replace(batch, X=np.asarray(batch.X)) if is_bare else batch
+        self._after_scoring(scan)
+
+    def _after_scoring(self, scan: Any) -> None:
+        """Tells of anything that the user should know about the rows just read."""
 
     def _scan_for(self, model: Any, has_labels: bool, as_trained: bool, keep: list[str]) -> Any:
         if has_labels and has_many_labels(model):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
-from fastdisc.export._nodes import Cell, Lookup, Node, Reading, refusal, walk
+from fastdisc.export._nodes import Bin, Cell, Lookup, Node, Reading, refusal, walk
 from fastdisc.export._onnx.graph import MISSING_INTEGER, ML, Graph
 from fastdisc.export._plan import Link, Plan
 
@@ -40,7 +40,9 @@ class _Model:
         taken = {plan.cell_at(place).name for place in range(n_named)}
         roots = [node for part in plan.parts for node in part if node] if is_tabular else []
         lookups = [node for node in walk(roots) if isinstance(node, Lookup)]
-        self._keys = {own.x.name for own in lookups if isinstance(own.x, Cell)}
+        binned = walk(node.x for node in walk(roots) if isinstance(node, Bin))
+        exact = [*(own.x for own in lookups), *binned]
+        self._keys = {own.name for own in exact if isinstance(own, Cell)}
         self._missing = _missing_text(lookups, missing)
         prefix = "t"
         while any(name.startswith(prefix) for name in taken):
@@ -97,7 +99,7 @@ class _Model:
             Reading.TEXT: (TensorProto.STRING, self._missing),
             Reading.INTEGER: (TensorProto.INT64, MISSING_INTEGER),
         }.get(cell.reading, (TensorProto.DOUBLE, None))
-        # float32 would merge large codes, and times a minute apart.
+        # float32 would merge large codes and times a minute apart, and move values between bins.
         is_measured = (
             cell.reading in (Reading.NUMBER, Reading.VECTOR) and cell.name not in self._keys
         )

@@ -122,6 +122,8 @@ class Transformers:
                 for method, zone in (("tz_convert", cell.zone), ("tz_localize", None)):
                     chain += [call(attrgetter("dt")), call(methodcaller(method, zone))]
             chain.append(call(methodcaller("sub", np.datetime64(0, "s"))))
+        if cell.reading is Reading.DURATION:  # pandas takes a time of day only as text
+            chain.append(call(methodcaller("astype", "string")))
         if cell.reading in (Reading.TIME, Reading.DURATION):
             chain += [call(pd.to_timedelta), call(methodcaller("div", _SECOND))]
         if cell.reading is Reading.TEXT:

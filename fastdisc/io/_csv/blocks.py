@@ -74,13 +74,18 @@ class CsvFile:
                 if self.source.is_local:
                     self.source.check_unchanged()
                 self._check_quotes(parsed)
-                block = _without_empty_rows(parsed)
+                block = parsed if self._has_one_column else _without_empty_rows(parsed)
                 n_empty += parsed.num_rows - block.num_rows
                 if block.num_rows:
                     yield (last := block), range(start, start := start + block.num_rows)
         self.source.check_unchanged()
         self.n_empty_rows = n_empty + len(short_and_empty)
         self.total = None if last is None else total_in(last)
+
+    @property
+    def _has_one_column(self) -> bool:
+        """An empty row is then how a missing cell is written."""
+        return len(self.layout.names) == 1
 
     def line_of(self, row: int) -> int:
         with closing(self._records()) as records:
@@ -112,7 +117,7 @@ class CsvFile:
         first, separator = self.layout.first_line, self.layout.separator
         with closing(lines_of(self.source, self.encoding)) as lines:
             records = records_of(islice(lines, first - 1, None), separator, first, checks_quotes)
-            yield from (own for own in records if not own.is_empty)
+            yield from (own for own in records if self._has_one_column or not own.is_empty)
 
     def _check_quotes(self, block: Any) -> None:
         """pyarrow lets an unclosed quote swallow rows, which then look like one long cell."""
@@ -129,7 +134,7 @@ class CsvFile:
             self.source.check_unchanged()
             width = len(self.layout.names)
             with closing(self._records(checks_quotes=True)) as records:
-                ragged = next((own for own in records if len(own.cells) != width), None)
+                ragged = next((own for own in records if max(len(own.cells), 1) != width), None)
             if ragged:
                 raise ValueError(_ragged_message(ragged, self.layout)) from None
             if "straddl" in str(error):

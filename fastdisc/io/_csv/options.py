@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from fastdisc.basis._suspicions import MISSING_MARKS
 from fastdisc.io._tables.selection import as_list
 
-MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?")
+MISSING = MISSING_MARKS
 TYPES = ("integer", "number", "boolean", "date", "text")
 
 

@@ -152,3 +152,12 @@ def test_verify_checks_every_label():
 def test_bad_input_names_its_cause(options, given, message):
     with pytest.raises(ValueError, match=message):
         clone(Wrapper(Logit())).set_params(**options).fit(*given)
+
+
+def test_a_sparse_matrix_of_one_label_keeps_its_axis():
+    rows, label = X[:100], sp.csr_array(Y[:100, [1]])
+    model = Wrapper(Logit()).fit(rows, label)
+    parts = model.explain(rows)
+    assert parts.values.shape == (100, 12, 1)
+    assert np.allclose(parts.values.sum(axis=1) + parts.base, model.decision_function(rows))
+    assert fd.verify(model, rows, label, max_rows=40)

@@ -332,7 +332,7 @@ def test_several_labels_a_row_are_sent_to_a_wrapper_that_takes_them():
     rows = np.random.default_rng(0).normal(size=(60, 3))
     labels = (rows > 0).astype(int)
     for given in labels, sp.csr_array(labels), pd.DataFrame(labels):
-        with pytest.raises(ValueError, match=r"OneVsRestClassifier|0/1 matrix"):
-            fd.OneVsRestClassifier(fd.LogisticRegression()).fit(rows, given)
+        with pytest.raises(ValueError, match="use OneVsRestClassifier"):
+            fd.OneVsOneClassifier(fd.LogisticRegression()).fit(rows, given)
     wrapper = multiclass.OneVsRestClassifier(fd.LogisticRegression(C=1e4)).fit(rows, labels)
     assert np.array_equal(wrapper.predict(rows), labels)
