@@ -34,6 +34,8 @@ _MOST_TASKS = 64
 _MOST_BYTES_OF_SUMS = 1 << 28
 # A sample is read many times, so it is copied if it is no more than this share of the input.
 _COPIED_SHARE = 0.07
+# Tiles are read hundreds of times, so a small fold, or rows in another form, are copied once.
+_MOST_BYTES_TILED_ONCE = 1 << 25
 _LEAST_ROWS_MERGED, _ROWS_FOR_EACH_PROBED = 10_000, 31
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -140,7 +142,11 @@ class MemoryRows(RowSource):
         # A multiple of the tasks, so that each has the same work.
         count = most_tasks * math.ceil(self.n_rows / most_rows / most_tasks)
         edges = [self.n_rows * part // count for part in range(count + 1)]
-        tall = MemoryRows(self._storage, self.pool, self._targets, self._selection, self.tally)
+        storage, selection = self._storage, self._selection
+        is_converted = not self.is_sparse and (selection is not None or storage.in_place() is None)
+        if is_converted and self.n_stored * storage.dtype.itemsize <= _MOST_BYTES_TILED_ONCE:
+            storage, selection = DenseStorage(self.read(slice(0, self.n_rows)).dense()), None
+        tall = MemoryRows(storage, self.pool, self._targets, selection, self.tally)
         tall._set_blocks([slice(start, stop) for start, stop in pairwise(edges) if stop > start])
         tall._n_tasks = most_tasks
         return tall

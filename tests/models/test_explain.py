@@ -117,5 +117,7 @@ def test_verify_catches_a_wrong_explanation(monkeypatch):
     model = fd.LogisticRegression(basis="spline(b, 3) + a * c").fit(TABLE, Y3)
     assert fd.verify(model, TABLE, Y3, full=True).errors[EXPLANATION] < 1e-12
     right = explanation._explanation
-    monkeypatch.setattr(explanation, "_explanation", lambda *a: right(*a[:2], a[2][:, ::-1]))
+    monkeypatch.setattr(
+        explanation, "_explanation", lambda *a, **k: right(*a[:2], a[2][:, ::-1], **k)
+    )
     assert not fd.verify(model, TABLE, Y3, full=True)
