@@ -98,18 +98,21 @@ class SampledClasses(Preconditioner):
     def _prepare(self, ridge: np.ndarray, damping: float) -> None:
         """Works out the diagonal, along the covariance's axes if it has any."""
         objective, total = self._objective, self.total
-        self._covariance = covariance = objective.learnt.whole or objective.columns
+        covariance = objective.learnt.whole or objective.columns
         between = covariance.onto_axes(self.mean.T - covariance.mean) ** 2
         between = total / total.sum() @ between * (1 if objective.fit_intercept else -1)
         variances = np.maximum(covariance.variances - between, _LEAST_WITHIN * covariance.variances)
         ridge = ridge if covariance.axes is None else ridge @ covariance.axes**2
         diagonal = np.vstack([np.outer(variances, total) + ridge[:, None], total + damping])
         self._inverse = reciprocal_or_zero(diagonal)
+        self._axes = None if covariance.axes is None else covariance.axes.astype(objective.dtype)
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        if (axes := self._covariance.axes) is None:
+        if (axes := self._axes) is None:
             return np.multiply(gradient, self._inverse, out=gradient)
-        gradient[:-1] = axes @ (axes.T @ gradient[:-1] * self._inverse[:-1])
+        turned = axes.T @ gradient[:-1].astype(axes.dtype, copy=False)
+        turned *= self._inverse[:-1]
+        gradient[:-1] = axes @ turned
         gradient[-1] *= self._inverse[-1]
         return gradient
 
