@@ -22,14 +22,14 @@ lint: $(VENV)/.with-lint
 bench: $(VENV)/.with-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks $(ARGS)
 
-# GPU_PYTHON may name an environment that has the right PyTorch already; see docs/gpu.md.
+# GPU_PYTHON may name an environment that has the right PyTorch already; see docs/how-to/gpu.md.
 GPU_PYTHON ?= $(BIN)/python
 FASTDISC_GPU ?= torch
 gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),$(VENV)/.with-gpu-bench)
 	FASTDISC_GPU=$(FASTDISC_GPU) $(GPU_PYTHON) -m pytest tests/device -k "not mock and not CPU"
 	$(GPU_PYTHON) -m pytest benchmarks/test_gpu.py $(ARGS)
 
-# For Linux; see docs/deploy.md. The check has only its own environment on its PATH, so no compiler.
+# For Linux; see docs/how-to/deploy.md. The check has only its own environment on its PATH, so no compiler.
 WHEEL := $(abspath build/wheel)
 WITHOUT_COMPILER := env -u PYTHONPATH PATH=$(WHEEL)/check/bin CC=false CXX=false
 wheel: $(WHEEL)/tools/.installed
@@ -48,7 +48,7 @@ $(WHEEL)/tools/.installed:
 pictures: $(VENV)/.with-plot
 	$(BIN)/python docs/draw_pictures.py
 
-# Described in docs/hardening.md.
+# Described in docs/how-it-works/hardening.md.
 differential: $(VENV)/.with-test
 	$(BIN)/python tests/differential/run.py $(ARGS)
 

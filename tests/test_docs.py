@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 import fastdisc as fd
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 class HashingEncoder:

@@ -1,4 +1,4 @@
-"""Every threshold that picks a route, with its reason. docs/solver.md describes the routes.
+"""Every threshold that picks a route, with its reason. See docs/how-it-works/solver.md.
 
 A name in brackets is the case in benchmarks/test_routes.py that times a fit with and without that
 route. A route must gain 1.5 times there, unless an argument selects it or accuracy needs it.

@@ -2,7 +2,7 @@
 
 With a scheduled step eta, a row x of weight s, whose loss has the derivative L' by the score, gives
 w -= eta (s L' x + alpha w). The automatic step is one for each column, learnt from the rows so far;
-docs/online.md gives its formulas.
+docs/how-it-works/methods.md gives its formulas.
 """
 
 from __future__ import annotations

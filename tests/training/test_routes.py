@@ -178,7 +178,7 @@ def test_the_route_runs_and_reaches_the_minimum(case, monkeypatch):
 
 
 def test_the_table_and_the_manual_list_every_route():
-    text = (Path(__file__).parents[2] / "docs" / "solver.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/how-it-works/solver.md").read_text()
     documented = set(re.findall(r"(?m)^\| `\"([a-z0-9-]+)\"` \|", text))
     assert documented == {case[0] for case in CASES}
     assert {kind.name for kind in (*STARTS, *PRECONDITIONERS)} <= documented

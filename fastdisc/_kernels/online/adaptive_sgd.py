@@ -8,7 +8,7 @@ derivative g by the score, changes only the columns where its value x is not zer
     w -= damping * s * g * step * (x - c) + step * alpha * (t / n) * w
 
 `pace` is the intercept's step, which falls as rows are read, and the damping limits how far one
-row can move its own score. docs/online.md gives both formulas, and the reasons.
+row can move its own score. docs/how-it-works/methods.md gives both formulas, and the reasons.
 """
 
 from __future__ import annotations
