@@ -28,6 +28,7 @@ class Hyperplane:
     normal : array
         The weights, at their fitted length.
     offset : float
+        The score at the origin.
     distance_from_origin : float
         Positive if the origin is on the side that `normal` points to.
     """
@@ -46,11 +47,33 @@ class Hyperplane:
         )
 
     def signed_distance(self, X: Any) -> np.ndarray:
-        """Each row's distance, positive on the side that `normal` points to."""
+        """Each row's distance from the surface.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Positive on the side that `normal` points to.
+        """
         return self._distances._from_scores(X, np.ascontiguousarray)[:, 0]
 
     def project(self, X: Any) -> np.ndarray:
-        """The nearest point of the surface to each row, as a dense array."""
+        """The nearest point of the surface to each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, len(normal))
+            Dense, and in the expanded columns if the model has a basis.
+        """
         moves = np.outer(self.signed_distance(X), self._distances.coef_)
         basis = vars(self._distances).get("basis_")
         points = X if basis is None else basis.transform(X)
@@ -62,10 +85,21 @@ class Hyperplane:
 
 
 def hyperplane(model: Any, i: Any = None, j: Any = None) -> Hyperplane:
-    """The surface between the classes labelled i and j, with i on its positive side.
+    """A decision surface of a fitted linear model.
 
-    With two classes both may be left out, for the surface where `decision_function` is 0. With i
-    alone it is where that class's own score is 0: for one-vs-rest, the class against the rest.
+    Parameters
+    ----------
+    model : fitted estimator
+        Any but QDA, which is not linear.
+    i, j : label, optional
+        The surface lies between these classes, with i on its positive side. With i alone it is
+        where that class's own score is 0, which one-vs-one lacks. Leave both out for two classes or
+        a ranker.
+
+    Returns
+    -------
+    Hyperplane
+        In the expanded columns, if the model has a basis.
     """
     check_is_fitted(model)
     parts = getattr(model, "estimators_", [model])

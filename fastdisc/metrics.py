@@ -38,7 +38,21 @@ __all__ = [
 def pairwise_accuracy(y: Any, scores: Any, qid: Any = None, *, sample_weight: Any = None) -> float:
     """The share of all pairs that are in the right order; a tie counts half.
 
-    A pair is two rows of one query with different targets, and weighs the product of their weights.
+    Parameters
+    ----------
+    y : array of shape (n_rows,)
+        The targets. A pair is two rows of one query with different ones.
+    scores : array of shape (n_rows,)
+        The scores to judge; a higher one ranks first.
+    qid : array of shape (n_rows,), optional
+        Each row's query. Without it, the rows are one list.
+    sample_weight : array of shape (n_rows,), optional
+        A pair weighs the product of its rows' weights.
+
+    Returns
+    -------
+    float
+        From 0 to 1.
     """
     return concordance(y, scores, qid, sample_weight, None)
 
@@ -53,21 +67,32 @@ def ndcg(
     empty: str | int = "skip",
     per_query: bool = False,
 ) -> Any:
-    """The mean over queries of the sum of ``gain / log2(1 + rank)``, relative to the best order's.
+    """Normalised discounted cumulative gain, averaged over the queries.
+
+    A query's value is its sum of ``gain / log2(1 + rank)``, over that of the best order.
+    scikit-learn's `ndcg_score` is ``gain="linear", empty=0``.
 
     Parameters
     ----------
-    y : array of shape (n_samples,)
-        Relevance, 0 or more.
-    scores, qid : arrays of shape (n_samples,)
+    y : array of shape (n_rows,)
+        Each row's relevance, 0 or more.
+    scores : array of shape (n_rows,)
+        The scores to judge; a higher one ranks first.
+    qid : array of shape (n_rows,), optional
+        Each row's query. Without it, the rows are one list.
     k : int or None, default=None
         Count only the first `k` ranks.
     gain : {"exponential", "linear"}, default="exponential"
         ``2**y - 1``, or `y`.
     empty : {"skip", 0, 1}, default="skip"
-        What a query without any `y` above 0 counts as.
+        Leave out a query that has no relevant row, or count it as 0 or 1.
     per_query : bool, default=False
-        Return each query's value, in the order of the sorted ids; a skipped one's is NaN.
+        Return each query's value in place of their mean.
+
+    Returns
+    -------
+    float or ndarray
+        The mean; or the queries' values in the order of the sorted ids, with NaN for a skipped one.
     """
     _check_ndcg_options(k, gain, empty)
     lists = _RankedLists(y, scores, qid)
@@ -90,9 +115,28 @@ def ndcg(
 def mean_average_precision(
     y: Any, scores: Any, qid: Any = None, *, empty: str | int = "skip", per_query: bool = False
 ) -> Any:
-    """The mean over queries of the mean precision at the ranks of the rows with `y` above 0.
+    """The mean over queries of the mean precision at the ranks of the relevant rows.
 
-    `empty` and `per_query` are as for `ndcg`.
+    scikit-learn's `average_precision_score` takes a tie as one threshold, so it agrees only without
+    ties.
+
+    Parameters
+    ----------
+    y : array of shape (n_rows,)
+        Each row's relevance. Rows above 0 are relevant.
+    scores : array of shape (n_rows,)
+        The scores to judge; a higher one ranks first.
+    qid : array of shape (n_rows,), optional
+        Each row's query. Without it, the rows are one list.
+    empty : {"skip", 0, 1}, default="skip"
+        Leave out a query that has no relevant row, or count it as 0 or 1.
+    per_query : bool, default=False
+        Return each query's value in place of their mean.
+
+    Returns
+    -------
+    float or ndarray
+        The mean; or the queries' values in the order of the sorted ids, with NaN for a skipped one.
     """
     _check_empty(empty)
     lists = _RankedLists(y, scores, qid)
@@ -115,9 +159,27 @@ def mean_reciprocal_rank(
     empty: str | int = "skip",
     per_query: bool = False,
 ) -> Any:
-    """The mean over queries of 1 / the rank of the first row with `y` above 0.
+    """The mean over queries of 1 / the rank of the first relevant row.
 
-    A query earns 0 if that rank is past `k`. `empty` and `per_query` are as for `ndcg`.
+    Parameters
+    ----------
+    y : array of shape (n_rows,)
+        Each row's relevance. Rows above 0 are relevant.
+    scores : array of shape (n_rows,)
+        The scores to judge; a higher one ranks first.
+    qid : array of shape (n_rows,), optional
+        Each row's query. Without it, the rows are one list.
+    k : int or None, default=None
+        A query earns 0 if that rank is past `k`.
+    empty : {"skip", 0, 1}, default="skip"
+        Leave out a query that has no relevant row, or count it as 0 or 1.
+    per_query : bool, default=False
+        Return each query's value in place of their mean.
+
+    Returns
+    -------
+    float or ndarray
+        The mean; or the queries' values in the order of the sorted ids, with NaN for a skipped one.
     """
     _check_k(k)
     _check_empty(empty)
@@ -144,9 +206,27 @@ def precision_at_k(
     empty: str | int = "skip",
     per_query: bool = False,
 ) -> Any:
-    """The mean over queries of the share of the first `k` ranks whose row has `y` above 0.
+    """The mean over queries of the share of the first `k` ranks that hold a relevant row.
 
-    A list of fewer than `k` rows is divided by `k` too. `empty` and `per_query` are as for `ndcg`.
+    Parameters
+    ----------
+    y : array of shape (n_rows,)
+        Each row's relevance. Rows above 0 are relevant.
+    scores : array of shape (n_rows,)
+        The scores to judge; a higher one ranks first.
+    qid : array of shape (n_rows,), optional
+        Each row's query. Without it, the rows are one list.
+    k : int, default=10
+        The ranks that count. A shorter list is divided by `k` too.
+    empty : {"skip", 0, 1}, default="skip"
+        Leave out a query that has no relevant row, or count it as 0 or 1.
+    per_query : bool, default=False
+        Return each query's value in place of their mean.
+
+    Returns
+    -------
+    float or ndarray
+        The mean; or the queries' values in the order of the sorted ids, with NaN for a skipped one.
     """
     _check_k(k, may_be_none=False)
     _check_empty(empty)
@@ -159,13 +239,39 @@ def precision_at_k(
 def ndcg_scorer(
     k: int | None = None, *, gain: str = "exponential", empty: str | int = "skip"
 ) -> Callable[..., float]:
-    """`ndcg` as a search's `scoring`. It requests `qid` through metadata routing."""
+    """`ndcg` as a search's `scoring`. It takes no weights.
+
+    Parameters
+    ----------
+    k : int or None, default=None
+        Count only the first `k` ranks.
+    gain : {"exponential", "linear"}, default="exponential"
+        ``2**y - 1``, or `y`.
+    empty : {"skip", 0, 1}, default="skip"
+        Leave out a query that has no relevant row, or count it as 0 or 1.
+
+    Returns
+    -------
+    scorer
+        It requests `qid` through scikit-learn's metadata routing.
+    """
     _check_ndcg_options(k, gain, empty)
     return _Scorer(ndcg, k=k, gain=gain, empty=empty)
 
 
 def mean_average_precision_scorer(*, empty: str | int = "skip") -> Callable[..., float]:
-    """`mean_average_precision` as a search's `scoring`; see `ndcg_scorer`."""
+    """`mean_average_precision` as a search's `scoring`. It takes no weights.
+
+    Parameters
+    ----------
+    empty : {"skip", 0, 1}, default="skip"
+        Leave out a query that has no relevant row, or count it as 0 or 1.
+
+    Returns
+    -------
+    scorer
+        It requests `qid` through scikit-learn's metadata routing.
+    """
     _check_empty(empty)
     return _Scorer(mean_average_precision, empty=empty)
 
@@ -173,21 +279,55 @@ def mean_average_precision_scorer(*, empty: str | int = "skip") -> Callable[...,
 def mean_reciprocal_rank_scorer(
     k: int | None = None, *, empty: str | int = "skip"
 ) -> Callable[..., float]:
-    """`mean_reciprocal_rank` as a search's `scoring`; see `ndcg_scorer`."""
+    """`mean_reciprocal_rank` as a search's `scoring`. It takes no weights.
+
+    Parameters
+    ----------
+    k : int or None, default=None
+        Count only the first `k` ranks.
+    empty : {"skip", 0, 1}, default="skip"
+        Leave out a query that has no relevant row, or count it as 0 or 1.
+
+    Returns
+    -------
+    scorer
+        It requests `qid` through scikit-learn's metadata routing.
+    """
     _check_k(k)
     _check_empty(empty)
     return _Scorer(mean_reciprocal_rank, k=k, empty=empty)
 
 
 def precision_at_k_scorer(k: int = 10, *, empty: str | int = "skip") -> Callable[..., float]:
-    """`precision_at_k` as a search's `scoring`; see `ndcg_scorer`."""
+    """`precision_at_k` as a search's `scoring`. It takes no weights.
+
+    Parameters
+    ----------
+    k : int, default=10
+        The ranks that count.
+    empty : {"skip", 0, 1}, default="skip"
+        Leave out a query that has no relevant row, or count it as 0 or 1.
+
+    Returns
+    -------
+    scorer
+        It requests `qid` through scikit-learn's metadata routing.
+    """
     _check_k(k, may_be_none=False)
     _check_empty(empty)
     return _Scorer(precision_at_k, k=k, empty=empty)
 
 
 def pairwise_accuracy_scorer() -> Callable[..., float]:
-    """`pairwise_accuracy` as a search's `scoring`; see `ndcg_scorer`."""
+    """`pairwise_accuracy` as a search's `scoring`.
+
+    It takes the weights that `LogisticRegressionCV`, or a search without routing, passes on.
+
+    Returns
+    -------
+    scorer
+        It requests `qid` through scikit-learn's metadata routing.
+    """
     return _Scorer(pairwise_accuracy)
 
 

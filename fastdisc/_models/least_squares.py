@@ -34,26 +34,30 @@ class LeastSquaresClassifier(SolverClassifier):
     """Regresses each class's indicator on the columns, and predicts the highest score.
 
     Minimises half the weighted sum of ``(r - h(score))^2`` over rows and outputs, plus
-    ``alpha |coef_|^2 / 2``, where r is one-hot. Two classes have one output, whose threshold is 0.
-    The intercept is not penalised. Columns need no scaling or centring.
+    ``alpha |coef_|^2 / 2``, where r is one-hot. Columns need no scaling or centring. There is no
+    `predict_proba`, since the outputs need not sum to 1.
 
     Parameters
     ----------
     alpha : float, default=0.0
-        The strength of the L2 penalty.
+        The strength of the L2 penalty. Large, wide data is slow without one.
     link : {"identity", "sigmoid"}, default="identity"
-        The function h. With "sigmoid" the objective is not convex, and the fit finds a stationary
-        point.
+        The function h. Under "identity" a row far on the right side counts as an error too, and
+        pulls the boundary. Under "sigmoid" it costs nothing, but the objective is not convex: the
+        fit finds a stationary point, and needs a penalty to keep the weights from growing without
+        limit.
     tol : float, default=1e-8
         Bounds the estimated decrease that is still possible, relative to the objective.
     max_iter : int, default=1000
         The most steps of descent on the full data.
     fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
     class_weight : dict, "balanced" or None, default=None
-        Multiplies each row's weight. "balanced" gives every class the same total weight.
+        Multiplies each row's weight, by its label. "balanced" gives every class the same total
+        weight.
     basis : a basis from `fastdisc.basis`, a formula, or None, default=None
-        Expands the rows. `coef_` is then for the expanded columns.
-        With None, a frame that holds text, dates or missing cells gets `Table()`.
+        Turns X's columns into the model's, such as splines or categories; `coef_` is for those.
+        With None, a frame that holds text, dates or missing cells is read by `Table()`.
     warm_start : bool, default=False
         Start a descent from the last fit, if it had the same classes and width.
     n_jobs : int or None, default=None
@@ -61,23 +65,48 @@ class LeastSquaresClassifier(SolverClassifier):
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the samples that steer the solver. None is a fixed seed.
+        Seeds the samples that steer the solver, and does not move the minimum. None is a fixed
+        seed.
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_features_in_, feature_names_in_
-        As in scikit-learn.
-    n_iter_ : ndarray of shape (1,)
-        The steps of descent, or 1 if the first solution needed none.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The weights. Two classes have a single row, which scores `classes_[1]`.
+    intercept_ : ndarray
+        One for each row of `coef_`.
+    basis_ : basis
+        The fitted basis, if there is one. Its `get_feature_names_out()` names the columns of
+        `coef_`.
+    n_features_in_, feature_names_in_
+        The number of X's columns, and their names if it had any.
     objective_ : float
         The objective at the fitted weights.
     converged_ : bool
+        Whether the fit is known to be within `tol` of the minimum. If not, it has warned.
+    n_iter_ : ndarray of shape (1,)
+        The steps taken on all the rows.
     n_passes_ : float
-        Rows read, over rows held.
+        How many times the fit read the data. Reading a sample counts as its share.
     route_ : tuple of str
         The starts, step rules and preconditioners that ran, in the order of their first use.
     history_ : list of dict
         The "objective", "passes" and "seconds" after each step.
+    n_iter_ : ndarray of shape (1,)
+        The steps of descent, or 1 if the first solution needed none.
+
+    Notes
+    -----
+    Two classes have one output, whose threshold is 0: with the identity link, the score is the
+    fitted indicator minus 1/2. scikit-learn's `RidgeClassifier` predicts the same classes at the
+    same `alpha`, with coefficients twice as large.
+
+    With three or more classes along a line, the middle one's score can be highest almost nowhere. A
+    quadratic `basis` cures this masking, and so does `LogisticRegression`.
+
+    With ``alpha=0`` and collinear columns, the normal equations give the shortest solution on
+    standardised columns: twin columns get equal weights, and a constant column gets 0.
     """
 
     alpha: float = 0.0
@@ -93,7 +122,22 @@ class LeastSquaresClassifier(SolverClassifier):
     random_state: Any = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The training rows.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight. A weight of k acts as k copies of the row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         from fastdisc._objectives.losses import SigmoidSquaredError, SquaredError
 
         alpha = arguments.check_number("alpha", self.alpha, 0, sys.float_info.max, "0 or more")

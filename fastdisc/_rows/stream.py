@@ -19,7 +19,19 @@ ONE_SHOT = (
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Some rows of a `Stream`. `origin`, such as a file's name, stands for them in errors."""
+    """Some rows of a `Stream`, with whatever goes with them.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or frame
+        The rows.
+    y : array, optional
+        Their labels. Prediction needs none.
+    sample_weight, qid, offset : array, optional
+        A value for each row, as for an estimator's `fit`.
+    origin : str, optional
+        Stands for the batch in error messages, such as a file's name.
+    """
 
     X: Any
     y: Any = None
@@ -33,13 +45,24 @@ class Batch:
 class Stream:
     """Rows too many for memory. `fit`, `predict` and `score` take a stream in place of X and y.
 
+    Iterating over a stream makes one pass, and yields each `Batch`.
+
     Parameters
     ----------
     make_batches : function
-        Called for each pass, in the calling thread. It must yield the same rows in the same
-        batches each time, as ``(X, y)`` or `Batch`; X alone will do for prediction.
+        Called for each pass, in the calling thread. It must yield the same rows in the same batches
+        each time, as ``(X, y)`` or `Batch`; X alone will do for prediction. Batches of a few
+        megabytes are the fastest. They may be uneven or empty, and may refill the same arrays.
 
-    Iterating over a stream makes one pass, and yields each `Batch`.
+    Notes
+    -----
+    Every batch needs the same columns in the same order, and all must be dense or all sparse. A
+    frame's types may differ between batches: a column with numbers in some and text in others is
+    all text.
+
+    Rows that change between passes are an error. They are found by a checksum of each batch, which
+    can miss values that merely swap places within X. An error names the batch and the row, from 0,
+    and leaves the estimator as it was.
     """
 
     #: True promises that no array is written to once yielded, and that changes raise an error.

@@ -8,19 +8,50 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`errors` has an entry for each check; all are held to the one `tolerance`."""
+    """What `verify` returns. It prints as a table of errors, followed by what was checked.
+
+    Attributes
+    ----------
+    status : str
+        "failed" if an error is above the tolerance, "not proved" if none is but the gap is, and
+        otherwise "ok".
+    ok : bool
+        Whether nothing failed. This is also the report's truth value.
+    proved : bool
+        Whether nothing failed, and the gap shows the fit to be within the tolerance.
+    gap : float or None
+        The duality gap over the objective: the most by which the fit can be above its minimum. None
+        unless the problem is convex and every column has a penalty.
+    errors : dict
+        Each check's error, by name; see below.
+    max_error : float
+        The largest, where NaN counts as infinite.
+    tolerance : float
+        1e-7, or 10 times a batch fit's `tol` if that is more. For LDA and QDA it grows with the
+        covariance's condition number, to at most 1e-3.
+    title, checked, n_rows
+        The estimator and mode; what was checked and what was not, in words; and the rows used.
+    fast_seconds, reference_seconds, speedup : float
+        The two fits' times without compiling, or with ``full=True`` the predictions', and their
+        ratio.
+
+    Notes
+    -----
+    "objective above the reference fit's" and "objective lost along the gradient" are how much the
+    reference could lower the objective, relative to it. An error "at the same weights" compares the
+    two sides' arithmetic: probabilities by their largest difference, and scores relative to their
+    size or the median size. It counts only what float64's rounding cannot explain. A replay's error
+    is the largest difference over the largest value. "given model" marks the checks of the fitted
+    model that was passed, in the default mode.
+    """
 
     title: str
     errors: dict[str, float]
     tolerance: float
     n_rows: int
-    #: The fit on a sample, or with `full=True` the predictions; compile time is left out.
     fast_seconds: float
     reference_seconds: float
-    #: The duality gap over the objective: the most by which the fit can be above its minimum.
-    #: None where there is none, as without a penalty.
     gap: float | None = None
-    #: In words, what was checked and what was not.
     checked: tuple[str, ...] = ()
 
     @property

@@ -84,14 +84,48 @@ def verify(
 ) -> Report:
     """Checks an estimator against the pure-Python reference, and leaves it unchanged.
 
-    By default a clone and the reference are each fitted to a sample of every class, or of whole
-    queries, as large as about `max_seconds` and `max_rows` allow; the smallest sample is always
-    finished. With `full=True` the fitted model itself is checked on all the rows that it was
-    trained on, however long that takes. `fit_params` are those of `fit`, such as `qid`.
-    For a model from `fit_proba`, y is the shares.
+    By default a clone and the reference are each fitted to a sample that holds every class, or
+    whole queries. A fitted estimator's predictions on that sample are checked too and, time
+    permitting, its weights. With ``full=True`` the fitted model itself is checked on all its rows.
 
-    A fitted scikit-learn `LogisticRegression` is always checked as with `full=True`. The report is
-    false if a check failed.
+    Parameters
+    ----------
+    estimator : estimator
+        Any of fastdisc's, fitted or not; or a fitted scikit-learn `LogisticRegression`, which is
+        always checked in full, against its own objective.
+    X, y : as in fit
+        Rows in memory, and their labels. For a model from `fit_proba`, y is the shares.
+    full : bool, default=False
+        Check the fitted model, or a fitted clone if it is unfitted, on all the rows. They must be
+        those that it was trained on; after `partial_fit`, all the chunks in order.
+    max_rows : int, optional
+        The largest sample. It starts at 32 rows, or two for each class, and grows until this limit,
+        the time limit or a failure. For a repeatable check, pass ``max_seconds=float("inf")`` too.
+    max_seconds : float, default=10
+        About how long the sample may grow, or with `full` the reference may descend. The smallest
+        sample, a first Newton step and the passes over the rows are always finished.
+    **fit_params
+        Those of `fit`, such as `sample_weight`, `offset` and `qid`.
+
+    Returns
+    -------
+    Report
+        It prints what was checked, and is false if a check failed.
+
+    Notes
+    -----
+    The default mode does not check the given weights of an online learner, or of a model fitted to
+    other rows, and a small sample does not reach the code that serves only large data. It uses
+    three stratified folds in place of a cross-validation's own; with `full`, a shuffling splitter
+    needs an integer `random_state`.
+
+    With `full`, an online fit is replayed whole in plain Python, and a ranker's every pair is
+    visited. It cannot check a mixture of `fit` and `partial_fit` on different rows, a ranker from
+    `fit_pairs`, or a ranker's rule from a warm start. A replay can fail by rounding alone, if a
+    fixed `step` is too long or a pair leads by exactly `margin`.
+
+    scikit-learn's `LogisticRegressionCV`, its one-vs-rest models, and ``multi_class="multinomial"``
+    with two classes are refused.
     """
     foreign = _foreign_twin(estimator)
     twin = foreign or twin_of(estimator)

@@ -67,11 +67,38 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
         """From those of the chosen columns."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learns what the basis needs from the rows, such as levels, means or knots.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The training rows.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n_rows,), optional
+            Weighs the means, counts and quantiles. A level that occurs only at weight 0 is unseen.
+
+        Returns
+        -------
+        self
+            The fitted basis.
+        """
         with Pool() as pool, np.errstate(all="ignore"):
             return self._fit(X, pool, sample_weight, needs_reference=False)
 
     def transform(self, X: Any) -> Any:
-        """The expanded rows in float64: a CSR array if there are categories, and else dense."""
+        """Expands the rows, all at once. A model with `basis=` does so a block at a time instead.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            Rows in memory.
+
+        Returns
+        -------
+        ndarray or CSR array
+            In float64; sparse if there are categories.
+        """
         check_is_fitted(self)
         with Pool() as pool, np.errstate(all="ignore"):
             if (storage := self._storage(self._as_in_fit(X, pool), pool)).is_sparse:
@@ -83,6 +110,18 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
             return MemoryRows(storage, pool).map(lambda block: np.asarray(block.X.dense(), float))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns that the basis makes, which are those of a model's `coef_`.
+
+        Parameters
+        ----------
+        input_features : sequence of str, optional
+            Names for X's columns; by default a frame's, or x0, x1 and so on.
+
+        Returns
+        -------
+        ndarray of str
+            Should two columns get one name, the later ends in " (2)".
+        """
         check_is_fitted(self)
         known = getattr(self, "feature_names_in_", None)
         if input_features is None and self._is_tabular and hasattr(self, "column_labels_"):

@@ -48,6 +48,8 @@ class Calendar(Basis):
     Parameters
     ----------
     columns : names, positions, a slice or a mask
+        The columns of X to use. Their times must have a zone at prediction if, and only if, they
+        had one in training.
     parts : sequence, default=("trend", "month", "weekday", "hour")
         "trend" is the years since the start of 2000, and is treated as in `Numeric`. "quarter",
         "month", "day" (of the month), "dayofyear", "weekday" (Monday is 0) and "hour" are
@@ -61,6 +63,7 @@ class Calendar(Basis):
     means_ : list
         Each column's mean trend, or None if it has no trend.
     had_missing_ : list of bool
+        The columns that had a missing cell in training.
     levels_ : list of dicts
         For each column, the levels of each of its categories.
     """

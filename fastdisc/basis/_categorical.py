@@ -34,19 +34,25 @@ _CACHES = ("_places", "_by_cleaned")
 
 
 class Categorical(Basis):
-    """A 0/1 column for each level seen in training, matched by value. Missing is a level.
+    """A 0/1 column for each level seen in training. Missing is a level.
+
+    Levels match by value, whatever type holds them, so 3 and 3.0 are one level; text where training
+    had numbers, or the reverse, is an error. They sort by value with missing last, but an ordered
+    categorical or a Polars enum keeps its order.
 
     Parameters
     ----------
     columns : names, positions, a slice or a mask
+        The columns of X to use. Integers are positions.
     min_count : number, default=1
-        Above 1, the levels with less weight than this share one column.
+        Above 1, the levels with less weight than this share one column, "x is other".
     max_levels : int or None, default=None
         Only so many levels, those with most weight, keep their own column. An unseen level takes
         the shared column if there is one, and otherwise adds nothing to the score.
     reference : "auto", "first", None, a level or {column: level}, default="auto"
         The level that gets no column. "auto" is the first if the model has an intercept and no
-        penalty, and otherwise none.
+        penalty on this term, and otherwise none. No penalty means ``C=np.inf``, ``alpha=0``, a
+        `penalty_factor` of 0, the perceptron, or LDA without shrinkage.
 
     Attributes
     ----------

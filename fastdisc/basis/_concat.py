@@ -20,7 +20,15 @@ from fastdisc.basis._tabular import names_of, parts_of
 
 
 class Concat(Numerical):
-    """Several bases side by side. `Polynomial(1)` among them keeps the columns as they are."""
+    """Several bases side by side. `Polynomial(1)` among them keeps the columns as they are.
+
+    Parameters
+    ----------
+    bases : list of bases
+        Their columns come in this order.
+    columns : names, positions, a slice or a mask, optional
+        The columns of X that the members see. Their own positions then count among these.
+    """
 
     bases_: list[Any]
 
@@ -35,6 +43,22 @@ class Concat(Numerical):
         return is_list and any(isinstance(basis, Basis) and basis._is_tabular for basis in bases)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learns what the basis needs from the rows, such as levels, means or knots.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The training rows.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n_rows,), optional
+            Weighs the means, counts and quantiles. A level that occurs only at weight 0 is unseen.
+
+        Returns
+        -------
+        self
+            The fitted basis.
+        """
         return Basis.fit(self, X, y, sample_weight)
 
     def _clones(self) -> list[Any]:

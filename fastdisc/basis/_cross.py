@@ -33,6 +33,11 @@ class Cross(Basis):
     Categories cross to a column for each combination seen in training; any other adds nothing to
     the score. A number crossed with a category has a slope for each level.
 
+    Parameters
+    ----------
+    bases : list of bases or column names
+        The members. Their product may have at most 100,000 values a row.
+
     Attributes
     ----------
     bases_ : list

@@ -17,9 +17,15 @@ from fastdisc.basis._tabular import chosen
 
 
 class Embedding(Basis):
-    """Lists or arrays of numbers, all of one length, as a column for each entry.
+    """Lists or arrays of numbers, all of one length, as the columns ``e[0]``, ``e[1]`` and so on.
 
-    A missing cell takes the weighted training mean, as in `Numeric`.
+    A missing cell takes the weighted training mean, as in `Numeric`. No single entry may be
+    missing.
+
+    Parameters
+    ----------
+    columns : names, positions, a slice or a mask
+        The columns of X to use. Integers are positions.
 
     Attributes
     ----------

@@ -29,10 +29,24 @@ _FUNCTIONS: dict[str, Callable[..., Basis]] = {
 class Formula(Joined):
     """Terms such as ``"spline(age, 5) + C(zip) + hours * sex + ."``; also a string as `basis=`.
 
-    A column is read as `Table` would read it, unless it is in `C`, `spline`, `bins`, `calendar`,
-    `log` or `poly`, whose other arguments are those of their bases. ``a:b`` is a `Cross`, ``a * b``
-    is ``a + b + a:b``, and ``-`` removes a term. ``.`` is every column without a term of its own.
-    Put a name that is not one word in backticks. The text is parsed, and never run as Python.
+    A column is read as `Table` would read it, unless it is in one of these functions, whose other
+    arguments are those of their bases:
+
+    - ``C(a)``, ``C(a, min_count=5, reference='x')``: `Categorical`.
+    - ``spline(a, 5)``, ``bins(a, 10)``, ``calendar(a, 'month', 'hour')``: `Spline`, `Bins` and
+      `Calendar`.
+    - ``log(a)``, ``log(a, 1)``, ``poly(a, 3)``: `Log` and `Polynomial`, which refuse missing cells.
+
+    ``a:b`` is a `Cross`, ``a * b`` is ``a + b + a:b``, ``-`` removes a term, and parentheses group.
+    ``.`` is every column without a term of its own. Put a name that is not one word in backticks;
+    columns that are numbered, or have no names, are x0, x1 and so on. Without a penalty, the
+    reference levels are chosen as in R.
+
+    Parameters
+    ----------
+    text : str
+        The formula, without a left-hand side. It is parsed, and never run as Python. The
+        estimator's `fit_intercept` sets the intercept.
 
     Attributes
     ----------

@@ -99,9 +99,15 @@ def filled(column: Column, values: np.ndarray, mean: float, has_flag: bool) -> l
 class Numeric(Basis):
     """Numbers in their own units. A missing cell takes the weighted training mean.
 
+    Parameters
+    ----------
+    columns : names, positions, a slice or a mask
+        The columns of X to use. Integers are positions.
+
     Attributes
     ----------
     means_ : array
+        Each column's weighted training mean.
     had_missing_ : array of bool
         The columns that had a missing cell in training. Each gains a 0/1 column that marks them.
     is_duration_ : list of bool
@@ -144,10 +150,18 @@ class Numeric(Basis):
 
 
 class Spline(Numeric):
-    """A smooth curve of each column: `df` cubic B-splines, without the one that an intercept spans.
+    """A smooth curve of each column, from cubic B-splines.
 
-    The knots are at training quantiles, and the curve is flat beyond the training range. Tied
-    quantiles give fewer columns. A `df` below 3 is the degree. Missing cells are as in `Numeric`.
+    The knots are at training quantiles, and the curve is flat beyond the training range. Missing
+    cells are as in `Numeric`.
+
+    Parameters
+    ----------
+    columns : names, positions, a slice or a mask
+        The columns of X to use. Integers are positions.
+    df : int, default=5
+        The number of B-splines, without the one that an intercept spans; more allow more bends.
+        Tied quantiles give fewer. Below 3, it is the degree.
 
     Attributes
     ----------
@@ -197,6 +211,14 @@ class Bins(Basis):
 
     A bin includes its upper edge, and the outer two have no end. Missing is a level. The first bin
     has no column if the model has an intercept and no penalty.
+
+    Parameters
+    ----------
+    columns : names, positions, a slice or a mask
+        The columns of X to use. Integers are positions.
+    n : int, default=10
+        The number of bins. A quantile is the least value with that share of the weight at or below
+        it.
 
     Attributes
     ----------

@@ -37,6 +37,20 @@ class Numerical(Basis):
         """The chosen columns' expansion, C-ordered and finite. Raises `OutsideDomain`."""
 
     def fit(self, X: Any, y: Any = None) -> Self:  # type: ignore[override]
+        """Learns the number and names of the columns.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The training rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted basis.
+        """
         return super().fit(X, y)
 
     def _fit(

@@ -50,7 +50,17 @@ def _finite(values: np.ndarray, cause: str) -> np.ndarray:
 
 
 class Polynomial(Numerical):
-    """Every monomial of degree 1 to `degree`, in scikit-learn's order and without a constant."""
+    """Every monomial of degree 1 to `degree`, in scikit-learn's order and without a constant.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        The highest degree. d columns give ``comb(d + degree, degree) - 1`` monomials.
+    interaction_only : bool, default=False
+        Keep only the monomials without a repeated column.
+    columns : names, positions, a slice or a mask, optional
+        The columns of X to use; by default all. The others are dropped, and not checked.
+    """
 
     def __init__(
         self, degree: int = 2, *, interaction_only: bool = False, columns: Any = None
@@ -101,8 +111,15 @@ def _runs(width: int, degree: int, is_distinct: bool) -> np.ndarray:
 class Gaussian(Numerical):
     """Bumps ``exp(-|x - centre|^2 / width)``.
 
-    A table of `centers` has a row for each bump, over all the chosen columns. A flat list puts a
-    bump at each of its values on each column alone.
+    Parameters
+    ----------
+    centers : array
+        A table has a row for each bump, over all the chosen columns. A flat list puts a bump at
+        each of its values on each column alone.
+    width : float, default=1.0
+        The squared distance at which a bump falls to 1/e.
+    columns : names, positions, a slice or a mask, optional
+        The columns of X to use; by default all. The others are dropped, and not checked.
     """
 
     def __init__(self, centers: Any, width: float = 1.0, *, columns: Any = None) -> None:
@@ -135,7 +152,15 @@ class Gaussian(Numerical):
 
 
 class Sine(Numerical):
-    """``sin(frequency * x)`` for each column, and each frequency if there are several."""
+    """``sin(frequency * x)`` for each column, and each frequency if there are several.
+
+    Parameters
+    ----------
+    frequency : float or list of float, default=1.0
+        In radians for each unit of x.
+    columns : names, positions, a slice or a mask, optional
+        The columns of X to use; by default all. The others are dropped, and not checked.
+    """
 
     def __init__(self, frequency: Any = 1.0, *, columns: Any = None) -> None:
         self.frequency = frequency
@@ -154,7 +179,15 @@ class Sine(Numerical):
 
 
 class Log(Numerical):
-    """``log(x + offset)`` for each column."""
+    """``log(x + offset)`` for each column.
+
+    Parameters
+    ----------
+    offset : float, default=0.0
+        Added first. The sum must be positive.
+    columns : names, positions, a slice or a mask, optional
+        The columns of X to use; by default all. The others are dropped, and not checked.
+    """
 
     def __init__(self, offset: float = 0.0, *, columns: Any = None) -> None:
         self.offset = offset
@@ -179,9 +212,16 @@ class Log(Numerical):
 
 
 class Threshold(Numerical):
-    """Steps: ``x > c`` for each column and each of `thresholds`, as 0 or 1.
+    """Steps: ``x > c`` for each column and each threshold c, as 0 or 1.
 
-    With a table of `directions`, step k is ``directions[k] @ x > thresholds[k]`` instead.
+    Parameters
+    ----------
+    thresholds : float or list of float, default=0.0
+        The values c.
+    directions : table, optional
+        With it, step k is ``directions[k] @ x > thresholds[k]`` instead.
+    columns : names, positions, a slice or a mask, optional
+        The columns of X to use; by default all. The others are dropped, and not checked.
     """
 
     def __init__(
@@ -217,9 +257,18 @@ class Threshold(Numerical):
 
 
 class Function(Numerical):
-    """Your own `f`, from a read-only array of some rows to a row, or a number, for each.
+    """Your own function of a row's numbers. `save` refuses it, since model files hold no code.
 
-    It is called many times, from several threads, and must treat every row on its own.
+    Parameters
+    ----------
+    f : callable
+        Takes a read-only float64 array of some rows, and returns a row or a number for each. It is
+        called on every pass, from several threads, so it must treat each row on its own:
+        subtracting ``rows.mean(axis=0)`` would give each block a different basis.
+    names : list of str, optional
+        The names of the columns that `f` makes.
+    columns : names, positions, a slice or a mask, optional
+        The columns of X to use; by default all. The others are dropped, and not checked.
     """
 
     def __init__(

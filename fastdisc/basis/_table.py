@@ -32,8 +32,16 @@ def kind_of_basis(column: Column) -> type[Numeric | Categorical | Calendar | Emb
 
 
 class Table(Joined):
-    """`Numeric` for numbers, booleans and durations (in seconds), `Calendar` for dates and times,
-    `Embedding` for lists of numbers, and `Categorical` for text and categories.
+    """Reads each column of a frame by its type. It is the default for text, dates or missing cells.
+
+    - Numbers, booleans, and durations or times of day in seconds: `Numeric`.
+    - Text, categorical types, intervals, periods, mixtures of text and numbers, and columns with
+      only missing cells: `Categorical`.
+    - Dates and timestamps: `Calendar`.
+    - Lists of numbers: `Embedding`.
+
+    None, NaN, NaT and ``pd.NA`` all mean a missing cell. The text "nan" or "" is a level like any
+    other.
 
     Parameters
     ----------

@@ -44,12 +44,15 @@ def scan_csv(
 ) -> CsvStream:
     """A `Stream` over CSV files. It sniffs their first lines now, and reads the rows when asked.
 
-    A column is given by its name, or by its position from 0. Its type is that of all its cells.
+    A column is given by its name in any letter case, or by its position: 0 is the first, and -1 the
+    last. Its type is that of all its cells, so one code such as 010 makes it text.
 
     Parameters
     ----------
     paths : path, URL or list of them
         Files, folders or patterns. A suffix of .gz, .bz2, .xz, .zst, .lz4 or .zip is decompressed.
+        A folder gives its .csv and .tsv files, whose columns are matched by name. A file is read
+        more than once, so it cannot be a pipe and must not change.
     target, features, sample_weight, qid, offset, categorical, drop, filesystem
         As for `scan_parquet`.
     keep : column or list of columns
@@ -57,7 +60,7 @@ def scan_csv(
     types : dict, optional
         "integer", "number", "boolean", "date" or "text" by name. The file need not have them all.
     separator : str, optional
-        The character between cells. By default, it is sniffed.
+        The character between cells. By default, a comma, semicolon, tab or bar is sniffed.
     decimal, thousands : str
         The marks in numbers: ``decimal=",", thousands="."`` reads 1.234,5.
     date_format : str, optional
@@ -65,13 +68,43 @@ def scan_csv(
     encoding : str
         Any that Python knows.
     missing : str or list of str
-        What stands for a missing cell, beside an empty one. By default, "NA", "NULL", "?" and such.
+        What stands for a missing cell, beside an empty one. The signature lists the defaults.
     header : bool, optional
         Whether a row names the columns. By default, it is sniffed.
     names : list of str, optional
         The columns' names, in place of any header. Without either, they are x0, x1 and so on.
     skip_rows : int, optional
         The lines above the table. By default, those above its header.
+
+    Returns
+    -------
+    Stream
+        It can also say how it reads the files:
+
+        - `describe()`: each column's name, use and type, with a note on missing or stray cells.
+        - `names`, `features`, `roles`: all the columns, the features, and the columns of the
+          target, weight, query and offset.
+        - `types`, `n_rows`, `n_empty_rows`: each used column's type, the number of rows, and the
+          number without any text, which are passed over.
+        - `layout`: the separator, header and `skip_rows`, whether given or sniffed.
+        - `options`: arguments that read another file in the same way.
+
+    Notes
+    -----
+    Lines may end in LF, CRLF or CR, and a quoted cell may hold separators, line ends and doubled
+    quotes. A row may be 2 MB long, or more if the first rows are long too. Backslash escapes,
+    comments among the rows, and columns aligned with spaces are not supported.
+
+    Cells are cleaned, except those in `keep`: spaces around them are dropped, accents are composed
+    (NFC), and a no-break space or typographic minus becomes the keyboard's. A frame's cells are
+    not, so a level that differs only by this cleaning is unseen there, with a warning. Times with
+    an offset become UTC. A first column without a name holds row labels, and is no feature unless
+    `features` names it.
+
+    A missing target, weight, query or offset is an error. So is anything ambiguous, such as decimal
+    commas or a first line that could be a header or a row; the message names the line and the
+    argument to pass. Likely mistakes, such as a stray word among numbers or a last row of totals,
+    draw a warning.
     """
     from fastdisc.io._csv.stream import CsvStream
 
@@ -111,8 +144,11 @@ def scan_parquet(
     Parameters
     ----------
     paths : path, URL or list of them
-        Files, folders or patterns. A folder's files are read in the order of their paths, and
-        subfolders such as ``year=2024`` add a column.
+        Files, folders, or patterns with ``*``, ``?``, ``[ ]`` or ``**``. A folder's files are read
+        in the order of their paths as text, so ``part-10`` comes before ``part-2``. Names that
+        start with ``_`` or ``.`` are skipped, and subfolders such as ``year=2024`` add a column.
+        pyarrow opens s3, gs, abfs, hdfs and file URLs with its usual credentials; any other scheme
+        needs fsspec.
     target, sample_weight, qid : str, optional
         The columns with each row's label, weight and query. Prediction needs none.
     features : str or list of str, optional
@@ -127,9 +163,24 @@ def scan_parquet(
     keep : str or list of str
         Columns that each batch holds in `kept`, an Arrow table, such as ids to write beside scores.
     filter : pyarrow expression or list of tuples, optional
-        The rows to keep, as for ``filters`` in `pyarrow.parquet.read_table`.
+        The rows to keep, as for ``filters`` in `pyarrow.parquet.read_table`. Row groups that it
+        rules out are skipped.
     filesystem : file system of pyarrow or fsspec, optional
         Where the paths lie.
+
+    Returns
+    -------
+    Stream
+        It also has `describe()`, `names`, `features`, `roles`, `types`, `options` and `n_rows`, as
+        for `scan_csv`; `n_rows` counts before the filter. A batch's X is an array if it is all
+        numbers without a null, and otherwise an Arrow table. float16 and float32 keep their type
+        unless mixed with wider numbers.
+
+    Notes
+    -----
+    The files must not change after this call, and files added later are not read. A Delta, Iceberg
+    or Hudi table is refused, because its files may hold deleted rows: read it with its own library
+    and `scan_arrow`.
     """
     if find_spec("pyarrow") is None:
         raise ImportError("Reading Parquet needs pyarrow: pip install 'fastdisc[parquet]'.")
@@ -158,9 +209,20 @@ def scan_arrow(
     ----------
     make_batches : function
         Starts a new read at each call. It returns a reader, a table or a frame (anything with
-        ``__arrow_c_stream__``), or yields record batches, tables or frames.
+        ``__arrow_c_stream__``), or yields record batches, tables or frames. For example:
+
+        - DuckDB: ``connection.sql(query)``.
+        - Polars: ``lazy_frame.collect_batches()``.
+        - A pyarrow dataset, as Delta's ``to_pyarrow_dataset()`` gives: ``dataset.to_batches()``.
+        - ADBC: ``cursor.fetch_record_batch()``, after ``cursor.execute(query)``.
+        - Iceberg: ``table.scan().to_arrow_batch_reader()``.
     target, features, sample_weight, qid, offset, categorical, drop, keep
         As for `scan_parquet`.
+
+    Returns
+    -------
+    Stream
+        Scores come in the order of its rows, so a query to be scored needs an ``ORDER BY``.
     """
     from fastdisc.io._tables.arrow import ArrowStream
 

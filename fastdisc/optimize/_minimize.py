@@ -48,8 +48,11 @@ def minimize(
         Takes x, of the shape of `x0`, and returns the value and the gradient. Outside the
         function's domain it may return infinity or NaN.
     x0 : array-like of any shape
+        The start.
     method : {"cg", "gd", "lbfgs"}, default="cg"
-        Nonlinear conjugate gradient, gradient descent or L-BFGS.
+        Nonlinear conjugate gradient, gradient descent or L-BFGS. The first two take at least two
+        evaluations a step, in a strong Wolfe search that is exact on a quadratic. L-BFGS remembers
+        ten steps and usually takes one, so it suits a costly function.
     beta : {"polak-ribiere", "fletcher-reeves"}, default="polak-ribiere"
         For "cg": the formula for the last direction's share in the next.
     step : float or None, default=None
@@ -65,6 +68,13 @@ def minimize(
     -------
     Result
         After a failed step, `x` is the lowest point that was evaluated.
+
+    Notes
+    -----
+    With r the negative gradient, "cg" moves along ``s = r + beta s``. Polak-Ribiere's beta is
+    ``max(0, r'(r - r_old) / r_old'r_old)``, and Fletcher-Reeves's is ``r'r / r_old'r_old``. Both
+    restart from r when s is not downhill or the search fails, and the second also when ``r'r_old``
+    reaches ``0.2 r'r`` in size.
     """
     x, log = finite_copy("x0", x0), Log(callback)
     gtol = check_tolerance("gtol", gtol)

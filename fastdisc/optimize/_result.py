@@ -13,7 +13,25 @@ Callback = Callable[[np.ndarray], object]
 
 
 class Reason(Enum):
-    """Why a method stopped. Each value says it in words."""
+    """Why `cg` or `minimize` stopped. Each member's `value` says it in a sentence.
+
+    Attributes
+    ----------
+    CONVERGED, MAX_ITER
+        The tolerance was met, or the steps ran out. x is the last iterate.
+    STALLED
+        Rounding keeps the true residual above the tolerance. x is the best point checked.
+    NOT_SYMMETRIC
+        A differs from its transpose by more than about 1e-5. x is the best point checked.
+    INDEFINITE, SINGULAR, BAD_PRECONDITIONER
+        A has negative curvature, or curvature lost in rounding, or M is not positive definite. x is
+        the iterate of least residual.
+    NOT_FINITE
+        An operator returned NaN, or a step overflowed. x is the best finite point.
+    LINE_SEARCH_FAILED
+        The gradient is wrong, the function has no minimum, or `gtol` is below rounding error. x is
+        the lowest point evaluated.
+    """
 
     CONVERGED = "the tolerance was met"
     MAX_ITER = "maxiter steps were not enough"
@@ -28,14 +46,30 @@ class Reason(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    #: Always finite, and float64.
+    """What `cg` and `minimize` return. Neither warns, so look at `converged`.
+
+    Attributes
+    ----------
+    x : ndarray
+        The answer, always finite and float64.
+    converged : bool
+        Whether the tolerance was met.
+    reason : Reason
+        Why the method stopped.
+    objective : float
+        The function at x; for `cg`, ``x'Ax / 2 - b'x``.
+    residual : float
+        The length of the gradient at x; for `cg`, of ``b - Ax``, recomputed.
+    n_iter : int
+        The number of steps.
+    history : list of dict
+        The "objective", "residual" and "seconds" after each step.
+    """
+
     x: np.ndarray
     reason: Reason
-    #: The function at x; for `cg`, x'Ax / 2 - b.x.
     objective: float
-    #: The length of the gradient at x; for `cg`, of b - Ax, recomputed.
     residual: float
-    #: The "objective", "residual" and "seconds" after each step.
     history: list[dict[str, float]] = field(repr=False)
 
     @property

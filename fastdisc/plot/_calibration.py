@@ -31,10 +31,26 @@ def calibration(
     bins: int = 10,
     ax: Any = None,
 ) -> Any:
-    """How often a class occurs against its predicted probability, in `bins` of equal weight.
+    """Draws how often a class occurs against its predicted probability.
 
-    Use rows that the fit has not seen. Bars are 95% Wilson intervals, and the legend gives the mean
-    distance from the diagonal. With over six classes, it draws each row's likeliest class.
+    Bars are 95% Wilson intervals, and the legend gives the mean distance from the diagonal. With
+    over six classes, it draws each row's likeliest class.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        One with `predict_proba`.
+    X, y, sample_weight, offset : as in score
+        Labelled rows that the fit has not seen.
+    bins : int, default=10
+        The number of bins, each of equal weight.
+    ax : matplotlib Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
     """
     bins = check_count("bins", bins, 1)
     if not hasattr(model, "predict_proba"):

@@ -22,10 +22,25 @@ _GRID_POINTS = 200
 def coefficients(
     model: Any, X: Any = None, y: Any = None, *, summary: Any = None, top: int = 20, ax: Any = None
 ) -> Any:
-    """The `top` coefficients that are furthest from 0, in their columns' own units.
+    """Draws the coefficients that are furthest from 0, in their columns' own units.
 
-    `model` is a fitted linear model, or a summary. A logistic model has intervals if it is given
-    its training X and y, or its `summary`; those furthest from 0 are then drawn.
+    Parameters
+    ----------
+    model : fitted linear model, or Summary
+        Where there are intervals, those furthest from 0 are drawn.
+    X, y : as in fit, optional
+        The training data, from which a logistic model gets intervals.
+    summary : Summary, optional
+        Gives the intervals instead, as for `effects`.
+    top : int, default=20
+        How many to draw.
+    ax : matplotlib Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
     """
     top = check_count("top", top, 1)
     if isinstance(model, Summary):
@@ -62,12 +77,33 @@ def effects(
     top: int = 30,
     ax: Any = None,
 ) -> Any:
-    """What one term adds to the score: a number's curve, or a point for each level.
+    """Draws what one term adds to the score: a number's curve, or a point for each level.
 
     It is measured from the reference level if there is one, and otherwise from the term's mean in
-    training. A logistic model has intervals if it is given its training X and y, or its `summary`.
-    A curve spans the values in X; a spline needs none. Of many levels, the `top` commonest are
-    drawn.
+    training. A cross or a date shows its coefficients.
+
+    Parameters
+    ----------
+    model : fitted linear model
+        The model to draw.
+    term : str
+        The term's name, which is that of its input column.
+    X, y : as in fit, optional
+        The training data, from which a logistic model gets intervals. A curve spans the values in
+        X; a spline needs none.
+    summary : Summary, optional
+        Gives the intervals instead. Pass it to reuse it, to choose `cov` or `level`, or if the fit
+        had weights or an offset. With over two classes, the intervals are against its reference
+        class.
+    top : int, default=30
+        Of many levels, draw this many of the commonest.
+    ax : matplotlib Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
     """
     terms, top = terms_of(model), check_count("top", top, 1)
     number = int(terms.of_column[terms.find(name_of(term), "term")[0]])

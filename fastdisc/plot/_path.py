@@ -14,10 +14,24 @@ _MOST_GREY_LINES = 300
 
 
 def path(model: Any, *, show: str = "coefficients", top: int = 8, ax: Any = None) -> Any:
-    """A fitted `LogisticRegressionCV`'s "coefficients" or "score" against C, as means over folds.
+    """Draws a cross-validation's coefficients or score against C, as means over the folds.
 
-    The coefficients are those at the chosen l1_ratio, and the `top` that are largest at the chosen
-    C are named. The score has a line for each l1_ratio, with a band of one standard error.
+    Parameters
+    ----------
+    model : fitted LogisticRegressionCV
+        The search to draw.
+    show : {"coefficients", "score"}, default="coefficients"
+        The coefficients are those at the chosen l1_ratio. The score has a line for each l1_ratio,
+        with a band of one standard error.
+    top : int, default=8
+        Name this many coefficients, the largest at the chosen C.
+    ax : matplotlib Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
     """
     check_choice("show", show, ("coefficients", "score"))
     top = check_count("top", top)

@@ -16,12 +16,27 @@ from fastdisc.plot._common import axes, literal, spans_of
 
 
 def convergence(models: Any, *, x: str = "passes", minimum: Any = None, ax: Any = None) -> Any:
-    """How fits progressed, against "passes", "seconds" or "steps".
+    """Draws how fits progressed, from their `history_`.
 
-    `models` is a fitted estimator, or a dict of them by the names for the legend. Objectives are
-    drawn as their relative distance above `minimum`, by default the lowest that any reached.
     A cross-validation has a line for each of its fits, above that fit's own minimum. Online
     learners show their mistakes or their loss.
+
+    Parameters
+    ----------
+    models : fitted estimator, or dict of them
+        A dict's keys go in the legend.
+    x : {"passes", "seconds", "steps"}, default="passes"
+        The horizontal axis.
+    minimum : float, optional
+        Objectives are drawn as their relative distance above this; by default, the lowest that any
+        reached.
+    ax : matplotlib Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
     """
     check_choice("x", x, ("passes", "seconds", "steps"))
     named = models if isinstance(models, Mapping) else {type(models).__name__: models}
@@ -77,9 +92,27 @@ def _draw_each_fit(ax: Any, history: list[dict[str, float]], x: str) -> Any:
 
 
 def descent_paths(A: Any, b: Any, x0: Any = None, *, n_steps: int = 30, ax: Any = None) -> Any:
-    """Gradient descent beside conjugate gradient on x'Ax / 2 - b.x, for a 2 by 2 matrix A.
+    """Draws gradient descent beside conjugate gradient on ``x'Ax / 2 - b'x``.
 
-    Both search each line exactly; gradient descent takes at most `n_steps`.
+    Both search each line exactly.
+
+    Parameters
+    ----------
+    A : array of shape (2, 2)
+        Symmetric and positive definite.
+    b : array of shape (2,)
+        The right-hand side.
+    x0 : array of shape (2,), optional
+        The start.
+    n_steps : int, default=30
+        The most steps of gradient descent.
+    ax : matplotlib Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
     """
     matrix, right = check_array(A, dtype=np.float64), np.asarray(b, np.float64)
     if matrix.shape != (2, 2) or right.shape != (2,):

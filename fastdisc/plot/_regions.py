@@ -28,9 +28,25 @@ _GREY, _DARK_GREY, _HATCH = "0.9", "0.6", "///"
 def decision_regions(
     model: Any, X: Any, y: Any = None, *, resolution: int = 400, ax: Any = None
 ) -> Any:
-    """What a fitted classifier predicts around two-column rows. Rejected areas are hatched.
+    """Draws what a classifier predicts around rows of two columns. Rejected areas are hatched.
 
-    With y, up to 2,000 of the rows are drawn too.
+    Parameters
+    ----------
+    model : fitted classifier
+        The model to draw.
+    X : array or frame of shape (n_rows, 2)
+        The rows that set the view.
+    y : array of shape (n_rows,), optional
+        With labels, up to 2,000 of the rows are drawn too.
+    resolution : int, default=400
+        The grid's points along each axis.
+    ax : matplotlib Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
     """
     if _has_levels(getattr(model, "basis_", None)):
         raise ValueError("A picture needs two columns of numbers, but the model has categories.")
@@ -69,10 +85,26 @@ class _Update(NamedTuple):
 def perceptron_steps(
     X: Any, y: Any, *, step: int | None = None, estimator: Any = None, ax: Any = None
 ) -> Any:
-    """The perceptron on two columns and two classes, taking the rows in order.
+    """Draws the perceptron's updates on two columns and two classes, taking the rows in order.
 
-    `step=k` draws the k-th update: the row that was wrong, and the boundary before and after.
-    Otherwise the first ten are drawn, from faint to dark. `estimator` gives the settings.
+    Parameters
+    ----------
+    X : array of shape (n_rows, 2)
+        The rows.
+    y : array of shape (n_rows,)
+        Their labels.
+    step : int, optional
+        Draw this update alone: the row that was wrong, and the boundary before and after. By
+        default the first ten are drawn, from faint to dark.
+    estimator : Perceptron, optional
+        Gives the settings.
+    ax : matplotlib Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
     """
     points, labels = _plane(X), as_cells(y)
     check_labels_present(labels)

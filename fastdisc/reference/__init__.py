@@ -1,8 +1,20 @@
-"""The textbook versions: plain functions on lists, sharing no code with the rest of fastdisc.
+"""Each method as the textbook has it, in plain Python that shares no code with the rest.
 
-A row is a list of values, or a dict from column to value. Labels are 0 to K - 1. `coef` has a
-list for each class, or a single list for two classes, and `intercept` a number for each list.
-A ranker's `coef` is one flat list.
+`fastdisc.verify` and the tests compare the fast code with these functions. They share their
+arguments:
+
+- `X` is a list of rows, and `x` one row: a list of values, or a dict from column to value.
+- `y` holds the labels 0 to K - 1; any other, such as -1, is an error.
+- `coef` has a list for each class, or a single list for two classes, and `intercept` a number for
+  each list. A ranker's `coef` is one flat list.
+- `pairs` holds a ranker's ``(winner, loser, weight)``, as `ranking_pairs` gives them.
+- `start` is the weights to begin from.
+- Any other argument means what it does for the estimator or basis, such as `C`, `sample_weight` and
+  `fit_intercept`.
+
+The fits work in float64. `PreciseObjective` works in 57-digit decimals, which keep the difference
+of two huge, nearly equal columns; `fit_lda` and `fit_qda` turn to those too if a covariance without
+shrinkage is nearly singular.
 """
 
 from fastdisc.reference._basis import (

@@ -26,10 +26,12 @@ def gaussian_basis(x: Row, centers: Sequence[Any], width: float = 1.0) -> list[f
 
 
 def sine_basis(x: Row, frequencies: Row = (1.0,)) -> list[float]:
+    """sin(frequency * x) for each column and frequency."""
     return [math.sin(frequency * value) for value in x for frequency in frequencies]
 
 
 def log_basis(x: Row, offset: float = 0.0) -> list[float]:
+    """log(x + offset) for each column."""
     return [math.log(value + offset) for value in x]
 
 

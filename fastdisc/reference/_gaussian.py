@@ -27,6 +27,8 @@ _WELL_CONDITIONED = 1e8
 
 
 class GaussianModel(NamedTuple):
+    """What `fit_lda` and `fit_qda` return, for `gaussian_scores` and `gaussian_posteriors`."""
+
     priors: Vector
     means: Matrix
     #: One for all classes (the linear discriminant), or one for each (the quadratic).

@@ -75,6 +75,7 @@ def _score(row: Row, w: Vector) -> float:
 
 
 def ranking_scores(X: Sequence[Row], coef: Vector) -> Vector:
+    """Each row's score."""
     return [_score(row, coef) for row in X]
 
 

@@ -20,10 +20,12 @@ class Entry(NamedTuple):
 
 
 def number_entry(value: float) -> Entry:
+    """A plain number, as an `Entry` of one column."""
     return Entry(1, 0, value, False)
 
 
 def weighted_mean(cells: Sequence[float | None], weights: Sequence[float]) -> float:
+    """The weighted mean of the cells that are not missing."""
     known = [(x, weight) for x, weight in zip(cells, weights, strict=True) if x is not None]
     total = sum(weight for _, weight in known)
     return sum(x * weight for x, weight in known) / total if total else 0.0
@@ -60,6 +62,7 @@ def frequent_levels(
 
 
 def numeric_basis(x: float | None, mean: float, has_flag: bool) -> list[Entry]:
+    """The number, or `mean` for a missing cell; with `has_flag`, then a mark of missing cells."""
     values = [mean if x is None else x, float(x is None)]
     return list(map(number_entry, values[: 1 + has_flag]))
 
@@ -72,6 +75,7 @@ def categorical_basis(
 
 
 def bin_of(x: float | None, edges: Sequence[float]) -> int | None:
+    """The number of the bin that holds x. A bin includes its upper edge."""
     return None if x is None else sum(x > edge for edge in edges)
 
 

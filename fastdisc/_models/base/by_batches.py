@@ -103,7 +103,24 @@ class Classifier(ClassifierMixin):
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
-        """The share of rows, by weight, that `predict` gets right."""
+        """The share of rows, by weight, that `predict` gets right.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight in the score.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        float
+            The accuracy, from 0 to 1.
+        """
         if not is_batched(X):
             check_aligned(X, y=y, sample_weight=sample_weight)
             predicted = self.predict(X, **offsets.keyword(self, offset))

@@ -27,16 +27,28 @@ from fastdisc.basis._terms import Terms
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """``base + values.sum(axis=1)`` are the rows' scores.
+    """What `explain` returns: ``base + values.sum(axis=1)`` are the rows' scores.
+
+    For one-vs-one and one-vs-rest, those are the `two_class_scores`.
 
     Attributes
     ----------
     names : list of str
-        The terms. If the rows had an offset, that is a last one.
+        The terms, each named after its input: ``spline(age, 4)`` and ``age + log(age)`` are both
+        the term "age", and a cross is "age:plan". An array's columns are "x0", "x1" and so on.
     values : ndarray of shape (rows, terms), or (rows, terms, outputs) if there are several
-        What each term adds to the score, beyond its mean.
+        What each term adds to the score, beyond its mean. It is dense, and is refused if it would
+        take over half of the memory.
     base : float, or ndarray of shape (outputs,)
         The mean score, without any offset.
+
+    Notes
+    -----
+    The training mean is exact for tables with categories, sparse rows, streams and Dask. For over
+    2^22 dense values in memory or on a GPU, one more read would slow a short fit, so the mean may
+    come from a sample of at least 4,096 rows. That moves a little of each value into `base`; they
+    still add up to the scores. `class_weight` counts in the mean, except under cross-validation,
+    and a ranker counts every row once.
     """
 
     names: list[str]
@@ -50,10 +62,25 @@ class Explained:
     _check_width: Callable[[int, int], None]
 
     def explain(self, X: Any, background: Any = None, *, offset: Any = None) -> Any:
-        """What each term adds to each row's score: an object with `names`, `values` and `base`.
+        """Splits each row's score among the model's terms, each measured from its mean.
 
-        A term is measured from its mean in training, or among the rows of `background`. A stream
-        yields an explanation for each batch, and on Dask `values` is lazy.
+        A term is all the columns of `coef_` that come from one input column, or from one cross.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        background : rows, optional
+            Measure from the plain mean of these rows, in place of the weighted training mean. It is
+            needed after an online learner's `partial_fit`, for one of a wrapper's `estimators_`,
+            and for a model saved without its means.
+        offset : number or array, optional
+            Becomes a last term, "offset", which is not centred.
+
+        Returns
+        -------
+        Explanation
+            A stream yields one for each batch, and on Dask its `values` are lazy.
         """
         check_is_fitted(self)
         if not hasattr(self, "coef_"):

@@ -8,9 +8,17 @@ import numpy as np
 
 
 class FittedModel(Protocol):
-    """What `load` gives. Not every model has every method: a ranker has no classes, for one.
+    """The type of what `load` returns, for type checkers. `isinstance` narrows it to its class.
 
-    `isinstance` narrows it to an estimator's own class.
+    Its methods are those of the estimators. Not every model has every one: a ranker has no classes,
+    for example. The types describe rows in memory, not streams.
+
+    Attributes
+    ----------
+    classes_, coef_, n_features_in_
+        As on the estimator that was saved.
+    metadata_ : dict
+        What was given to `save`. A new fit drops it.
     """
 
     classes_: np.ndarray

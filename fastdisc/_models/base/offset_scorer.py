@@ -41,8 +41,20 @@ class _OffsetScorer:
 
 
 def offset_scorer(scoring: Any) -> Any:
-    """A scorer that gives the model the `offset` that scikit-learn's metadata routing brings.
+    """Makes a scorer that hands each test fold's `offset` to the model, in a search.
 
-    `scoring` is a scorer or its name, such as "neg_log_loss". Its own requests are kept.
+    Turn on scikit-learn's metadata routing, and call ``set_fit_request(offset=True)`` on the
+    estimator. A search with ``scoring=None`` needs ``set_score_request(offset=True)`` in place of
+    this scorer.
+
+    Parameters
+    ----------
+    scoring : str or scorer
+        A scikit-learn scorer or its name, such as "neg_log_loss". Its own requests are kept.
+
+    Returns
+    -------
+    scorer
+        For the search's `scoring`.
     """
     return _OffsetScorer(get_scorer(scoring))

@@ -63,10 +63,23 @@ class _Scored:
 
 class TopClasses(_Scored):
     def predict_top(self, X: Any, k: int, *, offset: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's k best labels, best first, and their probabilities, as two n x k arrays.
+        """Each row's k best labels, best first. Ties go to the earlier class.
 
-        A model without `predict_proba` gives scores instead. Ties go to the earlier class. A stream
-        yields such a pair for each batch.
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        k : int
+            How many labels to give.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_rows, k)
+            The labels. A stream yields a pair of arrays for each batch.
+        values : ndarray of shape (n_rows, k)
+            Their probabilities; or their scores, if the model has no `predict_proba`.
         """
         check_is_fitted(self)
         if check_count("k", k, least=1) > len(self.classes_):
@@ -107,13 +120,39 @@ class HighestScore(TopClasses):
 
     @by_batches
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """Each class's score plus any offset; with two classes, one a row, for `classes_[1]`."""
+        """Each class's score, plus any offset.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            With two classes, one score a row, which is positive for `classes_[1]`.
+        """
         scores = self._outputs(X, np.ascontiguousarray, offset)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @by_batches
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """The class with the highest score."""
+        """The class with the highest score.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A label for each row. A stream yields such an array for each batch.
+        """
         codes = self._outputs(X, winners, offset)
         if is_on_device(codes):
             from fastdisc._models.base import on_device
@@ -135,10 +174,36 @@ class Probabilistic(_Scored):
 
     @by_batches
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """Each class's probability, in the order of `classes_`."""
+        """Each class's probability, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            Each row sums to 1.
+        """
         return self._outputs(X, probabilities, offset)
 
     @by_batches
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
+        """The logarithm of `predict_proba`, finite even where the probability rounds to 0.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`.
+        """
         return self._outputs(X, log_probabilities, offset)

@@ -55,7 +55,22 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
     covariance_estimator: Any = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was."""
+        """Fits the model. If the fit fails or is interrupted, the estimator is left as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The training rows.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight. A weight of k acts as k copies of the row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
             data = labelled(self, X, y, sample_weight, pool, device=self._device(X))
             attributes = self._learn(data.rows, data.classes, None, data.explaining())
@@ -65,7 +80,26 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Adds rows to those seen so far; the model is that of one `fit` on them all.
 
-        The first call needs `classes`. A refused chunk leaves the model as it was.
+        It also continues after `fit` and `load`. Each call inverts the covariance again, so chunks
+        should have more rows than columns. A refused chunk leaves the model as it was. Earlier
+        chunks cannot be read again, so the difference between nearly equal columns, such as two
+        timestamps, is lost, with a warning if the chunk shows it.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The new rows.
+        y : array of shape (n_rows,)
+            Their labels.
+        classes : array, optional
+            Every label that any chunk may hold. The first call needs it.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight. A weight of k acts as k copies of the row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         earlier = vars(self).get("_moments")
         classes = chunk_classes(classes, None if earlier is None else self.classes_)

@@ -41,15 +41,17 @@ class LinearDiscriminantAnalysis(
     Parameters
     ----------
     shrinkage : float, "auto" or None, default=None
-        A number a from 0 to 1 gives ``(1 - a) S + a mean(diag(S)) I``. "auto" shrinks the
-        correlations by the OAS estimate, whatever the columns' units.
+        A number a from 0 to 1 gives ``(1 - a) S + a mean(diag(S)) I``. "auto" gives
+        ``(1 - a) S + a diag(S)`` with the OAS estimate of a, whatever the columns' units. Set it if
+        there are more columns than rows, or the probabilities are overconfident.
     priors : array of shape (n_classes,) or None, default=None
-        None is each class's share of the weight. Priors do not change the covariance.
+        None is each class's share of the weight. Priors do not change the covariance, and are
+        rescaled with a warning if they do not sum to 1.
     n_components : int or None, default=None
         The columns that `transform` gives; at most, and by default, ``min(n_classes - 1, width)``.
     basis : a basis from `fastdisc.basis`, a formula, or None, default=None
-        Expands the rows. The attributes are then for the expanded columns.
-        With None, a frame that holds text, dates or missing cells gets `Table()`.
+        Turns X's columns into the model's; the attributes are for those. With None, a frame that
+        holds text, dates or missing cells is read by `Table()`.
     device : str or None, default=None
         "cuda" or "cuda:N" sends rows from the host to that GPU, through PyTorch or CuPy, which you
         import. None computes where X lies.
@@ -63,11 +65,34 @@ class LinearDiscriminantAnalysis(
 
     Attributes
     ----------
-    classes_, coef_, intercept_, means_, priors_, xbar_, covariance_, scalings_
-    explained_variance_ratio_, n_features_in_, feature_names_in_
-        As in scikit-learn with its solver "svd". `covariance_` includes the shrinkage.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The weights. Two classes have a single row, which scores `classes_[1]`.
+    intercept_ : ndarray
+        One for each row of `coef_`.
+    means_, priors_, xbar_ : ndarray
+        Each class's mean and prior, and the means' average by the priors.
+    covariance_ : ndarray
+        The pooled covariance, after shrinkage. Its divisor is the rows' total weight.
+    scalings_, explained_variance_ratio_ : ndarray
+        The axes of `transform`, and each one's share of the variance between classes.
     rank_ : int
         The number of directions that have variance, and so are used.
+    basis_ : basis
+        The fitted basis, if there is one. Its `get_feature_names_out()` names the columns of
+        `coef_`.
+    n_features_in_, feature_names_in_
+        The number of X's columns, and their names if it had any.
+
+    Notes
+    -----
+    A constant column gets a weight of 0, twin columns get equal weights, and a column that is
+    constant within each class separates those classes outright. A class with no rows yet, or a
+    prior of 0, scores -1e300.
+
+    The covariance has ``n_columns**2`` numbers, and a row costs as many operations even if it is
+    sparse. A fit that would not fit in memory is refused before it starts.
     """
 
     _is_pooled = True
@@ -81,7 +106,21 @@ class LinearDiscriminantAnalysis(
 
     @by_batches
     def transform(self, X: Any) -> np.ndarray:
-        """The rows on the axes that best separate the classes, with variance 1 within classes."""
+        """Projects the rows on the axes that best separate the classes.
+
+        The result is ``(X - xbar_) @ scalings_``, cut to `n_components`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_components)
+            Each column has variance 1 within classes, and points towards the last class that is off
+            its centre. If the means span fewer directions, the remaining columns are 0.
+        """
         check_is_fitted(self, "scalings_")
         axes = np.array(self.scalings_[:, : self._n_features_out], np.float64, order="C")
         centre = self.xbar_ @ axes

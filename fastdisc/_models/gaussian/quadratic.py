@@ -40,7 +40,8 @@ class QuadraticDiscriminantAnalysis(HighestScore, GaussianClassifier):
         A number r from 0 to 1 gives ``(1 - r) S_k + r I``, after any shrinkage.
     shrinkage : float, "auto" or None, default=None
         A number a from 0 to 1 gives ``(1 - a) S_k + a mean(diag(S_k)) I``. "auto" shrinks each
-        class's correlations by the OAS estimate, whatever the columns' units.
+        class's correlations by the OAS estimate, whatever the columns' units. Set it if a class has
+        fewer rows than there are columns.
     priors : array of shape (n_classes,) or None, default=None
         None is each class's share of the weight.
     n_jobs : int or None, default=None
@@ -53,10 +54,23 @@ class QuadraticDiscriminantAnalysis(HighestScore, GaussianClassifier):
 
     Attributes
     ----------
-    classes_, means_, priors_, covariance_, scalings_, rotations_, n_features_in_, feature_names_in_
-        As in scikit-learn. `covariance_` includes the shrinkage and `reg_param`.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    means_, priors_ : ndarray
+        Each class's mean and prior.
+    covariance_ : list of ndarray
+        Each class's covariance, after shrinkage and `reg_param`.
+    rotations_, scalings_ : list of ndarray
+        Each covariance's eigenvectors as columns, and its eigenvalues, largest first.
     rank_ : int
         The number of directions that have variance, and so are used.
+    n_features_in_, feature_names_in_
+        The number of X's columns, and their names if it had any.
+
+    Notes
+    -----
+    It takes only numbers, and holds ``n_columns**2`` of them for each class. The notes on
+    `LinearDiscriminantAnalysis` apply too.
     """
 
     _is_pooled = False

@@ -22,12 +22,24 @@ _FIGURES = "coef", "stderr", "z", "p", "low", "high"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TermTests:
-    """For each term, a Wald test of whether all its coefficients are 0, in every class."""
+    """For each term, a Wald test of whether all its coefficients are 0, in every class.
+
+    The statistic is ``b' inv(V) b``, given the other terms. It leaves out marked coefficients, but
+    keeps their combinations that have a finite estimate.
+
+    Attributes
+    ----------
+    names : ndarray
+        The terms.
+    df : ndarray
+        The degrees of freedom. Under a penalty with ``cov="model"`` they can be fractions, as the
+        statistic is scaled to a chi-squared of the same mean and variance (Satterthwaite).
+    chi2, p : ndarray
+        NaN where there is nothing to test, or where G clusters give a `df` of G - 1 or more.
+    """
 
     names: np.ndarray
-    #: Whole numbers, unless a penalty shrinks the term.
     df: np.ndarray
-    #: NaN where there is nothing to test.
     chi2: np.ndarray
 
     @property
@@ -57,37 +69,75 @@ class TermTests:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary:
-    """A logistic model's coefficients with Wald tests and intervals.
+    """What `summary` returns: a logistic model's coefficients with Wald tests and intervals.
 
-    With two classes `coef`, `stderr`, `z`, `p`, `low`, `high`, `odds_ratio` and `marks` are vectors
-    in the order of `names`. With more they have a row for each of `classes`. A marked coefficient
-    has NaN for its error, and an aliased or separated one for its value too.
+    With two classes the figures are vectors in the order of `names`. With more they have a row for
+    each of `classes`.
+
+    Attributes
+    ----------
+    names : ndarray
+        "intercept", if the model has one, and then the columns.
+    coef, stderr, z, p, low, high, odds_ratio : ndarray
+        The log odds against `reference`, its standard error, their ratio, the two-sided p-value,
+        the interval's ends, and ``exp(coef)``.
+    marks, aliased, separated : ndarray
+        Each coefficient's mark (see below) or "", and masks of the first two kinds.
+    classes, reference
+        The classes that have coefficients, and the one that they are set against.
+    covariance : ndarray
+        That of ``coef.ravel()``, with NaN for marked coefficients.
+    terms : TermTests
+        A test for each term.
+    deviance, null_deviance : float
+        Twice the loss; and that of the intercept alone or, without one, of equal probabilities. Any
+        offset stays in.
+    n_parameters, aic : float
+        The number estimated, or under a penalty their effective number; and the deviance plus twice
+        that.
+    level, n_rows, total_weight
+        The intervals' coverage, and the size of the data.
+    cov, n_clusters, is_penalised, is_partial
+        How the errors were found. `is_partial` says that some terms were held at their fitted
+        values.
+
+    Notes
+    -----
+    A coefficient without a standard error has one of these marks:
+
+    - "aliased": earlier columns determine this one, inflating its variance by 1e11 or more. Its
+      `coef` is NaN, and the table is that of a fit without it, as in R. The model's `coef_` shares
+      the effect among the collinear columns instead.
+    - "no finite estimate": ever larger values keep improving some rows, as for a level whose rows
+      all have one label. Its `coef` is NaN, and the table is that of the limit. If this befalls a
+      reference level or class, everything measured from it is marked: choose another, or pool rare
+      levels with `min_count`.
+    - "zeroed": the L1 penalty holds it at 0. The other errors take that selection as given, so
+      their p-values are too small.
+    - "at a bound": `bounds` holds it, and the other errors take it as known.
+
+    An L2 penalty is a normal prior on the coefficients, and ``cov="model"`` then gives the
+    posterior's normal approximation. Robust errors give only the spread of the shrunken
+    coefficients, without their bias. Only the prior fixes what a penalised category's levels have
+    in common, so each level's own interval is wide: read the term's test, or `plot.effects`.
     """
 
-    #: "intercept" first, if the model has one.
     names: np.ndarray
-    #: The log odds of a class against the reference.
     coef: np.ndarray
-    #: That of `coef.ravel()`.
     covariance: np.ndarray
-    #: All but the reference.
     classes: np.ndarray
     reference: Any
     level: float
     deviance: float
-    #: That of the intercept alone; without one, of equal probabilities.
     null_deviance: float
     n_rows: int
     total_weight: float
-    #: "aliased", "no finite estimate", "zeroed", "at a bound", or "" for one with an error.
     marks: np.ndarray
     terms: TermTests
-    #: Those estimated. Under a penalty, their effective number.
     n_parameters: float
     cov: str = "model"
     n_clusters: int | None = None
     is_penalised: bool = False
-    #: Whether some terms are left out, and held at their fitted values.
     is_partial: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -135,7 +185,10 @@ class Summary:
         return self.deviance + 2 * self.n_parameters
 
     def to_frame(self) -> Any:
-        """A pandas frame with a row for each name; with over two classes, for each class too."""
+        """A pandas frame with a row for each name; with over two classes, for each class too.
+
+        Its columns are the figures above, with `odds_low`, `odds_high` and `mark`.
+        """
         import pandas as pd
 
         index = pd.Index(self.names, name="name")
@@ -197,14 +250,21 @@ class Summary:
 
 @dataclass(frozen=True, eq=False)
 class LeftOut:
-    """Each row as a fit without it would see it."""
+    """What `leave_one_out` returns: each row as a fit without it would see it.
 
-    #: As from `decision_function`.
+    Attributes
+    ----------
+    scores : ndarray
+        The row's `decision_function`.
+    loss : ndarray
+        The cross-entropy at those scores, not multiplied by the row's weight.
+    leverage : ndarray
+        How much the row's own label sways its fit. These add up to the effective number of
+        parameters.
+    """
+
     scores: np.ndarray
-    #: The row's cross-entropy at those scores, not multiplied by its weight.
     loss: np.ndarray
-    #: How much the row's own label sways its fitted probabilities, from 0 up to the outputs'
-    #: number. The leverages add up to the effective number of parameters.
     leverage: np.ndarray
 
 

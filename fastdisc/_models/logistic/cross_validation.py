@@ -76,42 +76,58 @@ class _Choice(NamedTuple):
 class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
     """`LogisticRegression`, with C and l1_ratio chosen by cross-validation.
 
-    Each score is that of a separate `LogisticRegression` fitted to the fold's training rows.
+    Each score is that of a separate `LogisticRegression` fitted to the fold's training rows. A tie
+    goes to the earliest of `Cs`, then of `l1_ratios`, and a score of NaN is never chosen.
 
     Parameters
     ----------
     Cs : int or list of float, default=10
-        The values of C to try, or how many (up to 10,000) from 1e-4 to 1e4 in equal ratios.
+        The values of C to try, or how many (up to 10,000) from 1e-4 to 1e4 in equal ratios. A list
+        may hold ``np.inf``.
     alphas : int, list of float or None, default=None
         The same grid as ``1 / Cs``, as in scikit-learn 1.10. Set Cs or alphas.
     l1_ratios : list of float, default=(0.0,)
         The L1 penalty's shares to try, from 0 to 1.
     cv : int, splitter or list of (train, test), default=5
-        A number gives stratified folds. Streams and Dask take only a number, and test row i in
-        fold ``i % cv``.
+        A number gives stratified folds. Streams and Dask take only a number, and test row i in fold
+        ``i % cv``. Those folds are not stratified, and do not suit labels that repeat with that
+        period.
     scoring : str, callable or None, default="neg_log_loss"
-        Any scikit-learn scorer; None is "accuracy". `score` uses it too. Streams and Dask take
-        "neg_log_loss", "neg_brier_score", "accuracy" and "balanced_accuracy".
+        Any scikit-learn scorer; None is "accuracy". `score` uses it too. One pass scores a fold's
+        whole grid by "neg_log_loss", "neg_brier_score", "accuracy" or "balanced_accuracy". Any
+        other scorer is called for each fit on a copy of the test rows, and is refused for streams,
+        Dask and `fit_proba`.
     refit : bool, default=True
-        Fit all rows at the best mean score. If False, average each fold's best model.
+        Fit all rows at the best mean score. If False, average each fold's best model. Such an
+        average has no `summary` or `leave_one_out`.
     solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg"}, default="auto"
         "liblinear", "sag" and "saga" are aliases of "auto", the one solver for an L1 penalty.
     penalty_factor, standardize, bounds
         As in `LogisticRegression`. Each fold is standardised by its own training rows.
-    tol, max_iter, fit_intercept, class_weight, basis, device, n_jobs, verbose, random_state
+    class_weight : dict, "balanced" or None, default=None
+        Weighs the fits but not the scores, and may not be 0. "balanced" is worked out from each
+        fold's training rows.
+    basis : a basis from `fastdisc.basis`, a formula, or None, default=None
+        As in `LogisticRegression`. It is learnt once from all the rows, so its means, knots and
+        pooled levels have seen the test folds' X.
+    tol, max_iter, fit_intercept, device, n_jobs, verbose, random_state
         As in `LogisticRegression`, for each fit.
     penalty, dual, intercept_scaling, use_legacy_attributes
         For code written for scikit-learn. Values that ask for something else are refused.
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    classes_, coef_, intercept_, basis_, n_features_in_, feature_names_in_
+        The final model, as in `LogisticRegression`.
     C_, alpha_, l1_ratio_ : float
         The chosen values; without `refit`, the means of each fold's best.
     Cs_, alphas_, l1_ratios_ : ndarray
+        The grid, in the order given.
     scores_, n_iter_ : ndarray of shape (folds, l1_ratios, Cs)
+        Each fit's test score, and its steps.
     coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, len(coef_), columns + fit_intercept)
+        Each fit's weights, with any intercept last. A grid for which this would take over half of
+        the memory is refused.
     objective_ : float
         The objective on all rows, at `C_`, `l1_ratio_` and the fitted weights.
     scale_, uses_offset_, uses_shares_, column_means_
@@ -121,6 +137,16 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
     n_passes_, history_, route_
         As in `LogisticRegression`, over all the fits. Each step in `history_` also has its fit's
         "C", "l1_ratio" and "fold", which is -1 for the refit.
+
+    Notes
+    -----
+    `fit` warns if the best of three or more `Cs` is the smallest or the largest, since a better one
+    may lie beyond it. It does not if that C is infinite or removes every weight, or if the score
+    has levelled off to within 1e-4 of its range.
+
+    A fold whose training rows lack a class is fitted without it, with a warning, and gives it an
+    intercept of -1e30. That is an error with `bounds`, with ``refit=False``, or if only one class
+    is left.
     """
 
     Cs_: np.ndarray = field(init=False)
@@ -162,9 +188,25 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
         groups: Any = None,
         offset: Any = None,
     ) -> Self:
-        """`sample_weight` and `offset` go to the fits and the scores, and `groups` to the splitter.
+        """Scores the grid, and fits the best model. A failure leaves the estimator as it was.
 
-        If the fit fails or is interrupted, the estimator is left as it was.
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The training rows.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        sample_weight : array of shape (n_rows,), optional
+            Weighs the fits and the scores. A scorer that takes no weights draws a warning.
+        groups : array of shape (n_rows,), optional
+            For the splitter, which `cv` must then be.
+        offset : array, optional
+            As in `LogisticRegression.fit`. It goes to the fits and the scores.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         return self._fit(X, y, sample_weight, groups, offset)
 
@@ -178,7 +220,20 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
         groups: Any = None,
         offset: Any = None,
     ) -> Self:
-        """As in `LogisticRegression`. The splitter sees each row's likeliest class."""
+        """As `fit`, for labels that are proportions. The splitter sees each row's likeliest class.
+
+        Parameters
+        ----------
+        X, shares, classes : as in LogisticRegression.fit_proba
+            The rows, their soft labels, and the classes' names.
+        sample_weight, groups, offset : as in fit
+            A value for each row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         from fastdisc._models.logistic.fold_scores import Scoring
 
         Scoring(self.scoring).check_takes_shares()
@@ -255,7 +310,24 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
-        """The model's score by `scoring`, which is not the accuracy unless that is asked for."""
+        """The model's score by `scoring`, which is not the accuracy unless that is asked for.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight in the score.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        float
+            Higher is better. By default it is the log loss, negated.
+        """
         from fastdisc._models.logistic.fold_scores import Scoring
 
         check_is_fitted(self)

@@ -78,44 +78,58 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     """Logistic regression for two classes, and softmax regression for more.
 
     Minimises the weighted sum of the rows' cross-entropies plus the penalty
-    ``(l1_ratio |coef_|_1 + (1 - l1_ratio) |coef_|^2 / 2) / C``. The intercept is not penalised.
-    Columns need no scaling or centring.
+
+        (l1_ratio |coef_|_1 + (1 - l1_ratio) |coef_|^2 / 2) / C
+
+    The solver needs no scaling or centring of the columns. The penalty does depend on their units,
+    unless you set `standardize`.
 
     Parameters
     ----------
     C : float or "auto", default=1.0
         The inverse of the penalty's strength; ``np.inf`` means no penalty. "auto" learns a C for
-        each term from the rows, and sets `C_`.
+        each term from the rows, and sets `C_`; it cannot be combined with L1, `bounds` or a GPU.
     alpha : float or None, default=None
         The strength itself, ``1 / C``, as in scikit-learn 1.10; 0 means no penalty. Set C or alpha.
     l1_ratio : float, default=0.0
         From 0 (the L2 penalty) to 1 (L1). Above 0, some coefficients become exactly 0.
-    penalty_factor : array, dict or None, default=None
-        Multiplies the penalty of each column of `coef_`, and is never rescaled; 0 leaves it out.
-        A dict takes the names of terms or columns, and the others keep 1.
+    penalty_factor : number, array, dict or None, default=None
+        Multiplies the penalty of each column of `coef_`; 0 leaves a column unpenalised. Unlike
+        glmnet's, the factors are never rescaled. A dict takes the names of terms or columns ("x0",
+        "x1" and so on for an array): a column's entry overrides its term's, and the others keep 1.
     standardize : bool, default=False
-        Penalise as if each numeric column had unit variance. `coef_` stays in X's units.
+        Penalise as if each numeric column had unit variance. `coef_` stays in X's units, and X is
+        not copied. The variances follow the rows' weights, `class_weight` included, and cost a pass
+        or two.
     bounds : (lower, upper), dict or None, default=None
-        Limits on `coef_`: numbers, or arrays with a value for each column or weight. None is open.
-        A dict gives such a pair by the name of a term or column.
+        Limits on `coef_`, never on the intercept. Each side is None for no limit, a number, or an
+        array over the columns or shaped like `coef_`; equal sides fix a weight. A dict gives such a
+        pair by the name of a term or column, where "income" does not cover "income is missing".
+        `solver` must be "auto" or "lbfgs".
     solver : {"auto", "lbfgs", "newton-cholesky", "newton-cg", "cg", "gd"}, default="auto"
-        All reach the same model. "cg" is nonlinear conjugate gradient and "gd" gradient descent.
-        "liblinear", "sag" and "saga" are aliases of "auto", the one solver for ``l1_ratio > 0``.
+        All reach the same model, so change this only to compare methods. "cg" is nonlinear
+        conjugate gradient and "gd" gradient descent; "newton-cholesky" takes at most 10,000
+        parameters. "liblinear", "sag" and "saga" are aliases of "auto", the one solver for
+        ``l1_ratio > 0``.
     beta : {"polak-ribiere", "fletcher-reeves"}, default="polak-ribiere"
         For "cg": the formula for the last direction's share in the next.
     step : float or None, default=None
-        For "gd": from zero, each update subtracts `step` times the objective's gradient, which is
-        a sum over the rows. None preconditions the gradient and searches along the line.
+        For "gd": the textbook rule, which starts from zero and subtracts `step` times the gradient.
+        That is a sum over the rows, so more rows or larger columns need a shorter step. None
+        preconditions the gradient and searches along the line.
     tol : float, default=1e-8
         Bounds the estimated distance of the objective from its minimum, relative to the objective.
+        The weights' error goes as its square root, so use 1e-14 to match published coefficients.
     max_iter : int, default=1000
         The most steps on the full data.
     fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
     class_weight : dict, "balanced" or None, default=None
-        Multiplies each row's weight. "balanced" gives every class the same total weight.
+        Multiplies each row's weight, by its label. "balanced" gives every class the same total
+        weight.
     basis : a basis from `fastdisc.basis`, a formula, or None, default=None
-        Expands the rows. `coef_` is then for the expanded columns.
-        With None, a frame that holds text, dates or missing cells gets `Table()`.
+        Turns X's columns into the model's, such as splines or categories; `coef_` is for those.
+        With None, a frame that holds text, dates or missing cells is read by `Table()`.
     device : str or None, default=None
         "cuda" or "cuda:N" sends rows from the host to that GPU, through PyTorch or CuPy, which you
         import. None computes where X lies.
@@ -126,7 +140,8 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the samples that steer the solver. None is a fixed seed.
+        Seeds the samples that steer the solver, and does not move the minimum. None is a fixed
+        seed.
     penalty, dual, intercept_scaling
         For code written for scikit-learn. ``penalty=None`` means ``C=np.inf``, "l1" means
         ``l1_ratio=1``, and "elasticnet" and the default "l2" follow `l1_ratio`. Values that
@@ -134,26 +149,52 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The weights. Two classes have a single row, which scores `classes_[1]`.
+    intercept_ : ndarray
+        One for each row of `coef_`.
+    basis_ : basis
+        The fitted basis, if there is one. Its `get_feature_names_out()` names the columns of
+        `coef_`.
+    n_features_in_, feature_names_in_
+        The number of X's columns, and their names if it had any.
     objective_ : float
         The objective at the fitted weights.
-    C_, C_factor_ : ndarray, float
-        Only with ``C="auto"``: the C of each column of `coef_`, in its own units; and the power of
-        2 by which held-out rows raised them all.
-    scale_ : ndarray
-        Only with `standardize`: each column's standard deviation, or 1 for a level or a constant.
-    uses_offset_, uses_shares_ : bool
-        Only after a fit with an offset, which scoring then needs too; and only after `fit_proba`.
-    column_means_ : ndarray
-        The weighted training mean of each column of `coef_`, from which `explain` measures.
     converged_ : bool
+        Whether the fit is known to be within `tol` of the minimum. If not, it has warned.
+    n_iter_ : ndarray of shape (1,)
+        The steps taken on all the rows.
     n_passes_ : float
-        Rows read, over rows held.
+        How many times the fit read the data. Reading a sample counts as its share.
     route_ : tuple of str
         The starts, step rules and preconditioners that ran, in the order of their first use.
     history_ : list of dict
         The "objective", "passes" and "seconds" after each step.
+    C_ : ndarray
+        With ``C="auto"``: the C of each column of `coef_`, in its own units.
+        ``penalty_factor=1 / C_`` repeats the fit without the search.
+    C_factor_ : float
+        With ``C="auto"``: the power of 2 by which held-out rows raised every C. `C_` includes it.
+    scale_ : ndarray
+        With `standardize`: each column's standard deviation, or 1 for a level, a missing flag or a
+        constant.
+    uses_offset_, uses_shares_ : bool
+        Set after a fit with an offset, which scoring then needs too; and after `fit_proba`.
+    column_means_ : ndarray
+        The weighted training mean of each column of `coef_`, from which `explain` measures.
+
+    Notes
+    -----
+    With ``l1_ratio=1`` the probabilities are unique but the weights need not be: repeated columns
+    can share a weight in any proportion, and an even number of classes can leave a column's weights
+    free to shift together. Any `l1_ratio` below 1 settles them. With an L1 part, a column's weights
+    do not sum to 0 over the classes.
+
+    With three classes or more, only differences between the classes' weights affect the
+    probabilities, so the bounds ``(0, None)`` on every class restrict nothing but the penalty. To
+    fix a sign against a base class, give that class ``(0, 0)``.
     """
 
     C: float | str = 1.0
@@ -184,7 +225,22 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was.
 
-        `offset` is added to the scores: a number for each row, or for each row and class.
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The training rows.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight. A weight of k acts as k copies of the row.
+        offset : array of shape (n_rows,) or (n_rows, n_classes), optional
+            A known part of each row's score. With two classes, one number is added to the second
+            class's log-odds. The model then needs an offset whenever it scores.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         return self._fit(X, y, sample_weight, offset)
 
@@ -197,10 +253,29 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         classes: Any = None,
         offset: Any = None,
     ) -> Self:
-        """Fits soft labels: a column of `shares` for each class, or just the second class's.
+        """Fits labels that are proportions or probabilities.
 
-        Each row's shares sum to 1. `classes` names the columns, which are otherwise 0, 1 and so
-        on. A stream's batches hold the shares as their y.
+        The model is that of one copy of each row for each class, weighted by its share, but no
+        copies are made.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The training rows.
+        shares : array of shape (n_rows, n_classes) or (n_rows,)
+            Each class's share of the row, or only the second class's. A row must sum to 1 within
+            1e-4, and every class needs some share. A stream's batches hold the shares as their y.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight, such as its number of trials.
+        classes : sequence, optional
+            The label of each column of `shares`; by default 0, 1 and so on. `classes_` is sorted.
+        offset : array, optional
+            As in `fit`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         return self._fit(X, Shares(shares, classes), sample_weight, offset)
 

@@ -69,7 +69,22 @@ class Wrapper(MetaEstimatorMixin, TopClasses, Classifier, LinearModel, ABC):
     def _problems(n_classes: int) -> list[ClassPair]: ...
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fits every model. If a fit fails or is interrupted, the estimator is left as it was."""
+        """Fits every model. If a fit fails or is interrupted, the estimator is left as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The training rows.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight, which goes to every model's fit.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._check_estimator()
         fit = self._fit_own if is_own(self.estimator) else self._fit_foreign
         fit = self._fit_label_matrix if is_label_matrix(y) else fit
@@ -171,12 +186,35 @@ class Wrapper(MetaEstimatorMixin, TopClasses, Classifier, LinearModel, ABC):
 
     @by_batches
     def two_class_scores(self, X: Any) -> np.ndarray:
-        """A column of scores for each of `estimators_`."""
+        """The score that each two-class model gives each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, len(estimators_))
+            Positive for the model's class 1.
+        """
         return self._from_scores(X, np.ascontiguousarray)
 
     @by_batches
     def decision_function(self, X: Any) -> np.ndarray:
-        """Each class's merit under the rule; with two classes, one score, for `classes_[1]`."""
+        """Each class's merit under the rule; with two classes, one score, for `classes_[1]`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            Under "vote", the class's wins plus its summed scores squeezed to within 1/3 of 0. Under
+            "sum", that sum. Under "unanimous", its lowest score against another class.
+        """
         check_is_fitted(self)
         merits, n_classes = self._rule(self.classes_).merits, len(self.classes_)
         if n_classes == 2:
@@ -185,7 +223,18 @@ class Wrapper(MetaEstimatorMixin, TopClasses, Classifier, LinearModel, ABC):
 
     @by_batches
     def predict(self, X: Any) -> np.ndarray:
-        """The class that the rule chooses, or `reject_label`."""
+        """The class that the rule chooses, or `reject_label`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            A label for each row.
+        """
         check_is_fitted(self)
         rule, labels = self._rule(self.classes_), self.classes_
         codes = self._from_scores(X, lambda scores: rule.choose(scores, len(labels)))

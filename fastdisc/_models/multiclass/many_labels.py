@@ -104,11 +104,33 @@ class ManyLabels(Wrapper):
         return self.multilabel_
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """A score for each class or label; with two classes, one score, for `classes_[1]`."""
+        """A score for each class or label; with two classes, one score, for `classes_[1]`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            Positive where that class's model claims the row.
+        """
         return self.two_class_scores(X) if self._is_for_labels() else super().decision_function(X)
 
     def predict(self, X: Any) -> Any:
-        """The class that the rule chooses; for many labels, a 0/1 matrix, sparse if y was."""
+        """The class that the rule chooses; for many labels, each label whose score is positive.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray or sparse matrix
+            A label for each row; or a 0/1 matrix, which is CSR if y was sparse and X is in memory.
+        """
         if not self._is_for_labels():
             return super().predict(X)
         flags = self._flags(X)
@@ -124,7 +146,24 @@ class ManyLabels(Wrapper):
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
-        """The share of rows, by weight, that `predict` gets right: for many labels, all of them."""
+        """The share of rows, by weight, that `predict` gets right: for many labels, all of them.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        sample_weight : array of shape (n_rows,), optional
+            Each row's weight in the score.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        float
+            The accuracy, from 0 to 1.
+        """
         if self._is_for_labels() and is_batched(X):
             raise ValueError("For many labels a row, score needs X in memory.")
         return super().score(X, y, sample_weight, offset=offset)

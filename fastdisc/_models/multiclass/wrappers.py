@@ -25,13 +25,17 @@ class OneVsOneClassifier(Wrapper):
     Parameters
     ----------
     estimator : classifier
-        Cloned for each pair, where it sees the earlier class as 0 and the later as 1. fastdisc's
-        own estimators read the rows in place; any other gets a copy of them.
+        Cloned for each pair, where it sees the earlier class as 0 and the later as 1; its own
+        `class_weight` and `priors` refer to those. fastdisc's estimators read the rows in place,
+        and any other gets a copy.
     rule : {"vote", "sum", "unanimous"}, default="vote"
         "vote" takes the class that wins most pairs, and breaks ties by summed scores. "sum" takes
-        the highest summed score. "unanimous" takes the class that wins all its pairs, or rejects.
+        the highest summed score. "unanimous" takes the class that wins all its pairs, or rejects. A
+        score of exactly 0 is a win for neither class. `set_params` changes the rule without a new
+        fit.
     reject_label : label or None, default=None
-        What `predict` gives for a rejected row. It must not be one of the classes.
+        What `predict` gives for a rejected row, which `score` counts as wrong. It must not be one
+        of the classes. If its type does not mix with theirs, `predict` returns objects.
     class_weight : dict, "balanced" or None, default=None
         Multiplies each row's weight, by its label in y.
     n_jobs : int or None, default=None
@@ -47,9 +51,17 @@ class OneVsOneClassifier(Wrapper):
     coef_, intercept_ : ndarray
         Around a linear model, a row for each of `estimators_`, positive for the class j.
     classes_, n_classes_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The sorted labels and their number; the number of X's columns and any names.
     converged_ : bool
         Whether every model converged, if the estimator tells.
+    basis_ : basis
+        The estimator's basis, if it has one, learnt once from all the rows.
+
+    Notes
+    -----
+    Another library's estimator, a `Pipeline` or a subclass is scored by its `decision_function`;
+    failing that, by the difference of its two probabilities; failing that, by ``2 * predict - 1``.
+    Such a wrapper cannot be given to `save` or `verify`.
     """
 
     _RULES = ONE_VS_ONE
@@ -78,7 +90,8 @@ class OneVsRestClassifier(ManyLabels):
     """A two-class model for each class, against all the others. Two classes need only one.
 
     y may instead be a 0/1 matrix, dense or sparse, with a column for each label. A row can then
-    have any number of labels, and `predict` gives such a matrix.
+    have any number of labels, and `predict` gives such a matrix. X must then be in memory or a
+    memmap; give any `class_weight` to the estimator, and leave `rule` out.
 
     Parameters
     ----------
@@ -99,7 +112,8 @@ class OneVsRestClassifier(ManyLabels):
     multilabel_ : bool
         Whether y was a matrix.
     constant_labels_ : ndarray
-        For many labels, those that were never or always set.
+        For many labels, those that were never or always set. They draw a warning, and score -37 or
+        37.
     """
 
     _RULES = ONE_VS_REST
@@ -117,7 +131,18 @@ class OneVsRestClassifier(ManyLabels):
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
     @by_batches
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each model's probability for its own class. With one label a row, they sum to 1."""
+        """Each model's probability for its own class.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            With one label a row, scaled to sum to 1. With many, as they are.
+        """
         if self._has_own_product():
             return self._from_scores(X, self._probabilities)
         if self.multilabel_:

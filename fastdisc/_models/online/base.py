@@ -91,7 +91,24 @@ class OnlineClassifier(LinearClassifier, ABC):
     ) -> Self:
         """Fits the model. If the fit fails or is interrupted, the estimator is left as it was.
 
-        `X_val` and `y_val` turn early stopping on, in place of rows held out of X.
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The training rows.
+        y : array of shape (n_rows,)
+            The labels. Leave them out for a stream, which carries its own.
+        coef_init, intercept_init : array, optional
+            The weights to start from.
+        sample_weight : array of shape (n_rows,), optional
+            Scales each row's update, which is not the same as repeating the row. Rows of weight 0
+            are skipped.
+        X_val, y_val : array, optional
+            Rows to stop early by, in place of rows held out of X. They turn early stopping on.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         self._check_source(X)
         rule, schedule = self._rule(), self._schedule()
@@ -124,9 +141,27 @@ class OnlineClassifier(LinearClassifier, ABC):
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learns from each row once, in order. A chunk that is refused changes nothing.
+        """Learns from each row once, in order, so shuffle sorted rows yourself.
 
-        The first call needs `classes`, all the labels that any chunk may hold.
+        A refused chunk changes nothing. ``class_weight="balanced"`` and `early_stopping` are
+        refused. On sparse rows a call costs only their non-zeros, but reading `coef_` or saving
+        costs the model's full width, then and in the next call.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The new rows. The first call fixes a table's levels, unless `basis` is already fitted.
+        y : array of shape (n_rows,)
+            Their labels.
+        classes : array, optional
+            Every label that any chunk may hold. The first call needs it.
+        sample_weight : array of shape (n_rows,), optional
+            Scales each row's update.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         rule, is_first = self._rule(), "classes_" not in vars(self)
         if arguments.check_flag("early_stopping", self.early_stopping):

@@ -21,7 +21,9 @@ _PLATEAU_EPOCHS, _PLATEAU_MISTAKES = 10, 20_000
 class Perceptron(OnlineClassifier):
     """The perceptron: when ``t * score <= margin``, add ``eta0 * t * x`` to the weights.
 
-    A fit stops after an epoch without a mistake, and warns if it stops in any other way.
+    t is the row's label, as +1 or -1. A fit stops after an epoch without a mistake, and warns if
+    its mistakes level off or `max_iter` runs out. With ``tol=None`` and enough epochs it separates
+    any separable rows; if the classes overlap, set `average`.
 
     Parameters
     ----------
@@ -48,13 +50,18 @@ class Perceptron(OnlineClassifier):
     early_stopping : bool, default=False
         Hold out `validation_fraction` of each class, and keep the epoch most accurate on it.
     validation_fraction : float, default=0.1
+        The share of rows that `early_stopping` holds out.
     fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
     class_weight : dict, "balanced" or None, default=None
+        Multiplies each row's weight, by its label. "balanced" gives every class the same total
+        weight.
     basis : a basis from `fastdisc.basis`, a formula, or None, default=None
-        Expands the rows. `coef_` is then for the expanded columns.
-        With None, a frame that holds text, dates or missing cells gets `Table()`.
+        Turns X's columns into the model's, such as splines or categories; `coef_` is for those.
+        With None, a frame that holds text, dates or missing cells is read by `Table()`.
     warm_start : bool, default=False
-        Go on from the last fit, if it had the same classes and width.
+        Go on from the last fit, if it had the same classes and width. A table must have the same
+        levels too.
     n_jobs : int or None, default=None
         Threads for checks and predictions. It never changes the result.
     verbose : int, default=0
@@ -66,10 +73,21 @@ class Perceptron(OnlineClassifier):
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_iter_, t_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The weights. Two classes have a single row, which scores `classes_[1]`.
+    intercept_ : ndarray
+        One for each row of `coef_`.
+    n_iter_, t_, n_passes_
+        The epochs, the count of rows seen as in scikit-learn, and the times that the data was read.
+    basis_ : basis
+        The fitted basis, if there is one. Its `get_feature_names_out()` names the columns of
+        `coef_`.
+    n_features_in_, feature_names_in_
+        The number of X's columns, and their names if it had any.
     converged_ : bool
-    n_passes_ : float
+        Whether an epoch had no mistake, or early stopping ended the fit.
     history_ : list of dict
         The "mistakes", "passes" and "seconds" of each epoch, and any "validation_accuracy".
     """

@@ -45,21 +45,27 @@ def _has_probabilities(model: SGDClassifier) -> bool:
 class SGDClassifier(OnlineClassifier):
     """Minimises the mean weighted loss plus ``alpha * |coef_|^2 / 2``, one row at a time.
 
-    The default step needs no scaling of the columns, and no tuning.
+    The default step needs no scaling of the columns, and no tuning. The fit comes near the minimum;
+    `LogisticRegression` and `LinearSVC` reach it.
 
     Parameters
     ----------
     loss : str, default="hinge"
-        "hinge", "squared_hinge", "log_loss", "squared_error" or "sigmoid_squared_error". With many
-        classes "log_loss" is a softmax, and the others are one-vs-rest.
+        A function of the margin m, which is the score times the label as +1 or -1.
+
+        - "hinge": ``max(0, 1 - m)``; "squared_hinge": its square.
+        - "log_loss": ``log(1 + exp(-m))``. Only this gives probabilities, and with many classes it
+          is a softmax. The others are one-vs-rest.
+        - "squared_error": ``(1 - m)^2 / 2``; "sigmoid_squared_error": ``sigmoid(-m)^2 / 2``.
     alpha : float, default=1e-4
         The strength of the L2 penalty. The intercept is not penalised.
     learning_rate : {"auto", "constant", "optimal", "invscaling"}, default="auto"
-        "auto" learns a step for each column. At row t, "constant" is `eta0`, "invscaling" is
-        ``eta0 / t**power_t``, and "optimal" is ``1 / (alpha * (t + t0))``, starting at `eta0`.
+        "auto" learns a step for each column. After t rows, "constant" is `eta0`, "invscaling" is
+        ``eta0 / (1 + t)**power_t``, and "optimal" is ``eta0 / (1 + eta0 * alpha * t)``. These three
+        need scaled columns; a fit that diverges raises a ValueError.
     eta0 : float or None, default=None
-        The first step; for "auto", a factor on every step. None is 1 for "auto", ``alpha**-0.25``
-        for "optimal", and otherwise 0.01.
+        The first step; for "auto", a factor on every step. None is 1 for "auto",
+        ``min(alpha**-0.25, 0.5 / alpha)`` for "optimal", and otherwise 0.01.
     power_t : float, default=0.5
         For "invscaling" alone.
     average : "auto", bool or int, default="auto"
@@ -77,13 +83,18 @@ class SGDClassifier(OnlineClassifier):
     early_stopping : bool, default=False
         Hold out `validation_fraction` of each class, and keep the epoch most accurate on it.
     validation_fraction : float, default=0.1
+        The share of rows that `early_stopping` holds out.
     fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
     class_weight : dict, "balanced" or None, default=None
+        Multiplies each row's weight, by its label. "balanced" gives every class the same total
+        weight.
     basis : a basis from `fastdisc.basis`, a formula, or None, default=None
-        Expands the rows. `coef_` is then for the expanded columns.
-        With None, a frame that holds text, dates or missing cells gets `Table()`.
+        Turns X's columns into the model's, such as splines or categories; `coef_` is for those.
+        With None, a frame that holds text, dates or missing cells is read by `Table()`.
     warm_start : bool, default=False
-        Go on from the last fit, step included, if it had the same classes and width.
+        Go on from the last fit, step included, if it had the same classes and width. A table must
+        have the same levels too.
     n_jobs : int or None, default=None
         Threads for checks and predictions. It never changes the result.
     verbose : int, default=0
@@ -95,10 +106,21 @@ class SGDClassifier(OnlineClassifier):
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_iter_, t_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    coef_ : ndarray of shape (n_classes, n_columns)
+        The weights. Two classes have a single row, which scores `classes_[1]`.
+    intercept_ : ndarray
+        One for each row of `coef_`.
+    n_iter_, t_, n_passes_
+        The epochs, the count of rows seen as in scikit-learn, and the times that the data was read.
+    basis_ : basis
+        The fitted basis, if there is one. Its `get_feature_names_out()` names the columns of
+        `coef_`.
+    n_features_in_, feature_names_in_
+        The number of X's columns, and their names if it had any.
     converged_ : bool
-    n_passes_ : float
+        Whether progress levelled off within `max_iter` epochs. It does not show a minimum.
     history_ : list of dict
         Each epoch's mean "loss", each row's taken just before its update; the "objective", which
         adds the penalty at the epoch's end; "passes", "seconds" and any "validation_accuracy".
@@ -128,13 +150,39 @@ class SGDClassifier(OnlineClassifier):
     @available_if(_has_probabilities)
     @by_batches
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """Each class's probability, in the order of `classes_`; for the log loss alone."""
+        """Each class's probability, in the order of `classes_`; for the log loss alone.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            Each row sums to 1.
+        """
         return self._outputs(X, probabilities, offset)
 
     @available_if(_has_probabilities)
     @by_batches
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """The logarithm of `predict_proba`, finite even where the probability rounds to 0."""
+        """The logarithm of `predict_proba`, finite even where the probability rounds to 0.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        offset : number or array, optional
+            Added to the scores. A model that was fitted with an offset needs one; pass 0 for none.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`.
+        """
         return self._outputs(X, log_probabilities, offset)
 
     def _needs_reference(self) -> bool:

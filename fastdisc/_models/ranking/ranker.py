@@ -48,20 +48,22 @@ MISSING_QID = (
 class PairwiseRanker(LinearModel):
     """Learns scores ``X @ coef_`` that put each query's rows in the order of their targets.
 
-    Minimises the sum over pairs of ``loss(margin - (winner's score - loser's score))``, plus
-    ``|coef_|^2 / (2 C)``. A pair is two rows of one query with different targets. Pairs are never
-    stored, and columns need no scaling.
+    A pair is two rows of one query with different targets, and its lead d is the score of the row
+    with the higher target less that of the other. The fit minimises the weighted sum of ``loss(d)``
+    over the pairs, plus ``|coef_|^2 / (2 C)``. Pairs are never stored, and columns need no scaling.
+    There is no intercept, since it would cancel in every pair.
 
     Parameters
     ----------
     C : float, default=1.0
         The inverse of the L2 penalty's strength; ``np.inf`` means none, except under the hinge.
     loss : {"squared_hinge", "hinge", "logistic"}, default="squared_hinge"
+        ``max(0, margin - d)^2``, ``max(0, margin - d)`` or ``log(1 + exp(-d))``.
     margin : float, default=1.0
         The lead at which a hinge reaches 0. It may be 0 only with the solvers "sgd" and "gd".
     algorithm : {"auto", "pairs", "sorted"}, default="auto"
-        Visit every pair, or sweep each list in order of score; "auto" takes the faster for each
-        list. The logistic loss cannot be swept.
+        For a list of m rows, visit every pair in O(m^2), or sweep the list in order of score in O(m
+        log m); "auto" takes the faster for each list. The logistic loss cannot be swept.
     solver : str, default="auto"
         "auto", "lbfgs", "newton-cholesky" and "newton-cg" reach the minimum. "sgd" is the textbook
         rule, which adds ``step * (winner - loser)`` for each pair that leads by `margin` or less,
@@ -74,8 +76,8 @@ class PairwiseRanker(LinearModel):
     max_iter : int, default=1000
         The most steps, or epochs.
     basis : a basis from `fastdisc.basis`, a formula, or None, default=None
-        Expands the rows. `coef_` is then for the expanded columns.
-        With None, a frame that holds text, dates or missing cells gets `Table()`.
+        Turns X's columns into the model's, such as splines or categories; `coef_` is for those.
+        With None, a frame that holds text, dates or missing cells is read by `Table()`.
     warm_start : bool, default=False
         Start from the last fit, if it had the same width.
     n_jobs : int or None, default=None
@@ -83,19 +85,31 @@ class PairwiseRanker(LinearModel):
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the samples that steer the solver. None is a fixed seed.
+        Seeds the samples that steer the solver, and does not move the minimum. None is a fixed
+        seed.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,)
+        The weights.
     n_pairs_ : int
         The pairs that have weight.
     n_queries_, n_skipped_queries_ : int
-        All the queries, and those without a pair. Both are 0 if the fit had no `qid`.
+        All the queries, and those without a pair, which are skipped. Both are 0 if the fit had no
+        `qid`.
     objective_, route_
         Absent under "sgd" and "gd", whose `history_` counts "mistakes".
     n_iter_, n_passes_, converged_, history_, n_features_in_, feature_names_in_
         As for `LogisticRegression`, except that `n_iter_` is an int.
+    basis_ : basis
+        The fitted basis, if there is one. Its `get_feature_names_out()` names the columns of
+        `coef_`.
+
+    Notes
+    -----
+    Under either hinge, if every query can be ordered, a few pairs hold the weights and keep
+    crossing the margin. Such a fit takes hundreds of passes, and on huge values may end with a
+    warning.
     """
 
     __metadata_request__fit = {"qid": True}  # noqa: RUF012
@@ -126,10 +140,26 @@ class PairwiseRanker(LinearModel):
         sample_weight: Any = None,
         query_weight: Any = None,
     ) -> Self:
-        """Prefers, within each query, the rows with higher `y`. Without `qid` there is one list.
+        """Learns to prefer, within each query, the rows with higher `y`.
 
-        A pair weighs its query's weight times both of its rows'. `query_weight` is a dict from
-        ids, an array in the order of the sorted ids, or an array with an entry for each row.
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The training rows. In a stream, each query's rows must be adjacent.
+        y : array of shape (n_rows,)
+            The targets. Leave them out for a stream, which carries its own.
+        qid : array of shape (n_rows,), optional
+            Each row's query, of any type and in any order. Without it, the rows are one list.
+        sample_weight : array of shape (n_rows,), optional
+            A pair weighs its query's weight times both of its rows'.
+        query_weight : dict or array, optional
+            A dict from ids, an array in the order of the sorted ids, or an array with an entry for
+            each row. A stream needs the first form, and a search the last.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         from fastdisc._inputs.ranked import by_queries
 
@@ -139,7 +169,22 @@ class PairwiseRanker(LinearModel):
         return self._fit(partial(by_queries, self, X, y, qid, weights, algorithm))
 
     def fit_pairs(self, X: Any, pairs: Any, *, pair_weight: Any = None) -> Self:
-        """Prefers the row `pairs[i, 0]` of X to the row `pairs[i, 1]`."""
+        """Learns from preferences that no targets express, such as clicks.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            The rows.
+        pairs : integer array of shape (n_pairs, 2)
+            Two row numbers each, the preferred row first.
+        pair_weight : array of shape (n_pairs,), optional
+            Each pair's weight.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         from fastdisc._inputs.ranked import by_pairs
 
         if self.algorithm == "sorted":
@@ -148,13 +193,37 @@ class PairwiseRanker(LinearModel):
 
     @by_batches
     def predict(self, X: Any) -> np.ndarray:
-        """A score for each row; a higher one ranks first."""
+        """A score for each row; a higher one ranks first.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The scores, in the order of the rows.
+        """
         return self._from_scores(X, np.ascontiguousarray)[:, 0]
 
     decision_function = predict
 
     def score(self, X: Any, y: Any = None, *, qid: Any = None, sample_weight: Any = None) -> float:
-        """The share of pairs in the right order; a tie counts half."""
+        """The share of pairs in the right order; a tie counts half.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or stream
+            The rows, with the columns that the model was fitted to.
+        y, qid, sample_weight : as in fit
+            A value for each row. A model that was fitted with `qid` needs it here too.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
+        """
         from fastdisc._models.ranking.concordance import concordance
 
         self._check_source(X)

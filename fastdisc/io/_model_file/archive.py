@@ -40,10 +40,28 @@ class _NewerVersion(Exception):
 def save(
     model: Any, path: str | os.PathLike[str], metadata: Mapping[str, Any] | None = None
 ) -> None:
-    """Writes a fitted fastdisc model. If that fails, a file already at `path` is left as it was.
+    """Writes a fitted model's parameters and attributes to a file. Nothing is pickled.
 
-    `metadata` may hold text, numbers, lists, dicts and arrays; `load` returns it as the model's
-    `metadata_`. If it is None, any `metadata_` that the model has is kept.
+    Weights come back bit for bit, and `partial_fit` and warm starts go on as if the model had never
+    been saved.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of fastdisc's own classes.
+    path : path
+        The file is written beside it and then renamed, so a failure leaves an older one as it was.
+        That file's mode is kept, and a symbolic link is followed. A pipe or a device is written to
+        directly.
+    metadata : dict, optional
+        Text, numbers, lists, dicts and arrays, which come back as the model's `metadata_`. By
+        default, any `metadata_` that the model has is kept.
+
+    Raises
+    ------
+    TypeError
+        For anything that holds code: a `Pipeline`, a subclass, a `Function` basis, a scorer object
+        or a splitter of your own. Use ``joblib.dump`` for those.
     """
     _check_own(model)
     check_is_fitted(model)
@@ -65,7 +83,25 @@ def save(
 
 
 def load(path: str | os.PathLike[str]) -> FittedModel:
-    """Reads a model that `save` wrote. No code from the file is ever run."""
+    """Reads a model that `save` wrote, in this release or an earlier one. No code in it is run.
+
+    Parameters
+    ----------
+    path : path
+        The model file.
+
+    Returns
+    -------
+    FittedModel
+        An estimator of the class that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a model file, is damaged or of a newer format, has weights that are not
+        finite or do not fit together, or would unpack to more than the machine's memory. Checksums
+        detect accidents; files are neither signed nor encrypted.
+    """
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:

@@ -26,7 +26,8 @@ def dump_svmlight(
     Parameters
     ----------
     X : array, sparse matrix or data frame of shape (n_rows, n_features)
-        Finite numbers. The zeros of a dense X are left out.
+        Finite numbers. The zeros of a dense X are left out. Repeated entries of a sparse one are
+        summed.
     y : array of shape (n_rows,)
         Finite numeric labels.
     path : path

@@ -59,16 +59,24 @@ def load_svmlight(
     multilabel: bool = False,
     n_labels: int | None = None,
 ) -> Dataset | list[Dataset]:
-    """Read svmlight (LIBSVM) text, plain or compressed as .gz, .bz2 or .xz.
+    """Reads svmlight (LIBSVM) text, plain or compressed as .gz, .bz2 or .xz.
+
+    Each line is a label, an optional ``qid:7``, and then ``index:value`` pairs in any order, each
+    index at most once. Blank lines, comments after ``#`` and a UTF-8 byte-order mark are skipped.
+    Numbers equal Python's ``float()`` to the bit, in any locale.
 
     Parameters
     ----------
     path_or_paths : path or list of paths
-        The files of a list share one width and one index base.
+        The files of a list share one width and one index base. Named pipes work; open files and
+        URLs do not.
     n_features : int, optional
-        The number of columns; by default, as many as the largest index needs.
+        The number of columns; by default, as many as the largest index needs. The format does not
+        record its width, so give this to keep empty columns at the end.
     zero_based : bool or "auto"
-        Whether indices start at 0. "auto" says they do if index 0 occurs in any of the files.
+        Whether indices start at 0. "auto" says they do if index 0 occurs in any of the files. A
+        zero-based file with an empty first column then reads one column off. If `n_features` is
+        given and either base would fit, it takes 1 and warns.
     query_id : bool
         Whether to return the qids, which every row must then have.
     dtype : float64 or float32
@@ -78,7 +86,8 @@ def load_svmlight(
     multilabel : bool
         Whether each row starts with a list of labels, such as ``0,3``, which may be empty.
     n_labels : int, optional
-        The columns of y under `multilabel`; by default, as many as the largest label needs.
+        The columns of y under `multilabel`; by default, as many as the largest label needs. Labels
+        that start at 1 leave column 0 empty.
 
     Returns
     -------
@@ -90,6 +99,12 @@ def load_svmlight(
     ------
     ValueError
         If a file is malformed, naming the file, its first bad line and the cause.
+
+    Notes
+    -----
+    Reading a compressed file, a pipe, or a file whose later lines are much denser than its first
+    can briefly take twice the matrix's memory. Decompression, pipes and lists of labels are read on
+    one thread. Files with many labels a row cannot be streamed or written.
     """
     single, paths = _is_one(path_or_paths), listed(path_or_paths)
     datasets, _ = read_files(

@@ -41,7 +41,13 @@ def scan_svmlight(
         first batch, to find the width and the index base.
     cache : bool or path
         Whether a fit keeps the parsed rows in a temporary file, or the folder for that file.
-        Without it, every pass parses the text again.
+        Without it, every pass parses the text again. The file takes 12 bytes for each value (8 as
+        float32) and 16 for each row (24 with qids). A pipe needs it.
+
+    Returns
+    -------
+    Stream
+        Its batches all have one width and one index base, and hold about 8 MB of parsed rows.
     """
     options = checked_options(n_features, zero_based, query_id, dtype)
     return SvmlightStream(listed(paths), options, n_jobs, cache)

@@ -42,7 +42,10 @@ _ROW_LOSSES: dict[str, losses.Loss] = {
 
 
 class Certificate(NamedTuple):
-    """The minimum lies from `bound` to `lowest`."""
+    """The objective's `value` at the given weights. Its minimum lies from `bound` to `lowest`.
+
+    `bound` is None unless every column has a penalty, and for the sigmoid loss.
+    """
 
     #: The objective at the given weights.
     value: float
@@ -74,9 +77,11 @@ class PreciseObjective:
         offset: Sequence[Vector] | None = None,
         **by_column: Any,
     ) -> PreciseObjective:
-        """`shape` is that of `coef`, if the last class or column may have no rows.
+        """A classifier's objective.
 
-        The logistic loss also takes `offset`, and the other options of `fit_elastic_net`.
+        `loss` is "logistic", "squared_hinge", "squared_error" or "sigmoid_squared_error". The
+        logistic loss also takes `offset`, and the other options of `fit_elastic_net`. `shape` is
+        that of `coef`, if the last class or column may have no rows.
         """
         if loss not in _ROW_LOSSES:
             raise ValueError(f"loss must be one of {', '.join(_ROW_LOSSES)}, got {loss!r}.")
@@ -135,6 +140,7 @@ class PreciseObjective:
             )
 
     def value(self, coef: list[Vector], intercept: Vector) -> float:
+        """The objective at these weights."""
         if not all(math.isfinite(value) for w in (*coef, intercept) for value in w):
             return math.nan
         with localcontext(CONTEXT):
