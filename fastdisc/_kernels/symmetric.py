@@ -12,24 +12,28 @@ from fastdisc._kernels.jit import kernel
 
 #: Rows that share each load and store of the vectors.
 GROUP = 8
+#: The largest int16, which stands for 1 in a rounded matrix.
+UNIT = 32767
 
 
 @kernel
-def add_symmetric_band(A: np.ndarray, start: int, stop: int, x: np.ndarray, y: np.ndarray) -> None:
-    """Adds to y[:stop] the terms of A x from A[i, j] and A[j, i], for start <= i < stop, j <= i.
+def add_symmetric_band(band: np.ndarray, start: int, x: np.ndarray, y: np.ndarray) -> None:
+    """Adds to y the terms of A x from A[i, j] and A[j, i], for j <= i. `band` is A[start:stop].
 
-    Each entry is used twice while it is in a register. Sums are in float64 whatever A holds.
+    Each entry is used twice while it is in a register. Sums are in the precision of x and y.
     """
-    grouped = stop - (stop - start) % GROUP
+    stop, real = start + len(band), x.dtype.type
+    grouped = stop - len(band) % GROUP
     for i in range(start, grouped, GROUP):
         x0, x1, x2, x3 = x[i], x[i + 1], x[i + 2], x[i + 3]
         x4, x5, x6, x7 = x[i + 4], x[i + 5], x[i + 6], x[i + 7]
-        row0, row1, row2, row3 = A[i], A[i + 1], A[i + 2], A[i + 3]
-        row4, row5, row6, row7 = A[i + 4], A[i + 5], A[i + 6], A[i + 7]
-        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = 0.0
+        at = i - start
+        row0, row1, row2, row3 = band[at], band[at + 1], band[at + 2], band[at + 3]
+        row4, row5, row6, row7 = band[at + 4], band[at + 5], band[at + 6], band[at + 7]
+        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = real(0)
         for j in range(i):
-            a0, a1, a2, a3 = row0[j], row1[j], row2[j], row3[j]
-            a4, a5, a6, a7 = row4[j], row5[j], row6[j], row7[j]
+            a0, a1, a2, a3 = real(row0[j]), real(row1[j]), real(row2[j]), real(row3[j])
+            a4, a5, a6, a7 = real(row4[j]), real(row5[j]), real(row6[j]), real(row7[j])
             xj = x[j]
             s0, s1, s2, s3 = s0 + a0 * xj, s1 + a1 * xj, s2 + a2 * xj, s3 + a3 * xj
             s4, s5, s6, s7 = s4 + a4 * xj, s5 + a5 * xj, s6 + a6 * xj, s7 + a7 * xj
@@ -38,11 +42,26 @@ def add_symmetric_band(A: np.ndarray, start: int, stop: int, x: np.ndarray, y: n
             y[i + k] += total
     # What is left: each group's corner on the diagonal, and the rows past the last whole group.
     for i in range(start, stop):
-        total = A[i, i] * x[i]
+        row = band[i - start]
+        total = row[i] * x[i]
         for j in range(i - (i - start) % GROUP if i < grouped else 0, i):
-            total += A[i, j] * x[j]
-            y[j] += A[i, j] * x[i]
+            total += row[j] * x[j]
+            y[j] += row[j] * x[i]
         y[i] += total
+
+
+@kernel
+def round_band(band: np.ndarray, start: int, scale: np.ndarray, rounded: np.ndarray) -> bool:
+    """Rounds UNIT scale[i] A[i, j] scale[j] to int16, for j <= i. Returns whether all fitted."""
+    n_outside = 0
+    for at in range(len(band)):
+        row, out, factor = band[at], rounded[at], UNIT * scale[start + at]
+        for j in range(start + at + 1):
+            value = np.rint(factor * (row[j] * scale[j]))
+            fits = abs(value) <= UNIT
+            out[j] = np.int32(value if fits else 0.0)
+            n_outside += not fits
+    return n_outside == 0
 
 
 def _sparse_band(

@@ -4,6 +4,10 @@ Conjugate gradient does so by minimising x'A x / 2 - b.x (Hestenes and Stiefel, 
 conjugate gradients for solving linear systems"); `_recurrence` has its steps. This module checks
 the answer against the recomputed residual b - A x, restarts if rounding has misled the steps, and
 explains a failure.
+
+A long solve of a large dense A takes its steps on a copy rounded to 16 bits. Each restart from the
+true residual then adds a few digits, as in iterative refinement. If A is too ill-conditioned for
+that, the copy is dropped.
 """
 
 from __future__ import annotations
@@ -20,12 +24,18 @@ from fastdisc.optimize._arguments import check_maxiter, check_tolerance, finite_
 from fastdisc.optimize._operators import Function, Operator, as_operator
 from fastdisc.optimize._recurrence import Recurrence
 from fastdisc.optimize._result import Callback, Log, Reason, Result
+from fastdisc.optimize._triangle import Rounded
 
 _EPSILON = float(np.finfo(float).eps)
 # A restart that leaves more than this share of the true residual is limited by rounding error.
 _LEAST_PROGRESS = 0.9
 # Curvature below this many machine epsilons times the largest seen may really be 0.
 _ROUNDINGS = 16
+# Rounding A costs about this many products. It waits for as many steps, and for a pace that
+# promises this many times more.
+_STEPS_TO_ROUND, _LEAST_PAYBACK = 3, 4
+# The rounded copy is dropped if a run on it cannot get below this share of the residual.
+_MOST_ROUNDED_SHARE = 0.02
 
 
 def cg(
@@ -46,6 +56,7 @@ def cg(
     ----------
     A : array, sparse matrix, LinearOperator or function of a vector
         Contiguous float32 and float64 arrays, in either order, and CSR matrices are read in place.
+        A long solve of 5,000 to 30,000 dense float64 rows also holds about n^2 bytes.
     b : array-like of shape (n,) or (n, 1)
     x0 : array-like of the same shape, or None for zeros
     rtol, atol : float, default=1e-8 and 0.0
@@ -80,8 +91,10 @@ def cg(
         return Result(np.zeros(shape), Reason.CONVERGED, 0.0, 0.0, [])
     # An open pool holds BLAS to one thread, which would slow the user's own product.
     needs_pool = not (isinstance(operator, Function) and isinstance(inverse, Function | None))
+    # Rounding makes steps cheaper but more, so it suits neither a tight `maxiter` nor a dear M.
+    may_round = maxiter >= len(b) and (M is None or isinstance(M, str))
     with pool if needs_pool else nullcontext(), np.errstate(all="ignore"):
-        result = _Solver(operator, inverse, b, target, maxiter, log).solve(x)
+        result = _Solver(operator, inverse, b, target, maxiter, log, may_round).solve(x)
     return replace(result, x=result.x.reshape(shape))
 
 
@@ -109,11 +122,20 @@ class _Solver:
     """Runs the recurrence, and restarts it from the true residual if its own has drifted."""
 
     def __init__(
-        self, A: Operator, M: Operator | None, b: np.ndarray, target: float, maxiter: int, log: Log
+        self,
+        A: Operator,
+        M: Operator | None,
+        b: np.ndarray,
+        target: float,
+        maxiter: int,
+        log: Log,
+        may_round: bool,
     ) -> None:
         self._A, self._M, self._b = A, M, b
         self._target, self._maxiter, self._log = target, maxiter, log
         self._most_curvature = 0.0
+        self._may_round = may_round
+        self._rounded: Rounded | None = None
 
     def solve(self, x: np.ndarray) -> Result:
         residual = self._residual(x)
@@ -126,7 +148,11 @@ class _Solver:
                 x, residual = reached, left
             if not math.isfinite(share):
                 reason = Reason.NOT_FINITE
-            if length_of(residual) > self._target or reason is not None:
+            if self._rounded is not None and reason is not Reason.MAX_ITER:
+                # Only steps on A itself may find fault with it.
+                if reason is not None or share > 2 * _MOST_ROUNDED_SHARE:
+                    self._rounded, reason = None, None
+            elif length_of(residual) > self._target or reason is not None:
                 reason = self._diagnosis(reason, share)
         if length_of(residual) <= self._target:
             reason = Reason.CONVERGED
@@ -151,8 +177,14 @@ class _Solver:
         x, best, objective = x.copy(), x.copy(), self._objective(x, residual)
         precondition = None if self._M is None else self._M.times
         n_kept = min(self._A.spare_vectors, self._maxiter)
-        steps = Recurrence(self._A.symmetric_times, precondition, residual / scale, n_kept)
-        while len(self._log.history) < self._maxiter:
+        product = self._A.symmetric_times if self._rounded is None else self._rounded.times
+        steps = Recurrence(product, precondition, residual / scale, n_kept)
+        first, rounded_from = least, x.copy()
+        while (n_steps := len(self._log.history)) < self._maxiter:
+            is_far = (least / first) ** _LEAST_PAYBACK > goal / first
+            if self._may_round and n_steps == _STEPS_TO_ROUND and is_far:
+                self._rounded, self._may_round, rounded_from = self._A.rounded(), False, x.copy()
+                steps.product = product if self._rounded is None else self._rounded.times
             if not steps.size > 0:
                 return best, Reason.BAD_PRECONDITIONER if steps.size <= 0 else Reason.NOT_FINITE
             steps.aim()
@@ -162,8 +194,12 @@ class _Solver:
             x = steps.advance(x, scale)
             running = scale * math.sqrt(steps.residual @ steps.residual)
             self._log.record(x, objective, running)
-            if running <= goal:
+            # Below the error that rounding A has put into it, the residual says nothing.
+            error = 0.0 if self._rounded is None else self._rounded.error(x - rounded_from)
+            if running <= max(goal, error):
                 return x, None
+            if error > _MOST_ROUNDED_SHARE * first:
+                return x, Reason.STALLED
             if running < least:
                 best[:], least = x, running
         return x, Reason.MAX_ITER

@@ -19,9 +19,12 @@ import scipy.sparse as sp
 from fastdisc._rows.matrices import DenseMatrix
 from fastdisc._rows.pool import Pool
 from fastdisc.optimize._arguments import check_real, length_of
+from fastdisc.optimize._triangle import Rounded, Triangle
 
 # A smaller task costs more to hand to a thread than it saves.
-_DENSE_TASK, _SPARSE_TASK, _MOST_TASKS = 1 << 20, 1 << 18, 64
+_DENSE_TASK, _ROUNDED_TASK, _SPARSE_TASK, _MOST_TASKS = 1 << 20, 1 << 21, 1 << 18, 64
+# Rows of a matrix worth rounding. Much of a smaller one stays cached; a larger copy takes 1 GB.
+_ROUNDED_SIZES = (5000, 30_000)
 _GLANCED_ROWS = 16
 # Asymmetry below this share can be rounding, even in float32.
 _VISIBLE_ASYMMETRY = 1e-5
@@ -44,6 +47,10 @@ class Operator(ABC):
     def symmetric_times(self, x: np.ndarray) -> np.ndarray:
         """Like `times`, but free to assume symmetry."""
         return self.times(x)
+
+    def rounded(self) -> Rounded | None:
+        """A copy with fewer digits and cheaper products, if there can be one."""
+        return None
 
     @cached_property
     def diagonal(self) -> np.ndarray | None:
@@ -114,8 +121,6 @@ def _shares(work: int, per_task: int) -> np.ndarray:
 
 class _Dense(Operator):
     def __init__(self, name: str, matrix: np.ndarray, pool: Pool) -> None:
-        from fastdisc._kernels.symmetric import GROUP
-
         super().__init__(name, len(matrix))
         self._is_transposed = matrix.flags.f_contiguous and not matrix.flags.c_contiguous
         self._rows = _read_only_floats(matrix.T if self._is_transposed else matrix)
@@ -124,25 +129,17 @@ class _Dense(Operator):
         self.spare_vectors = int(_KEPT_SHARE * self.size * self._rows.itemsize / 8)
         shares = _shares(self.size**2 // 2, _DENSE_TASK)
         self._slabs = list(pairwise((shares * self.size).astype(int).tolist()))
-        # Bands with equal areas of the triangle.
-        starts = (np.sqrt(shares[:-1]) * self.size).astype(int) // GROUP * GROUP
-        self._bands = list(pairwise([*starts.tolist(), self.size]))
-        self._order = 1
+        self._triangle = Triangle.of(self._rows, shares, pool)
 
     def symmetric_times(self, x: np.ndarray) -> np.ndarray:
-        from fastdisc._kernels.symmetric import add_symmetric_band
+        return self._triangle.times(x)
 
-        def of_band(band: tuple[int, int]) -> np.ndarray:
-            part = np.zeros(band[1])
-            add_symmetric_band(self._rows, *band, x, part)
-            return part
-
-        # Going back and forth starts each product on the bands that are still in the cache.
-        self._order = -self._order
-        *parts, total = self._pool.map(of_band, self._bands[:: self._order])[:: self._order]
-        for part in parts:
-            total[: len(part)] += part
-        return total
+    def rounded(self) -> Rounded | None:
+        # Halving float32's bytes would not pay for the extra steps.
+        if self._rows.itemsize < 8 or not _ROUNDED_SIZES[0] <= self.size <= _ROUNDED_SIZES[1]:
+            return None
+        shares = _shares(self.size**2 // 2, _ROUNDED_TASK)
+        return Rounded.of(Triangle.of(self._rows, shares, self._pool), self.diagonal)
 
     def times(self, x: np.ndarray) -> np.ndarray:
         def of_rows(slab: tuple[int, int]) -> np.ndarray:

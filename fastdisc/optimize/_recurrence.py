@@ -32,7 +32,7 @@ class Recurrence:
     def __init__(
         self, product: Product, precondition: Product | None, residual: np.ndarray, n_kept: int = 0
     ) -> None:
-        self._product, self._precondition = product, precondition
+        self.product, self._precondition = product, precondition
         self.residual = residual
         self.direction = self._solve().copy()
         #: r'M r: the residual's squared length, in the preconditioner's norm.
@@ -51,7 +51,7 @@ class Recurrence:
         return float(np.divide(self.size, self.curvature))
 
     def aim(self) -> None:
-        self.image = self._product(self.direction)
+        self.image = self.product(self.direction)
         self.curvature = float(self.direction @ self.image)
 
     def advance(self, x: np.ndarray, scale: float = 1.0) -> np.ndarray:

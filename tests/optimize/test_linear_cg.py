@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import aslinearoperator
 
 from fastdisc._rows.pool import Pool
-from fastdisc.optimize import Reason, cg
+from fastdisc.optimize import Reason, _operators, cg
 from fastdisc.optimize._operators import as_operator
+from fastdisc.optimize._triangle import Rounded
 from fastdisc.reference import _optimize as reference
 
 FORMS = {"dense": np.array, "sparse": sp.csr_array, "operator": aslinearoperator}
@@ -114,6 +115,70 @@ def test_a_dense_matrix_is_not_copied_and_threads_change_nothing(dtype, order):
     np.testing.assert_array_equal(result.x, alone.x)
 
 
+@pytest.fixture
+def rounded_products(monkeypatch):
+    """Lets small matrices be rounded, in several bands, and lists the products with such copies."""
+    calls, times = [], Rounded.times
+    monkeypatch.setattr(_operators, "_ROUNDED_SIZES", (1, 30_000))
+    monkeypatch.setattr(_operators, "_ROUNDED_TASK", 1000)
+    monkeypatch.setattr(Rounded, "times", lambda self, x: calls.append(1) or times(self, x))
+    return calls
+
+
+@pytest.mark.parametrize("size", [31, 64, 203])
+def test_a_rounded_product_knows_its_error(rounded_products, size):
+    A, x = with_eigenvalues(np.linspace(1, 20, size))
+    units = np.logspace(9, 10, size)
+    A, x = A * np.outer(units, units), x * 1e-60 / units
+    rounded = as_operator("A", A, size, Pool(1)).rounded()
+    assert 0.5 < np.linalg.norm(rounded.times(x) - A @ x) / rounded.error(x) < 2
+
+
+@pytest.mark.parametrize("M", [None, "jacobi"])
+@pytest.mark.parametrize("order", "CF")
+def test_steps_on_a_rounded_copy_reach_the_references_solution(rounded_products, order, M):
+    A, b = with_eigenvalues(np.linspace(1, 200, 150))
+    result = cg(np.asarray(A, order=order), b, rtol=1e-12, M=M, n_jobs=2)
+    assert len(rounded_products) == result.n_iter - 3
+    assert result.converged
+    assert error(A, b, result.x) <= 1e-12
+    path = []
+    reference.cg(A.tolist(), b.tolist(), rtol=1e-12, callback=path.append)
+    np.testing.assert_allclose(result.x, path[-1], atol=1e-10)
+    alone = cg(np.asarray(A, order=order), b, rtol=1e-12, M=M, n_jobs=1)
+    np.testing.assert_array_equal(result.x, alone.x)
+
+
+def test_a_rounded_copy_that_is_too_coarse_is_dropped(rounded_products):
+    A, b = with_eigenvalues(np.logspace(-4, 0, 200))
+    result = cg(A, b)
+    assert result.converged
+    assert error(A, b, result.x) <= 1e-8
+    assert 0 < len(rounded_products) < 0.1 * result.n_iter
+
+
+def test_nothing_is_rounded_where_more_steps_would_not_pay(rounded_products):
+    assert cg(*with_eigenvalues(np.linspace(1, 1.5, 100))).n_iter > 3
+    assert cg(*kernel_system(100), maxiter=50).converged
+    assert cg(*kernel_system(100), M=np.eye(100)).converged
+    A, b = kernel_system(100)
+    assert cg(A.astype(np.float32), b).converged
+    assert not rounded_products
+
+
+def test_the_rounded_copy_takes_a_small_share_of_memory(monkeypatch):
+    monkeypatch.setattr(_operators, "_ROUNDED_SIZES", (2000, 30_000))
+    monkeypatch.setattr(_operators, "_ROUNDED_TASK", 1 << 18)
+    A, b = kernel_system(2000)
+    cg(A, b)  # compiles
+    tracemalloc.start()
+    result = cg(A, b)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.125 * A.nbytes < peak < 0.3 * A.nbytes
+    assert error(A, b, result.x) <= 1e-8
+
+
 def test_orthogonalising_again_saves_steps():
     A, b = kernel_system(1000)
     assert cg(A, b).n_iter < 0.9 * cg(aslinearoperator(A), b).n_iter
@@ -195,6 +260,21 @@ def test_an_unfit_matrix_is_named_and_the_best_point_returned(form, name):
     assert result.residual == pytest.approx(np.linalg.norm(b - A @ result.x))
     rivals = path[:1] if reason is Reason.NOT_SYMMETRIC else path
     assert error(A, b, result.x) <= min(error(A, b, x) for x in rivals) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("name", UNFIT)
+def test_rounding_does_not_change_the_fault_that_is_named(rounded_products, name):
+    reason, A, b = UNFIT[name]
+    result = cg(A, b)
+    assert result.reason is reason
+    assert result.residual == pytest.approx(np.linalg.norm(b - A @ result.x))
+
+
+def test_a_copy_that_fails_at_once_is_not_made_again(rounded_products, monkeypatch):
+    calls = []
+    monkeypatch.setattr(Rounded, "times", lambda self, x: calls.append(1) or -x)
+    assert cg(*kernel_system(100)).converged
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("seed", range(6))
