@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from datetime import date
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -128,6 +129,8 @@ class Categorical(Basis):
             chosen(self, frame), *learnt, strict=True
         ):
             cells = _levels.cells_of(column, is_mixed)
+            if isinstance(next(iter(places), None), date):
+                cells = _levels.text_as_dates(cells)
             width, other = len(own) + bool(has_other), len(own) if has_other else -1
             parts.append(part := _levels.levels_part(cells, places, width, other))
             if other in part.places.tolist():

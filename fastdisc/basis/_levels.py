@@ -25,6 +25,18 @@ def cells_of(column: Column, is_mixed: bool) -> Distinct:
     return Distinct(codes, values if is_plain else list(map(_level, values)))
 
 
+def text_as_dates(cells: Distinct) -> Distinct:
+    """For a column whose levels are dates. Text that is not ISO 8601 stays as it is."""
+
+    def parsed(value: Any) -> Any:
+        try:
+            return _level(datetime.fromisoformat(value))
+        except (TypeError, ValueError):
+            return value
+
+    return Distinct(cells.codes, list(map(parsed, cells.values)))
+
+
 def _level(value: Any) -> Any:
     if isinstance(value, datetime):
         if value.tzinfo is not None:  # a zone's repeated hour would equal itself

@@ -1,5 +1,6 @@
 """Tables in CSV and Parquet, which must give the model that the frame gives."""
 
+from datetime import date
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -33,6 +34,28 @@ def assert_same_model(run, data, expected, X=FEATURES, **options):
     assert run("predict model --proba -o out.parquet", data).status == 0
     found = pd.read_parquet("out.parquet").iloc[:, 1:]
     np.testing.assert_allclose(found, expected.predict_proba(X, **options), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "flags"),
+    [
+        ("orders.parquet", {}, ""),
+        ("orders.csv", {}, ""),
+        ("orders.csv", {"date_format": "%Y-%m-%dT%H:%M:%S"}, "--stream"),
+        ("orders.csv", {"date_format": "%d/%m/%Y"}, "--date-format %d/%m/%Y"),
+    ],
+)
+def test_dates_as_categories_have_the_same_levels_from_any_file(run, name, form, flags):
+    frame = ORDERS.assign(day=ORDERS.day.dt.to_period("M").dt.start_time)[["day", "outcome"]]
+    save(name, frame, **form)
+    assert run(f"train {name} --target outcome --categorical day -o model {flags}").err == ""
+    expected = fd.LogisticRegression(basis=fd.basis.Table(categorical=["day"]))
+    expected.fit(days := frame[["day"]], OUTCOME)
+    model, levels = fd.load("model"), [date(2024, month, 1) for month in (1, 2, 3)]
+    assert model.basis_.bases_[0].levels_[0].tolist() == levels
+    save("new.parquet", frame)
+    assert_same_model(run, "new.parquet", expected, days)
+    np.testing.assert_array_equal(model.predict_proba(days.astype(str)), model.predict_proba(days))
 
 
 @pytest.mark.parametrize("mode", ["", "--stream"])

@@ -201,6 +201,13 @@ def test_a_late_cell_sets_the_whole_columns_type(early, late, kind, values, smal
     assert columns_of(scan)["a"] == values[:1] * 2000 + values[1:]
 
 
+@pytest.mark.parametrize("late", ["never", "2024-01-31 10:00Z"])
+def test_a_category_of_dates_may_end_as_text(late, small_blocks):
+    text = "a,y\n" + "2024-01-31,1\n" * 2000 + ",1\n" * 5000 + f"{late},0\n"
+    scan = scan_csv(write(text), target="y", categorical="a")
+    assert columns_of(scan)["a"] == ["2024-01-31"] * 2000 + [None] * 5000 + [late]
+
+
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_rows_across_blocks_are_those_that_pandas_wrote(end, small_blocks):
     rng = np.random.default_rng(0)

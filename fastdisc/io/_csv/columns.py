@@ -79,13 +79,13 @@ class TypedColumn:
         if cells.null_count == len(cells):
             return pa.nulls(len(cells))
         for kind in self._candidates(cells, parser):
-            if (values := parser.parsed(cells, kind)) is not None:
-                self._check_zone(cells, values)
+            if (values := parser.parsed(cells, kind)) is not None and self._fits(cells, values):
                 self.kind = kind
                 break
         else:
             self._check_may_be_text(cells, parser)
             self.has_turned, self.kind, values = self.kind != "empty", "text", cells
+            self.date_type = None
         if not self.is_fixed:
             self._note_doubts(cells)
         return values
@@ -101,7 +101,7 @@ class TypedColumn:
         kinds = list(_WIDER[self.kind])
         if self.is_fixed or self.kind == "text":
             return kinds
-        if self.use != "feature":
+        if self.use not in ("feature", "category"):
             kinds = [kind for kind in kinds if kind != "date"]
         elif parser.options.date_format:  # it may be all digits, as 20240131 is
             kinds.sort(key=lambda kind: kind != "date")
@@ -113,12 +113,15 @@ class TypedColumn:
             return [kind for kind in kinds if is_plain or kind != "number"]
         return kinds
 
-    def _check_zone(self, cells: Any, values: Any) -> None:
-        if pa.types.is_timestamp(values.type):
-            self.date_type = self.date_type or values.type
-            if values.type != self.date_type:
-                row = int(np.argmax(cells.is_valid()))
-                raise self._bad(cells, row, "but only some of its times have a time zone.")
+    def _fits(self, cells: Any, values: Any) -> bool:
+        """Times with and without a zone can share a column only as a category's text."""
+        if not pa.types.is_timestamp(values.type):
+            return True
+        self.date_type = self.date_type or values.type
+        if values.type != self.date_type and (self.use == "feature" or self.is_fixed):
+            row = int(np.argmax(cells.is_valid()))
+            raise self._bad(cells, row, "but only some of its times have a time zone.")
+        return bool(values.type == self.date_type)
 
     def _check_may_be_text(self, cells: Any, parser: Parser) -> None:
         """Numbers and dates in another style must not become categories in silence."""
