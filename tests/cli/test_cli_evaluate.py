@@ -2,6 +2,7 @@
 
 import tracemalloc
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,24 @@ import fastdisc as fd
 from fastdisc.cli._evaluate import curves
 
 TWO = np.where(Y > 0, 7, 3)
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive", "expected"),
+    [
+        (["false", "true"], "false", False),
+        (["FALSE", "TRUE"], "TRUE", True),
+        (["-1", "+1"], "+1", 1),
+        (["0.0", "1.0"], "0.0", 0),
+        (["No", "no way"], "No", "No"),
+    ],
+)
+def test_the_positive_class_is_named_as_the_file_spells_it(run, labels, positive, expected):
+    rows = (f"{x},{labels[int(y > 0)]}\n" for x, y in zip(X[:, 0], Y, strict=True))
+    Path("two.csv").write_text("x,y\n" + "".join(rows))
+    run("train two.csv --target y -o model")
+    assert run(f"evaluate model two.csv --json --positive {positive}").json["positive"] == expected
+    assert "names one of two classes" in run("evaluate model two.csv --positive no").err
 
 
 def test_two_classes(run):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,12 +87,26 @@ def _ranked_classes(classes: np.ndarray, positive: str | None) -> np.ndarray:
     if positive is None:
         return np.arange(len(classes) == 2, len(classes))
     names = list(map(str, as_written(classes).tolist()))
-    if len(names) != 2 or positive not in names:
+    places = np.flatnonzero(_is_named(classes, positive))
+    if len(names) != 2 or len(places) != 1:
         raise ValueError(
             f"--positive names one of two classes, but got {positive!r}, and the model's classes "
             f"are {names[:_LABELS_SHOWN]}."
         )
-    return np.array([names.index(positive)])
+    return places
+
+
+def _is_named(classes: np.ndarray, text: str) -> list[bool]:
+    """A label that was read as a boolean or a number is named in any spelling: TRUE, +1, 1.0."""
+
+    def is_named(label: Any) -> bool:
+        if isinstance(label, bool):
+            return text.lower() == str(label).lower()
+        with suppress(ValueError):
+            return text == str(label) or float(text) == label
+        return False
+
+    return list(map(is_named, classes.tolist()))
 
 
 def _outcome(model: Any, batch: Batch, is_detailed: bool) -> _Outcome:
