@@ -15,6 +15,8 @@ from fastdisc._rows.targets import Targets
 
 # Shares that were saved in float32, or with six decimals, sum to 1 more closely than this.
 _SUM_TOLERANCE = 1e-4
+# Rounding to bfloat16 changes each share, and so their sum, by up to 2^-8 of its size.
+_HALF_SUM_TOLERANCE = 2**-7
 
 
 class Shares:
@@ -80,9 +82,10 @@ def _checked(values: Any, n_rows: int) -> np.ndarray:
             f"shares has the shape {np.shape(values)}, but X has {n_rows} rows. Give a column for "
             "each class, or just the second class's share."
         )
+    tolerance = _HALF_SUM_TOLERANCE if np.asarray(values).itemsize == 2 else _SUM_TOLERANCE
     if not (shares.min(initial=0) >= 0 and shares.max(initial=0) <= 1):
         check_finite(shares, "shares")
-        most = 1 if shares.shape[1] == 1 else 1 + _SUM_TOLERANCE
+        most = 1 if shares.shape[1] == 1 else 1 + tolerance
         for row, column in np.argwhere((shares < 0) | (shares > most))[:1]:
             raise ValueError(
                 f"shares must be from 0 to 1, but holds {shares[row, column]:g} at row {row}, "
@@ -92,7 +95,7 @@ def _checked(values: Any, n_rows: int) -> np.ndarray:
     if shares.shape[1] == 1:
         return shares
     sums = shares @ np.ones(shares.shape[1])
-    if (is_off := np.abs(sums - 1) > _SUM_TOLERANCE).any():
+    if (is_off := np.abs(sums - 1) > tolerance).any():
         raise ValueError(
             f"Each row of shares must sum to 1, but row {is_off.argmax()}, counting from 0, sums "
             f"to {sums[is_off.argmax()]:.6g}. Divide each row by its sum."

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from ml_dtypes import bfloat16
 from scipy.special import softmax
 from sklearn.model_selection import PredefinedSplit
 
@@ -297,3 +298,12 @@ def test_an_exempt_column_that_separates_rows_is_warned_of():
     X[:, 0] = (y == 1) & (np.arange(len(y)) % 5 == 0)
     with pytest.warns(UserWarning, match="separable.*penalty_factor above 0"):
         fd.LogisticRegression(penalty_factor={"x0": 0}).fit(X, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+def test_shares_rounded_to_half_precision_still_sum_to_1(dtype):
+    rng = np.random.default_rng(0)
+    X, shares = rng.normal(size=(200, 3)), rng.dirichlet(np.ones(4), 200).astype(dtype)
+    full = shares.astype(float)
+    expected = fd.LogisticRegression().fit_proba(X, full / full.sum(axis=1, keepdims=True))
+    np.testing.assert_allclose(fd.LogisticRegression().fit_proba(X, shares).coef_, expected.coef_)
