@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -24,13 +23,13 @@ from fastdisc._models.base.scoring import Probabilistic
 from fastdisc._models.base.solver_results import solver_settings, warn_of_status
 from fastdisc._models.inference import Summarised
 from fastdisc._models.logistic import folds, strength
+from fastdisc._models.logistic.choice import averaged, refitted, warn_at_an_end
 from fastdisc._models.logistic.column_penalties import (
     ColumnPenalties,
     check_restored_scales,
     fitted_penalty,
     scale_attributes,
 )
-from fastdisc._models.logistic.grid_ends import warn_at_an_end
 from fastdisc._models.logistic.regression import (
     check_takes_bounds,
     checked_solver,
@@ -42,14 +41,12 @@ from fastdisc._rows.device.arrays import is_on_device, to_host
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import is_batched
 from fastdisc._training.progress import Progress
-from fastdisc._training.result import SOLVERS, Settings, Solution, Status
+from fastdisc._training.result import SOLVERS, Settings, Status
 
 if TYPE_CHECKING:
     from fastdisc._models.logistic.fold_scores import Scoring
     from fastdisc._models.logistic.grid import GridFits, LogisticGrid
 
-#: Stands for a fold's number in the history of the fit to all rows.
-_REFIT = -1
 _SEPARATIONS = {
     Status.SEPARATED: "Some training rows are separable, so without a penalty, as with C=np.inf, "
     "no weights are best.",
@@ -61,15 +58,6 @@ _SEPARATIONS = {
 class _Tested(NamedTuple):
     fits: GridFits
     scores: np.ndarray
-
-
-class _Choice(NamedTuple):
-    C: float
-    l1_ratio: float
-    x: np.ndarray
-    value: float
-    solutions: list[Solution]
-    penalty: Penalty
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -249,8 +237,8 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
             raise ValueError(f"solver={self.solver!r} cannot fit an L1 penalty. Use solver='auto'.")
         check_takes_bounds(self, settings.solver)
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
-        averaged = partial(_averaged, mean_C=partial(strength.mean_C, self))
-        choose = _refitted if arguments.check_flag("refit", self.refit) else averaged
+        average = partial(averaged, mean_C=partial(strength.mean_C, self))
+        choose = refitted if arguments.check_flag("refit", self.refit) else average
         verbose = bool(arguments.check_count("verbose", self.verbose))
         scoring = Scoring(self.scoring)
         if is_batched(X):  # before the first pass, which may be long
@@ -432,51 +420,6 @@ def _check_paths_fit(grid: LogisticGrid, data: Labelled, n_folds: int) -> None:
             f"The weights of {n_fits:,} fits would take {size / 1e9:,.1f} GB, over half of this "
             "machine's memory. Use fewer Cs, l1_ratios or folds."
         )
-
-
-def _best(scores: np.ndarray) -> tuple[int, int]:
-    """The place of the highest score. A tie goes to the first C, then to the first ratio."""
-    if np.isnan(scores).all():
-        raise ValueError(
-            "The score is NaN at every C, so none can be chosen. A scorer such as 'roc_auc' needs "
-            "every class among each fold's test rows."
-        )
-    column, row = divmod(int(np.nanargmax(scores.T)), len(scores))
-    return row, column
-
-
-def _refitted(
-    grid: LogisticGrid, data: Labelled, fits: list[GridFits], scores: np.ndarray
-) -> _Choice:
-    row, column = _best(scores.sum(axis=0))
-    starts = [each.points[row, column] for each in fits if not len(each.absent)]
-    best = replace(grid, Cs=grid.Cs[[column]], l1_ratios=grid.l1_ratios[[row]])
-    final = best.fit(data.rows, _REFIT, start=np.mean(starts, axis=0) if starts else None)
-    found = final.points[0, 0], float(final.values[0, 0]), final.solutions, final.penalty
-    return _Choice(float(best.Cs[0]), float(best.l1_ratios[0]), *found)
-
-
-def _averaged(
-    grid: LogisticGrid,
-    data: Labelled,
-    fits: list[GridFits],
-    scores: np.ndarray,
-    mean_C: Callable[[np.ndarray], float],
-) -> _Choice:
-    if any(len(each.absent) for each in fits):
-        raise ValueError(
-            "A fold's training rows lack a class, so the folds' models cannot be averaged. Use "
-            "refit=True, or folds that each train on every class."
-        )
-    places = list(map(_best, scores))
-    x = np.mean([each.points[at] for each, at in zip(fits, places, strict=True)], axis=0)
-    rows, columns = np.transpose(places)
-    C, ratio = mean_C(grid.Cs[columns]), float(grid.l1_ratios[rows].mean())
-    objective = grid.objective(data.rows)[0]
-    x, penalty = objective.penalty.feasible(x), objective.penalty.at_strength(C, ratio)
-    return _Choice(
-        C, ratio, x, replace(objective, penalty=penalty).at(x).value, [], objective.penalty
-    )
 
 
 def _paths(fits: list[GridFits], data: Labelled, fit_intercept: bool) -> np.ndarray:
