@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._verify.report import Report
-from fastdisc._verify.twin import Errors
+from fastdisc._verify.twins.base import Errors
 
 _SAME_RECORD, _SAME_SCORES = 1e-6, 1e-4
 

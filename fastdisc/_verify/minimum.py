@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._verify.classifier import ClassifierTwin
-from fastdisc._verify.twin import LEAST_TOLERANCE, Errors, Findings, Twin, timed
+from fastdisc._verify.twins.base import LEAST_TOLERANCE, Errors, Findings, Twin, timed
+from fastdisc._verify.twins.classifier import ClassifierTwin
 from fastdisc.reference import PreciseObjective
 
 #: Without a penalty, weights that get every row or pair right have no best size. They are large

@@ -13,7 +13,7 @@ import numpy as np
 from fastdisc import reference
 from fastdisc._models.base.offset_scorer import AtOffset
 from fastdisc._verify.plain import plain_rows_and_columns
-from fastdisc._verify.twin import LEAST_TOLERANCE, Errors, Findings, timed
+from fastdisc._verify.twins.base import LEAST_TOLERANCE, Errors, Findings, timed
 
 SCORES = "scores at the same weights"
 PROBABILITIES = "probabilities at the same weights"

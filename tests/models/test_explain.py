@@ -9,7 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 import fastdisc as fd
 from fastdisc._inputs import column_means
 from fastdisc._models.base import explanation
-from fastdisc._verify.terms.explanation import EXPLANATION
+from fastdisc._verify.explanation import EXPLANATION
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(240, 3)) + np.array([0, 5, -2])

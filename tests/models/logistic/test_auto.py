@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 import fastdisc as fd
 from fastdisc._models.logistic import auto
 from fastdisc._training.term_penalties import evidence
-from fastdisc._verify.terms.auto import LIKELIHOOD, SHARED
+from fastdisc._verify.twins.auto import LIKELIHOOD, SHARED
 
 SPREADS = {"strong": 1.5, "weak": 0.4, "noise": 0.0}
 

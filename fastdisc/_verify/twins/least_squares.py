@@ -7,7 +7,7 @@ from typing import Any
 
 from fastdisc import reference
 from fastdisc._verify.minimum import SEPARATED, MinimumClassifierTwin
-from fastdisc._verify.twin import Findings
+from fastdisc._verify.twins.base import Findings
 
 _LOSSES = {"identity": "squared_error", "sigmoid": "sigmoid_squared_error"}
 

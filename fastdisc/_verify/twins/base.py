@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from fastdisc._verify.terms.explanation import explanation_errors
+from fastdisc._verify.explanation import explanation_errors
 
 LEAST_TOLERANCE = 1e-7
 _BY_ROW = ("sample_weight", "offset")

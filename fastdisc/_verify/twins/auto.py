@@ -15,9 +15,9 @@ from fastdisc._inputs.by_column import factors_of
 from fastdisc._models.base.offsets import for_scores
 from fastdisc._models.logistic.auto import groups_of, is_in_own_units
 from fastdisc._training.term_penalties import evidence
-from fastdisc._verify.logistic import LogisticTwin
 from fastdisc._verify.plain import PlainRows, plain_design
-from fastdisc._verify.twin import Errors, Findings
+from fastdisc._verify.twins.base import Errors, Findings
+from fastdisc._verify.twins.logistic import LogisticTwin
 from fastdisc.basis._terms import Terms
 
 SHARED = "C_ beside one value for each group"

@@ -15,7 +15,6 @@ from fastdisc._inputs.label_matrix import as_label_matrix, is_label_matrix
 from fastdisc._inputs.labels import encode_targets
 from fastdisc._models.multiclass.wrappers import OneVsOneClassifier
 from fastdisc._rows.containers import as_weights
-from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import class_codes, row_weights, take_rows
 from fastdisc._verify.predictions import (
     PREDICTIONS,
@@ -24,8 +23,8 @@ from fastdisc._verify.predictions import (
     probability_error,
     score_error,
 )
-from fastdisc._verify.run import twin_of
-from fastdisc._verify.twin import (
+from fastdisc._verify.twins import twin_of
+from fastdisc._verify.twins.base import (
     LEAST_TOLERANCE,
     Errors,
     Findings,
@@ -34,6 +33,7 @@ from fastdisc._verify.twin import (
     shares_of,
     worst_gap,
 )
+from fastdisc._verify.twins.classifier import ClassifierTwin
 
 _STACKED, _CONSTANTS = "stacked scores, beside each model's", "labels that are never or always set"
 

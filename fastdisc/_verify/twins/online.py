@@ -12,9 +12,9 @@ from fastdisc import reference
 from fastdisc._kernels.online.shuffle import shuffled
 from fastdisc._models.online.perceptron import Perceptron
 from fastdisc._training.online.epochs import epoch_seed, held_out
-from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import relative_error
-from fastdisc._verify.twin import Errors, Findings, timed
+from fastdisc._verify.twins.base import Errors, Findings, timed
+from fastdisc._verify.twins.classifier import ClassifierTwin
 
 _ROWS_PER_TIME_CHECK = 256
 

@@ -14,13 +14,13 @@ from fastdisc import reference
 from fastdisc._inputs.labels import encode_labels
 from fastdisc._models.base.offset_scorer import AtOffset
 from fastdisc._models.logistic.regression import LogisticRegression
-from fastdisc._verify.classifier import ClassifierTwin
-from fastdisc._verify.logistic import LogisticTwin
 from fastdisc._verify.minimum import STATED_OBJECTIVE, solver_tolerance
+from fastdisc._verify.options import any_offset, plain_offset
 from fastdisc._verify.plain import relative_error, take_rows
 from fastdisc._verify.predictions import linear_scores, of_linear_classifier
-from fastdisc._verify.terms.options import any_offset, plain_offset
-from fastdisc._verify.twin import Errors, Findings, Sampling, Twin, shares_of, worst_gap
+from fastdisc._verify.twins.base import Errors, Findings, Sampling, Twin, shares_of, worst_gap
+from fastdisc._verify.twins.classifier import ClassifierTwin
+from fastdisc._verify.twins.logistic import LogisticTwin
 from fastdisc.reference._scores import SCORINGS, classification_score
 
 _Check = Callable[[LogisticTwin], Findings]

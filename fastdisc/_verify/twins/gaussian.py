@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._verify.classifier import ClassifierTwin
 from fastdisc._verify.plain import PlainRows, plain_design, row_weights
 from fastdisc._verify.predictions import SCORES, of_decisions, of_linear_classifier, score_error
-from fastdisc._verify.twin import LEAST_TOLERANCE, Errors, Findings, Twin, timed
+from fastdisc._verify.twins.base import LEAST_TOLERANCE, Errors, Findings, Twin, timed
+from fastdisc._verify.twins.classifier import ClassifierTwin
 from fastdisc.reference import GaussianModel, fit_lda, fit_qda, gaussian_scores
 
 # Two correct fits differ by about this much, times what the data does to magnify rounding.

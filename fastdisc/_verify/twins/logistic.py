@@ -11,10 +11,10 @@ import numpy as np
 from fastdisc import reference
 from fastdisc._models.logistic.regression import l1_share
 from fastdisc._models.logistic.strength import C_of
+from fastdisc._verify import options
 from fastdisc._verify.minimum import SEPARATED, MinimumClassifierTwin
 from fastdisc._verify.plain import relative_error, row_weights
-from fastdisc._verify.terms import options
-from fastdisc._verify.twin import Errors, Findings, timed
+from fastdisc._verify.twins.base import Errors, Findings, timed
 
 
 class LogisticTwin(MinimumClassifierTwin):

@@ -21,9 +21,9 @@ from sklearn.utils.validation import check_is_fitted
 from fastdisc._models.logistic.regression import LogisticRegression as OwnRegression
 from fastdisc._models.logistic.strength import reciprocal
 from fastdisc._verify import predictions
-from fastdisc._verify.logistic import LogisticTwin
 from fastdisc._verify.plain import as_matrix, row_weights
-from fastdisc._verify.twin import LEAST_TOLERANCE, Errors, Findings
+from fastdisc._verify.twins.base import LEAST_TOLERANCE, Errors, Findings
+from fastdisc._verify.twins.logistic import LogisticTwin
 
 
 def is_supported(estimator: Any) -> bool:

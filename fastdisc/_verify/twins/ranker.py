@@ -13,7 +13,7 @@ from fastdisc._models.ranking.ranker import RULES
 from fastdisc._verify.minimum import SEPARATED, MinimumTwin, solver_tolerance
 from fastdisc._verify.plain import plain_rows_and_columns, relative_error, row_weights
 from fastdisc._verify.predictions import SCORES, linear_scores, score_error
-from fastdisc._verify.twin import Errors, Findings, Sampling, Twin, timed
+from fastdisc._verify.twins.base import Errors, Findings, Sampling, Twin, timed
 
 _PAIRS_PER_TIME_CHECK = 4096
 

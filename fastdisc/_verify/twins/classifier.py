@@ -10,7 +10,7 @@ import numpy as np
 from fastdisc._inputs.labels import encode_targets
 from fastdisc._verify.plain import class_codes, plain_rows_and_columns, row_weights
 from fastdisc._verify.predictions import of_linear_classifier
-from fastdisc._verify.twin import Sampling, Twin
+from fastdisc._verify.twins.base import Sampling, Twin
 
 
 class ClassifierTwin(Twin):

@@ -1,1 +1,0 @@
-"""The checks on what a model does for each term: its explanation, and its own penalty."""
