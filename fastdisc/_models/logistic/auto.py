@@ -93,9 +93,9 @@ def is_in_own_units(terms: Terms) -> np.ndarray:
 def _units(rows: RowSource, terms: Terms, kept: Any, scales: np.ndarray | None) -> np.ndarray:
     """The size of each column, against which its weight is penalised.
 
-    That is twice the standard deviation, which is about 1 for a common 0/1 column. A mostly empty
-    column's is raised, or rare words and levels would go almost unpenalised. An outlier must
-    not raise it far, or its column would be penalised away.
+    That is twice the standard deviation, which is about 1 for a common 0/1 column. An outlier
+    must not raise it far, or its column would be penalised away. A mostly empty column is measured
+    by its typical value instead, or rare words and levels would go almost unpenalised.
     """
     if scales is not None:
         return scales
@@ -105,7 +105,7 @@ def _units(rows: RowSource, terms: Terms, kept: Any, scales: np.ndarray | None) 
     filled, typical = _other_than_zero(rows)
     is_unit = is_unit | (filled == 0)
     spread = np.minimum(column_scales(rows, is_unit), _MOST_SPREAD * typical)
-    return np.where(is_unit, 1, 2 * spread / np.sqrt(np.minimum(filled / (1 - _USUAL_ZEROS), 1)))
+    return np.where(is_unit, 1, np.where(filled < 1 - _USUAL_ZEROS, typical, 2 * spread))
 
 
 def _other_than_zero(rows: RowSource) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings
 from fastdisc._training.term_penalties.evidence import Learnt
 
-_MOST_DOUBLINGS, _N_FOLDS = 8, 5
+_MOST_DOUBLINGS, _N_FOLDS = 16, 5
 # Folds are tested until they hold this much weight.
 _ENOUGH_WEIGHT = 20_000
 # With fewer effective parameters than this share of the objective, the penalty hardly matters.

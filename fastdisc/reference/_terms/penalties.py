@@ -13,9 +13,9 @@ from fastdisc.reference._algebra import Row, Vector, dot, entries
 
 
 def column_unit(values: Sequence[float], weights: Sequence[float]) -> float:
-    """Twice the standard deviation, raised for a column that is 0 in over 3/4 of the rows.
+    """Twice the standard deviation, or the typical size if over 3/4 of the rows hold 0.
 
-    The deviation is held to 10 times the geometric mean of the sizes other than 0.
+    The typical size is the geometric mean of those other than 0. The deviation is held to 10 of it.
     """
     pairs = [(value, s) for value, s in zip(values, weights, strict=True) if s]
     total = math.fsum(s for _, s in pairs)
@@ -26,7 +26,7 @@ def column_unit(values: Sequence[float], weights: Sequence[float]) -> float:
     logs = math.fsum(math.log(abs(value)) * s for value, s in pairs if value)
     typical = math.exp(logs / filled / total)
     spread = min(spread if spread > 1e-11 * abs(mean) else 1.0, 10 * typical)
-    return 2 * spread / math.sqrt(min(4 * filled, 1))
+    return typical if filled < 1 / 4 else 2 * spread
 
 
 def effective_parameters(

@@ -209,3 +209,13 @@ def test_a_file_whose_penalties_do_not_suit_its_columns_is_refused(tmp_path):
     fd.save(model, tmp_path / "model")
     with pytest.raises(ValueError, match="C_ does not match"):
         fd.load(tmp_path / "model")
+
+
+def test_a_mostly_empty_column_is_measured_by_its_typical_size():
+    rng = np.random.default_rng(0)
+    X = np.zeros((400, 3))
+    X[:8, 0], X[8:88, 1], X[100:140, 2] = 1, 1, [1, 9] * 20
+    y = X.sum(axis=1) + rng.logistic(size=400) > 1
+    model = fit(X, y)
+    assert_allclose(model.C_ / model.C_[0], [1, 1, 1 / 9])
+    assert fd.verify(model, X, y, full=True)
