@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix fastdisc/_kernels/*/*.,pyx pxd pxi h))
 
-.PHONY: demo test lint bench gpu wheel pictures clean differential harden bounds sanitize fuzz-svmlight fuzz-models
+.PHONY: demo test lint docs bench gpu wheel pictures clean differential harden bounds sanitize fuzz-svmlight fuzz-models
 
 demo: $(VENV)/.built
 	$(BIN)/fastdisc demo
@@ -45,8 +45,12 @@ $(WHEEL)/tools/.installed:
 	$(WHEEL)/tools/bin/pip install --quiet build "auditwheel>=6.4" patchelf
 	@touch $@
 
+docs: $(VENV)/.with-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	@echo "Open build/site/index.html in a browser."
+
 pictures: $(VENV)/.with-plot
-	$(BIN)/python docs/draw_pictures.py
+	$(BIN)/python docs/site/draw_pictures.py
 
 # Described in docs/how-it-works/hardening.md.
 differential: $(VENV)/.with-test

@@ -11,7 +11,8 @@ from sklearn.feature_extraction.text import HashingVectorizer
 import fastdisc as fd
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 class HashingEncoder:
@@ -40,16 +41,16 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
         exec(compile(example, page.name, "exec"), names)
 
 
-def test_links_lead_to_files_and_the_readme_lists_every_page():
-    linked = {
-        page: {
-            (page.parent / target).resolve()
-            for target in re.findall(r"\]\(([\w./-]+\.md)[#)]", page.read_text())
-        }
-        for page in PAGES
-    }
-    assert set().union(*linked.values()) <= {page.resolve() for page in PAGES}
-    assert linked[PAGES[0]] == {page.resolve() for page in PAGES[1:]}
+def linked_pages(page):
+    targets = re.findall(r"\]\(([\w./-]+\.md)[#)]", page.read_text())
+    return {(page.parent / target).resolve() for target in targets}
+
+
+def test_links_lead_to_pages_and_the_contents_list_every_page():
+    pages = {page.resolve() for page in PAGES}
+    assert set().union(*map(linked_pages, PAGES)) <= pages
+    listed = linked_pages(README) | linked_pages(ROOT / "docs/api/index.md")
+    assert listed == pages - {README.resolve()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -60,8 +61,7 @@ def test_links_to_sections_lead_to_headings(page):
         assert anchor in {re.sub(r"[^\w -]", "", line.lower()).replace(" ", "-") for line in titles}
 
 
-def test_the_manual_mentions_every_public_name():
-    words = {word for page in PAGES for word in re.findall(r"\w+", page.read_text())}
-    members = [getattr(fd, name) for name in fd.__all__]
-    names = {name for module in [fd, *members] for name in getattr(module, "__all__", [])}
-    assert not names - words
+def test_the_api_reference_has_every_public_name():
+    # A module's entry brings all the names in its own __all__.
+    text = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    assert set(re.findall(r"(?m)^::: fastdisc\.(\w+)$", text)) == set(fd.__all__)

@@ -68,7 +68,8 @@ def scan_csv(
     encoding : str
         Any that Python knows.
     missing : str or list of str
-        What stands for a missing cell, beside an empty one. The signature lists the defaults.
+        What stands for a missing cell, beside an empty one. By default NA, N/A, n/a, #N/A,
+        ``<NA>``, NaN, nan, NaT, NULL, null, ``\\N`` and ?.
     header : bool, optional
         Whether a row names the columns. By default, it is sniffed.
     names : list of str, optional
