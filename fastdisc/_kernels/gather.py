@@ -82,3 +82,16 @@ def widen_halves(bits: np.ndarray, values: np.ndarray) -> None:
         values[i] = np.int32(np.float32(value).view(np.int32) | (half & 0x8000) << 16).view(
             np.float32
         )
+
+
+@kernel
+def touch_rows(X: np.ndarray, rows: np.ndarray) -> float:
+    """Brings rows into the cache, by summing a value of each line; prefetches can be dropped.
+
+    Every fourth row is left to its reader, whose arithmetic hides that much waiting.
+    """
+    total, per_line = 0.0, 64 // X.itemsize
+    for turn, row in enumerate(rows):
+        for line in range((X.shape[1] + per_line - 1) // per_line if turn % 4 else 0):
+            total += X[row, np.uintp(line * per_line)]
+    return total

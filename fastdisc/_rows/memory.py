@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import cached_property
 from itertools import pairwise
@@ -22,6 +22,7 @@ from fastdisc._rows.storage import DenseStorage, Rows, Storage, inside
 from fastdisc._rows.targets import Targets, read_only
 
 shuffled = Deferred("online.shuffle:shuffled")
+touch_rows = Deferred("gather:touch_rows")
 
 # A block's size is counted in stored values, plus this many for each row's own arithmetic.
 _ROW_OVERHEAD = 16
@@ -36,6 +37,8 @@ _MOST_BYTES_OF_SUMS = 1 << 28
 _COPIED_SHARE = 0.07
 # Tiles are read hundreds of times, so a small fold, or rows in another form, are copied once.
 _MOST_BYTES_TILED_ONCE = 1 << 25
+# With fewer values, handing each block on to another thread takes as long as it saves.
+_LEAST_VALUES_RELAYED = 1 << 22
 _LEAST_ROWS_MERGED, _ROWS_FOR_EACH_PROBED = 10_000, 31
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -237,23 +240,54 @@ class MemoryRows(RowSource):
         self, state: State, step: Callable[[State, Block], State], seed: int | None = None
     ) -> State:
         self.tally.rows += self.n_rows
-        for block in map(self._block, self._blocks) if seed is None else self._shuffled(seed):
+        for block in map(self._reader(seed), self._blocks):
             state = step(state, block)
         return state
 
-    def _shuffled(self, seed: int) -> Iterator[Block]:
+    def relay(
+        self,
+        prepare: Callable[[Block], State],
+        finish: Callable[[State], None],
+        seed: int | None = None,
+        is_read_early: bool = False,
+    ) -> None:
+        # Sparse rows have a wide model, which would be slow to move from core to core.
+        if self.is_sparse or self.n_stored < _LEAST_VALUES_RELAYED:
+            return super().relay(prepare, finish, seed)
+        is_gathered = seed is None and self._selection is not None
+        in_place = self._storage.in_place() is not None and not is_gathered
+        is_touched = in_place and not is_read_early and self.pool.share_of_threads() > 1
+        joined = copy(self)
+        joined._set_blocks(_joined(self._blocks, self._n_merged if in_place else 1))
+        read = joined._reader(seed)
+
+        def fetch(rows: slice) -> Block:
+            block = read(rows)
+            if is_touched:
+                touch_rows(block.X.arrays, block.turns())
+            return block
+
+        self.tally.rows += self.n_rows
+        self.pool.relay(fetch, [prepare, finish], joined._blocks)
+
+    def _reader(self, seed: int | None) -> Callable[[slice], Block]:
+        """Gives the block at some places in the stored order, or with a seed in a shuffled one."""
+        if seed is None:
+            return self._block
         order, whole = shuffled(self.n_rows, seed).view(np.intp), self._storage.in_place()
-        for rows in self._blocks:
+
+        def read(rows: slice) -> Block:
             self.pool.check_abandoned()
             chosen = order[rows]
             targets = self._targets_of(chosen, len(chosen))
             if whole is None:
                 # Rows are converted much sooner in the order that they are stored.
                 rising, positions = np.unique(chosen, return_inverse=True)
-                yield Block(self.read(rising), targets, rows.start, _unsigned(positions))
-            else:
-                positions = chosen if self._selection is None else self._selection[chosen]
-                yield Block(self._matrix(whole), targets, rows.start, _unsigned(positions))
+                return Block(self.read(rising), targets, rows.start, _unsigned(positions))
+            positions = chosen if self._selection is None else self._selection[chosen]
+            return Block(self._matrix(whole), targets, rows.start, _unsigned(positions))
+
+        return read
 
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         first = self._blocks[0] if self._blocks else slice(0, 0)

@@ -8,8 +8,10 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cached_property
+from itertools import chain
 from numbers import Integral
-from typing import Self, TypeVar
+from threading import Lock
+from typing import Any, Self, TypeVar
 
 import joblib
 
@@ -17,6 +19,9 @@ from fastdisc._rows.blas import limit_this_thread, open_pools
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# A thread that waits for its turn looks this often whether another has failed.
+_PATIENCE_IN_SECONDS = 0.02
 
 
 def usable_cores() -> int:
@@ -115,6 +120,33 @@ class Pool:
             self._abandoned = False
             raise failures[0]
         return [results[position] for position in range(len(items))]
+
+    def relay(
+        self, fetch: Callable[[T], Any], stages: Sequence[Callable[[Any], Any]], items: Sequence[T]
+    ) -> None:
+        """Fetches each item and passes it through the stages, each of which takes them in order.
+
+        Two threads take the items by turns. An item stays on one thread, and so in that core's
+        cache, while the next is fetched or goes through an earlier stage.
+        """
+        pending = iter(range(len(items)))
+        # gates[k][s] opens when item k - 1 has left stage s.
+        gates = [[Lock() for _ in stages] for _ in range(len(items) + 1)]
+        for gate in chain.from_iterable(gates[1:]):
+            gate.acquire()
+
+        def work(_: int) -> None:
+            for position in pending:
+                value = fetch(items[position])
+                for stage, own, following in zip(
+                    stages, *gates[position : position + 2], strict=True
+                ):
+                    while not own.acquire(timeout=_PATIENCE_IN_SECONDS):
+                        self.check_abandoned()
+                    value = stage(value)
+                    following.release()
+
+        self.map(work, range(2))
 
     def share_of_threads(self) -> int:
         """Fits that run side by side in one process split the cores, unless told otherwise."""

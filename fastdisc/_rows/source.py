@@ -226,6 +226,20 @@ class RowSource(ABC):
     ) -> State:
         """Carries `state` through the blocks in turn; with a seed, through shuffled rows."""
 
+    def relay(
+        self,
+        prepare: Callable[[Block], State],
+        finish: Callable[[State], None],
+        seed: int | None = None,
+        is_read_early: bool = False,
+    ) -> None:
+        """A `scan` in two stages. One block may be prepared while the one before is finished.
+
+        Each stage takes the blocks in turn, on any thread, and may not use the pool.
+        `is_read_early` says that `prepare` reads the values, and so brings them into the cache.
+        """
+        self.scan(None, lambda _, block: finish(prepare(block)), seed)
+
     @abstractmethod
     def map(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         """Joins `function(block)`, which has an entry for each of the block's rows."""

@@ -19,6 +19,7 @@ from fastdisc._kernels.online.rowwise import aligned_zeros
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._rows.storage import Rows
+from fastdisc._training.online.observer import NO_NOTES, Observer, Run
 
 EVERY_COLUMN = slice(None)
 
@@ -44,7 +45,7 @@ class Rule(NamedTuple):
 
 @dataclass
 class Learner:
-    """`_kernels/online_layout.py` describes the arrays."""
+    """`_kernels/online/layout.py` describes the arrays."""
 
     table: np.ndarray
     bias: np.ndarray
@@ -119,26 +120,37 @@ class Learner:
         scores = np.empty(self.bias.shape[1])
         kernel = rule.kernel_for(len(scores) == 1)
         layout, width = rows.matrix_type, len(self.table)
-        table = layout.packed(self.table)
+        table, total, observer = layout.packed(self.table), 0.0, None
+        if rule.has_statistics and not rows.is_sparse:
+            observer = Observer(table, self.totals, rule.fit_intercept, rule.settings)
 
-        def step(total: float, block: Block) -> float:
-            nonlocal table
-            (X, positions), y, weight = block.X.pick(block.turns()), block.y, block.weight
-            while len(y):
-                done, part = kernel(
-                    *(X.arrays, positions, y, weight, table, self.bias, self.totals, scores),
-                    *(rule.fit_intercept, rule.average, *rule.settings),
-                )
-                is_huge = part > rule.most_loss and part > rule.most_loss * weight[:done].sum()
-                if is_huge or not math.isfinite(part):
-                    raise Diverged
-                total += part
-                positions, y, weight = positions[done:], y[done:], weight[done:]
-                if len(y):
-                    table = layout.packed(self._folded(layout.unpacked(table, width)))
-            return total
+        def prepare(block: Block) -> list[tuple[Run, tuple[np.ndarray, ...]]]:
+            X, positions = block.X.pick(block.turns())
+            run = Run(X.arrays, positions, block.y, block.weight)
+            if observer is not None:
+                return list(observer.observe(run))
+            return [(run, NO_NOTES if rule.has_statistics else ())]
 
-        total = rows.scan(0.0, step, seed)
+        def update(runs: list[tuple[Run, tuple[np.ndarray, ...]]]) -> None:
+            nonlocal table, total
+            for run, notes in runs:
+                while len(run.y):
+                    done, part = kernel(
+                        *(*run, table, self.bias, self.totals, scores),
+                        *(rule.fit_intercept, rule.average, *rule.settings, *notes),
+                    )
+                    most = rule.most_loss
+                    is_huge = part > most and part > most * run.weight[:done].sum()
+                    if is_huge or not math.isfinite(part):
+                        raise Diverged
+                    total += part
+                    run = run.part(slice(done, None))
+                    if len(run.y):
+                        table = layout.packed(self._folded(layout.unpacked(table, width)))
+
+        rows.relay(prepare, update, seed, is_read_early=observer is not None)
+        if observer is not None:
+            observer.hand_back(table, self.totals)
         self.table = layout.unpacked(table, width)
         return total
 
