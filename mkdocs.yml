@@ -25,7 +25,7 @@ extra:
 markdown_extensions:
   - attr_list
   - def_list
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
@@ -100,11 +100,11 @@ nav:
       - reference/scikit-learn.md
       - reference/model-files.md
   - How it works:
-      - how-it-works/performance.md
       - how-it-works/solver.md
       - how-it-works/methods.md
       - how-it-works/auto-penalty.md
       - how-it-works/large-data.md
       - how-it-works/verification.md
+      - how-it-works/performance.md
       - how-it-works/architecture.md
       - how-it-works/hardening.md

@@ -65,3 +65,11 @@ def test_the_api_reference_has_every_public_name():
     # A module's entry brings all the names in its own __all__.
     text = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
     assert set(re.findall(r"(?m)^::: fastdisc\.(\w+)$", text)) == set(fd.__all__)
+
+
+def test_the_source_names_only_pages_that_exist():
+    sources = Path(fd.__file__).parent.rglob("*.py")
+    text = "".join(source.read_text(encoding="utf-8") for source in sources)
+    named = set(re.findall(r"docs/[\w/-]+\.md", text))
+    assert named
+    assert named <= {page.relative_to(ROOT).as_posix() for page in PAGES}

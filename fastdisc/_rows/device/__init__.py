@@ -1,1 +1,1 @@
-"""Dense rows on an accelerator, through the array API standard. See docs/how-to/gpu.md."""
+"""Dense rows on an accelerator, through the array API. See docs/how-it-works/large-data.md."""
