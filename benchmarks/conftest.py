@@ -2,15 +2,21 @@ import gc
 import math
 import os
 import platform
+import re
+import subprocess
 from functools import partial
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 import report
+from contest import Contest, Processes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 from peak_memory import added_bytes
+from peer_process import python_for
+from peers import glmnet_version
+from tolerances import search
 
 _ROWS = pytest.StashKey[list]()
 _PACKAGES = (
@@ -23,10 +29,12 @@ _PACKAGES = (
     "scikit-learn-intelex",
     "dask-glm",
     "skglm",
+    "liblinear-multicore",
+    "adelie",
+    "glmnet",
 )
 _CURVES = pytest.StashKey[dict]()
 _SECONDS_PER_ROW, _MOST_ROUNDS, _LONGEST_REPEATED = 2, 100, 10
-_MOST_TOLERANCES = 13
 _QUICK_CASES = (
     "logistic",
     "sparse",
@@ -45,6 +53,7 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="small data and, by default, few cases")
     parser.addoption("--plot", metavar="FILE", help="draw the case logistic: distance against time")
     parser.addoption("--case", action="append", choices=report.TARGETS, help="run only this case")
+    parser.addoption("--peers", default="", metavar="REGEX", help="logistic peers to race")
 
 
 def pytest_configure(config):
@@ -108,32 +117,45 @@ def curve(request):
 
 
 @pytest.fixture
-def race(request, measure, note, curve):
-    """Measures `fit(tol)` at its loosest tolerance, in half decades, that reaches `quality`.
+def race(request, measure, note):
+    """Measures any `fit(tol)` in this process, at its loosest tolerance that reaches `quality`."""
 
-    The search goes either way from `first_tol`. It gives up once a try is slower than a rival
-    that has already reached it.
-    """
+    def run(name, fit, first_tol, distance, quality, **options):
+        case, rows, calls = _case_of(request.node), request.config.stash[_ROWS], {}
+        rivals = [row.seconds for row in rows if row.case == case and row.is_rival]
 
-    def run(name, fit, first_tol, distance, quality, *, gives_up=True, **options):
-        case, rows = _case_of(request.node), request.config.stash[_ROWS]
-        rivals = [row.seconds for row in rows if row.case == case and row.is_rival and gives_up]
-        step, reached = 0, None
-        for n_tries in range(_MOST_TOLERANCES):
-            call = partial(fit, tol := first_tol * 10 ** (-step / 2))
-            result, _, seconds = first = added_bytes(call)
-            found, label = distance(result), f"{name}, tol={tol:.0e}"
-            curve(name).append((seconds, found))
-            if found <= quality:
-                reached = partial(measure, label, call, first=first)
-            # The first try may include imports and compiling.
-            is_beaten = n_tries and seconds > min(rivals, default=math.inf)
-            if (found <= quality) == (step > 0) if reached else is_beaten:
-                break
-            step += -1 if reached else 1
-        if reached:
-            return reached(distance=distance, is_rival=True, **options)
-        return note(f"{label} (not close enough)", seconds, found)
+        def attempt(tol):
+            result, _, seconds = calls[tol] = added_bytes(partial(fit, tol))
+            return seconds, distance(result)
+
+        tol, seconds, found = search(attempt, first_tol, quality, min(rivals, default=math.inf))
+        label = f"{name}, tol={tol:.0e}"
+        if not found <= quality:
+            return note(f"{label} (not close enough)", seconds, found)
+        options |= {"first": calls[tol], "distance": distance, "is_rival": True}
+        return measure(label, partial(fit, tol), **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def _processes():
+    yield (processes := Processes())
+    for process in processes.values():
+        process.close()
+
+
+@pytest.fixture
+def contest(request, _processes, tmp_path, note, curve):
+    """Runs a `Contest`, and gives our distance. `prefix` goes before each row's name."""
+
+    def run(problem, peers, prefix="", **options):
+        def named(name, *facts, **more):
+            note(prefix + name, *facts, **more)
+
+        chosen = request.config.getoption("peers")
+        peers = {name: tol for name, tol in peers.items() if re.search(chosen, name)}
+        return Contest(problem, _processes, tmp_path, named, curve).run(peers, **options)
 
     return run
 
@@ -159,7 +181,8 @@ def missing(request):
 
 def pytest_terminal_summary(terminalreporter, config):
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    versions = [f"{name} {installed.get(name, 'missing')}" for name in _PACKAGES]
+    installed |= {"adelie": _adelie_version(), "glmnet": glmnet_version()}
+    versions = [f"{name} {installed.get(name) or 'missing'}" for name in _PACKAGES]
     terminalreporter.section("fastdisc beside its peers")
     terminalreporter.line(f"{_processor()}, {os.cpu_count()} cores; {', '.join(versions)}\n")
     terminalreporter.line(report.table(config.stash[_ROWS], config.getoption("quick")))
@@ -167,11 +190,16 @@ def pytest_terminal_summary(terminalreporter, config):
         _draw(config.stash[_CURVES]["logistic"], file)
 
 
+def _adelie_version():
+    code = "from importlib.metadata import version; print(version('adelie'), end='')"
+    return subprocess.run([python_for("adelie"), "-c", code], capture_output=True, text=True).stdout
+
+
 def _draw(curves, file):
     figure = Figure((7, 4), layout="constrained")
     ax = figure.subplots()
     for name, points in curves.items():
-        seconds, distances = zip(*points, strict=True)
+        seconds, distances = zip(*sorted(points), strict=True)
         ax.loglog(seconds, [max(value, 1e-12) for value in distances], "o-", label=name)
     ax.axhline(1e-6, color="0.5", linestyle="dotted", label="equal quality")
     ax.set(xlabel="seconds for the whole fit", ylabel="objective above the minimum (relative)")

@@ -1,5 +1,7 @@
 """Each case's targets, and the table that sets the measurements beside them."""
 
+import math
+import statistics
 from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
@@ -21,6 +23,9 @@ class Row(NamedTuple):
     input_bytes: int = 0
     #: Passes over a file, or rounds on a cluster.
     passes: float | None = None
+    #: Whether the fit was stopped, so that it takes longer than `seconds`.
+    is_stopped: bool = False
+    n_rows: int = 0
 
 
 class Target(NamedTuple):
@@ -31,18 +36,52 @@ class Target(NamedTuple):
     most: float | None = None
 
 
+class _LowerBound(float):
+    def __format__(self, spec):
+        return f"over {float(self):{spec}}"
+
+
+def _fastest_rival(rows):
+    return min((row for row in rows.values() if row.is_rival), key=lambda row: row.seconds)
+
+
+def _lead(rows):
+    rival = _fastest_rival(rows)
+    return (_LowerBound if rival.is_stopped else float)(rival.seconds / rows[OURS].seconds)
+
+
 def _speedup(least):
+    return Target("{:.1f}x the fastest rival", _lead, least=least)
+
+
+def _within(name, most, own=OURS):
     def figure(rows):
-        return min(row.seconds for row in rows.values() if row.is_rival) / rows[OURS].seconds
+        return rows[own].seconds / rows[name].seconds
 
-    return Target("{:.1f}x the fastest rival", figure, least=least)
+    return Target(f"{own}: " * (own != OURS) + f"{{:.1f}} times {name}", figure, most=most)
 
 
-def _within(name, most):
+def _by_set(rows):
+    """Splits the rows named "set: contender", leaving out a set that has no rival."""
+    sets = {}
+    for name, row in rows.items():
+        data, _, contender = name.partition(": ")
+        sets.setdefault(data, {})[contender] = row
+    return {
+        data: own
+        for data, own in sets.items()
+        if OURS in own and any(row.is_rival for row in own.values())
+    }
+
+
+def _over_large_sets(wording, statistic, least):
     def figure(rows):
-        return rows[OURS].seconds / rows[name].seconds
+        leads = [_lead(own) for own in _by_set(rows).values() if own[OURS].n_rows >= LARGE_SET]
+        value = statistic(leads)
+        unbounded = [math.inf if isinstance(lead, _LowerBound) else lead for lead in leads]
+        return float(value) if statistic(unbounded) == value else _LowerBound(value)
 
-    return Target(f"{{:.1f}} times {name}", figure, most=most)
+    return Target(f"{{:.1f}}x {wording} of {LARGE_SET:,} rows or more", figure, least=least)
 
 
 def _seconds(most):
@@ -115,6 +154,7 @@ def _least_gain(rows):
     return min(rows[f"{name}: off"].seconds / rows[f"{name}: on"].seconds for name in routes)
 
 
+LARGE_SET = 5000
 CROSSING_LENGTHS = (128, 256, 512, 1024, 2048)
 LOOP_ROWS = 20_000
 LOOP_PAIRS = LOOP_ROWS * (LOOP_ROWS - 1) // 2
@@ -132,11 +172,18 @@ CLASSICAL_KERNELS = ("cg", "lda", "qda", "least-squares", "sigmoid", "polynomial
 SCALED = ("", "-perceptron", "-sgd", "-lda", "-qda", "-least-squares")
 _LAYOUTS = ("float64", "float32", "Fortran order")
 TARGETS = {
-    "logistic": [_speedup(15), _within("X @ w", 8)],
-    "raw": [_speedup(15)],
+    "real": [
+        _over_large_sets("on the worst set", min, 3),
+        _over_large_sets("at the median of the sets", statistics.median, 10),
+    ],
+    **{case: [_speedup(30), _within("X @ w", 4)] for case in ("logistic", "raw")},
+    "layouts": [
+        _within("a C array", 1.3, name)
+        for name in ("Fortran order", "a frame", "a frame of columns")
+    ],
     "softmax": [_speedup(10)],
     "fashion": [_speedup(6)],
-    "sparse": [_speedup(4)],
+    "sparse": [_speedup(8)],
     "small": [_speedup(1.5)],
     "shapes": [Target("{:.2f}x scikit-learn on the worst shape", _worst_shape, least=1)],
     "routes": [Target("{:.2f}x from the route that gains least", _least_gain, least=1.5)],
@@ -180,18 +227,18 @@ TARGETS = {
     },
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
-    "perceptron": [_speedup(5)],
+    "perceptron": [_speedup(7)],
     "perceptron-in-order": [_speedup(2.5)],
     "perceptron-classes": [_speedup(10)],
     "perceptron-sparse": [_speedup(3)],
     "sgd": [_speedup(6)],
-    "ranking": [_within("X @ w", 20)],
+    "ranking": [_within("X @ w", 15)],
     "ranking-small": [_speedup(1000)],
     "one-list": [_within("np.argsort(y)", 60)],
-    "cg": [_speedup(2)],
+    "cg": [_speedup(3)],
     "lda": [_speedup(6)],
     "qda": [_speedup(4)],
-    "one-vs-one": [_speedup(10), _memory(OURS, 25)],
+    "one-vs-one": [_speedup(15), _memory(OURS, 25)],
     "degree-2": [_speedup(8), _memory(OURS, 25)],
     "parquet": [_passes("passes", 8)],
     **{
@@ -202,7 +249,7 @@ TARGETS = {
     "gpu-dense": [_seconds(0.2), _speedup(None), _passes("passes", None)],
     "gpu-embeddings": [_seconds(10), _speedup(5), _passes("passes", None)],
     "cross-validation": [_speedup(10)],
-    "l1-dense": [_speedup(8)],
+    "l1-dense": [_speedup(12)],
     "l1-sparse": [_speedup(5)],
     "svc": [_speedup(5)],
     "pair-loop": [Target("{:.1e} pairs a second", lambda rows: LOOP_PAIRS / rows[OURS].seconds)],
@@ -210,7 +257,7 @@ TARGETS = {
     **{f"memory{suffix}": list(map(_memory, _LAYOUTS)) for suffix in SCALED},
     **{f"growth{suffix}": [_within("a tenth of the rows", 12)] for suffix in SCALED},
     "start": [
-        _later("{:+.2f} s beside scikit-learn", OURS, "scikit-learn", 1),
+        _later("{:+.2f} s beside scikit-learn", OURS, "scikit-learn", 0.5),
         _later("{:.1f} s of compiling", "fastdisc, empty cache", OURS, 5),
     ],
     **{
@@ -221,24 +268,38 @@ TARGETS = {
 
 
 def table(rows, is_quick):
-    lines = [f"{'':<58}{'time':>10}{'above minimum':>15}{'peak memory':>13}"]
+    lines = [f"{'':<74}{'time':>10}{'above minimum':>15}{'peak memory':>13}"]
     order = list(TARGETS)
     for case, group in groupby(sorted(rows, key=lambda row: order.index(row.case)), lambda r: r[0]):
         own = list(group)
         measured = {row.name: row for row in own if row.seconds is not None}
-        lines += [case, *map(_line, own)]
+        lines += [case, *map(_line, own), *(_summary(measured) if case == "real" else [])]
         lines += [f"  => {_verdict(target, measured, is_quick)}" for target in TARGETS[case]]
     return "\n".join(lines)
 
 
-def _line(row):
-    if row.seconds is None:
-        return f"  {row.name:<56}{'missing':>10}"
+def _summary(rows):
+    yield f"\n  {'set':<12}{'rows':>8}{OURS:>11}{'passes':>8}{'above':>8}{'lead':>12}  beside"
+    for data, own in _by_set(rows).items():
+        ours, rival, lead = own[OURS], _fastest_rival(own), f"{_lead(own):.1f}x"
+        yield (
+            f"  {data:<12}{ours.n_rows:>8,} {_time(ours)}{ours.passes:>8.1f}{ours.distance:>8.0e}"
+            f"{lead:>12}  {_time(rival)} {rival.name.partition(': ')[2]}"
+        )
+
+
+def _time(row):
     units = ((1, "s"), (1e-3, "ms"), (0, "us"))
     size, unit = next((size or 1e-6, unit) for size, unit in units if row.seconds >= size)
+    return f"{row.seconds / size:>7.3g} {unit:<2}"
+
+
+def _line(row):
+    if row.seconds is None:
+        return f"  {row.name:<72}{'missing':>10}"
     distance = "" if row.distance is None else f"{row.distance:.0e}"
     memory = "" if row.memory is None else f"{row.memory / 1e6:.0f} MB"
-    return f"  {row.name:<56}{row.seconds / size:>7.3g} {unit:<2}{distance:>15}{memory:>13}"
+    return f"  {row.name:<72}{_time(row)}{distance:>15}{memory:>13}".rstrip()
 
 
 def _verdict(target, rows, is_quick):

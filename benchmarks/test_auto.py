@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+from problems import table_model
 from report import OURS
 from sklearn.metrics import log_loss
-from test_tables import _note_fit, _ours, table  # noqa: F401  (a fixture)
+from test_tables import _note_fit, table  # noqa: F401  (a fixture)
 
 import fastdisc as fd
 
@@ -25,7 +26,7 @@ def test_auto(name, table, measure, note):  # noqa: F811
     training, (X, y) = ((X[rows], y[rows]) for rows in (~is_held_out, is_held_out))
 
     def fit(C):
-        return _ours(categories, C=C).fit(*training)
+        return table_model(categories, C=C).fit(*training)
 
     def loss(model):
         return log_loss(y, model.predict_proba(X))

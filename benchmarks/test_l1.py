@@ -1,60 +1,41 @@
 """L1 fits with default settings, beside each peer at its loosest setting of equal quality."""
 
-from functools import lru_cache, partial
-from importlib import import_module
-from importlib.util import find_spec
+from functools import partial
 
 import numpy as np
 import pytest
 import workloads
+from contest import Problem
 from plain_rows import plain_rows
 from report import OURS
 from scipy.special import expit, xlogy
+from tolerances import QUALITY
 
 import fastdisc as fd
 from fastdisc.reference._sparsity import fit_elastic_net
 
-QUALITY = 1e-6
 CASES = {
     "l1-dense": (lambda shrink: workloads.dense(200_000 // shrink), 0.01),
     "l1-sparse": (lambda shrink: workloads.sparse(100_000 // shrink), 1.0),
 }
 
 
-def _glum(module, C, n_rows, tol):
-    return module.GeneralizedLinearRegressor(
-        family="binomial", alpha=1 / (C * n_rows), l1_ratio=1, gradient_tol=tol
-    )
-
-
-def _liblinear(module, C, n_rows, tol):
-    # liblinear penalises the intercept, less so as this scaling grows.
-    return module.LogisticRegression(
-        C=C, l1_ratio=1, solver="liblinear", tol=tol, intercept_scaling=100, random_state=0
-    )
-
-
-def _skglm(module, C, n_rows, tol):
-    return module.SparseLogisticRegression(alpha=1 / (C * n_rows), tol=tol, max_iter=100)
-
-
-#: Each peer's module and estimator.
-PEERS = {
-    "glum": ("glum", _glum),
-    "liblinear": ("sklearn.linear_model", _liblinear),
-    "skglm": ("skglm", _skglm),
-}
-#: The peers of each case, and a tolerance that is too loose, from which the search starts.
-FIRST_TOLS = {
+#: The peers of each case, and a tolerance near that which each needs.
+RIVALS = {
     # On the dense table's correlated columns, skglm is too slow to wait for.
-    "l1-dense": {"glum": 1e-3},
-    "l1-sparse": {"liblinear": 0.1, "skglm": 3e-6},
+    "l1-dense": {"glum": 1e-3, "multi-core LIBLINEAR": None, "adelie": 1e-8, "glmnet": 1e-8},
+    "l1-sparse": {
+        "multi-core LIBLINEAR": 1e-3,
+        "glmnet": 1e-7,
+        "adelie": 1e-7,
+        "skglm": None,
+        "liblinear": 1e-3,
+    },
 }
 
 
-def _objective(X, y, C, model):
-    coef = np.ravel(model.coef_)
-    loss = workloads.logistic_objective(X, y, coef, np.ravel(model.intercept_), np.inf)
+def _objective(X, y, C, coef, intercept):
+    loss = workloads.logistic_objective(X, y, np.ravel(coef), np.ravel(intercept), np.inf)
     return loss + np.abs(coef).sum() / C
 
 
@@ -66,41 +47,19 @@ def _lower_bound(X, y, C, model):
     return -(xlogy(p, p) + xlogy(1 - p, 1 - p)).sum()
 
 
-@lru_cache(maxsize=1)
-def _problem(case, shrink):
+@pytest.mark.parametrize("case", [pytest.param(c, marks=pytest.mark.case(c)) for c in CASES])
+def test_fit(case, shrink, contest):
     make, C = CASES[case]
     X, y = make(shrink)
     tight = fd.LogisticRegression(C=C, l1_ratio=1, tol=1e-16).fit(X, y)
-    lowest = _objective(X, y, C, tight)
+    lowest = _objective(X, y, C, tight.coef_, tight.intercept_)
     assert _lower_bound(X, y, C, tight) > (1 - 1e-8) * lowest
-    return X, y, C, lambda model: _objective(X, y, C, model) / lowest - 1
 
+    def distance(coef, intercept):
+        return _objective(X, y, C, coef, intercept) / lowest - 1
 
-@pytest.mark.parametrize(
-    ("case", "name"),
-    [
-        pytest.param(case, name, marks=pytest.mark.case(case))
-        for case, peers in FIRST_TOLS.items()
-        for name in (OURS, *peers)
-    ],
-)
-def test_fit(case, name, shrink, measure, race, missing):
-    if name in PEERS and find_spec(PEERS[name][0].split(".")[0]) is None:
-        missing(name)
-    X, y, C, distance = _problem(case, shrink)
-    if name == OURS:
-        fit = partial(fd.LogisticRegression(C=C, l1_ratio=1).fit, X, y)
-        fit()
-        assert measure(name, fit, distance=distance).distance < QUALITY
-        return
-    module, make = PEERS[name]
-    if name == "skglm":  # it reads by columns, and is spared the conversion
-        X = X.tocsc()
-
-    def fit(tol):
-        return make(import_module(module), C, len(y), tol).fit(X, y)
-
-    race(name, fit, FIRST_TOLS[case][name], distance, QUALITY)
+    fit = partial(fd.LogisticRegression(C=C, l1_ratio=1).fit, X, y)
+    assert contest(Problem(X, y, distance, fit, C=C, l1_ratio=1), RIVALS[case]) < QUALITY
 
 
 @pytest.mark.case("reference-l1")

@@ -2,37 +2,28 @@
 
 import os
 from functools import lru_cache, partial
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
+import real_tables
 import workloads
+from contest import Problem
+from peers import lineup
 from report import OURS, PRODUCT
 from sklearn import linear_model, multiclass
 from sklearn.model_selection import StratifiedKFold
-from test_logistic import QUALITY
+from tolerances import EXACT, QUALITY
 
 import fastdisc as fd
 
-EXACT = 1e-7
-#: Each peer's module and solver, and a tolerance near that which it needs.
-PEERS = {
-    "newton-cg": ("sklearn.linear_model", "newton-cg", 1e-5),
-    "lbfgs": ("sklearn.linear_model", "lbfgs", 1e-5),
-    "Intel lbfgs": ("sklearnex.linear_model", "lbfgs", 1e-2),
-}
+RIVALS = lineup(dict.fromkeys(["newton-cg", "lbfgs", "Intel lbfgs"]))
 
 
 def _banking77(shrink):
     if not os.environ.get("FASTDISC_DATA"):
         pytest.skip("FASTDISC_DATA does not name a folder of public data sets")
-    data = np.load(Path(os.environ["FASTDISC_DATA"], "banking77", "train_minilm.npz"))
-    step = min(shrink, 4)
-    return data["X"][::step].astype(np.float32), np.unique(data["y"][::step], return_inverse=True)[
-        1
-    ]
+    (X, y, _), step = real_tables.banking77(), min(shrink, 4)
+    return np.ascontiguousarray(X[::step]), y[::step]
 
 
 def _embeddings(n, d, classes, dtype, shrink):
@@ -60,37 +51,21 @@ def _value(X, y, C, coef, intercept):
     return sum(losses) + np.square(coef, dtype=float).sum() / 2 / C
 
 
-@lru_cache(maxsize=1)
-def _problem(case, shrink):
-    """With the distance of a model from the minimum, as a fit at a far lower `tol` finds it."""
+@pytest.mark.parametrize("case", _each(CASES))
+def test_fit(case, shrink, contest, measure):
+    """The minimum is that of a fit at a far lower `tol`. No peer can finish 1,000 classes."""
     make, C = CASES[case]
     X, y = make(shrink)
     best = fd.LogisticRegression(C=C, tol=1e-11).fit(X, y)
     lowest = _value(X, y, C, best.coef_, best.intercept_)
-    return X, y, C, lambda model: _value(X, y, C, model.coef_, model.intercept_) / lowest - 1
 
+    def distance(coef, intercept):
+        return _value(X, y, C, coef, intercept) / lowest - 1
 
-@pytest.mark.parametrize("contender", [OURS, PRODUCT])
-@pytest.mark.parametrize("case", _each(CASES))
-def test_ours(case, contender, shrink, measure):
-    X, y, C, distance = _problem(case, shrink)
-    if contender == OURS:
-        fit = partial(fd.LogisticRegression(C=C).fit, X, y)
-        assert measure(OURS, fit, distance=distance).distance < EXACT
-    else:
-        X, W = X.astype(np.float32, copy=False), np.ones((X.shape[1], y.max() + 1), np.float32)
-        measure(PRODUCT, lambda: X.T @ (X @ W))
-
-
-@pytest.mark.parametrize("peer", PEERS)
-@pytest.mark.parametrize("case", _each(list(CASES)[:4]))
-def test_peer(case, peer, shrink, race, missing):
-    module, solver, first_tol = PEERS[peer]
-    if not find_spec(module.partition(".")[0]):
-        missing(peer)
-    X, y, C, distance = _problem(case, shrink)
-    make = partial(import_module(module).LogisticRegression, C=C, solver=solver, max_iter=2000)
-    race(peer, lambda tol: make(tol=tol).fit(X, y), first_tol, distance, QUALITY)
+    problem = Problem(X, y, distance, partial(fd.LogisticRegression(C=C).fit, X, y), C=C)
+    assert contest(problem, RIVALS if case in list(CASES)[:4] else {}) < EXACT
+    rows, W = X.astype(np.float32, copy=False), np.ones((X.shape[1], y.max() + 1), np.float32)
+    measure(PRODUCT, lambda: rows.T @ (rows @ W))
 
 
 @lru_cache(maxsize=1)

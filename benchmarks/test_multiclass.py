@@ -6,10 +6,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 import workloads
+from minimum import room_below
 from report import OURS
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier
-from test_logistic import QUALITY, _room_below
+from tolerances import QUALITY
 
 import fastdisc as fd
 
@@ -33,7 +34,7 @@ def _problem(shrink):
     lowest = []
     for pair in _pairs(X, y, fd.OneVsOneClassifier(fd.LogisticRegression(tol=1e-16)).fit(X, y)):
         lowest.append(workloads.logistic_objective(*pair))
-        assert _room_below(*pair) < 1e-10 * lowest[-1]
+        assert room_below(*pair) < 1e-10 * lowest[-1]
 
     def distance(model):
         found = [workloads.logistic_objective(*pair) for pair in _pairs(X, y, model)]

@@ -7,7 +7,7 @@ import pytest
 import workloads
 from report import OURS
 from sklearn.svm import LinearSVC
-from test_logistic import QUALITY
+from tolerances import QUALITY
 
 import fastdisc as fd
 from fastdisc.reference._svc import fit_svc
