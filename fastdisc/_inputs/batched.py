@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from sklearn.base import clone
 
-from fastdisc._inputs.census import Census
+from fastdisc._inputs.census import Census, SampleSize
 from fastdisc._inputs.design import checked_basis, default_table, warn_of_codes
 from fastdisc._inputs.first_pass import first_pass, weights_of
 from fastdisc._inputs.shares import Shares
@@ -50,6 +50,7 @@ def label_batches(
     class_weight: Any,
     pool: Pool,
     offset: Any = None,
+    sample_size: SampleSize | None = None,
 ) -> tuple[RowSource, dict[str, Any]]:
     """The rows, and the fitted attributes that follow from the data alone."""
 
@@ -58,7 +59,9 @@ def label_batches(
             return first_pass_of_shares(y, chunks, basis, class_weight, pool)
         if not chunks.is_large_table:
             return first_pass(chunks, basis, class_weight, pool)
-        rows, found = first_pass(census := Census(chunks), basis, class_weight, pool)
+        # A sample is drawn by its rows' weights, and those of classes are known only afterwards.
+        census = Census(chunks, sample_size if class_weight is None else None)
+        rows, found = first_pass(census, basis, class_weight, pool)
         census.hand_over(rows, found["classes_"])
         return rows, found
 
@@ -91,7 +94,7 @@ def read_batches(
     chunks = pieces.encoded(partial(_encode, fitted), regroup)
     layout = fitted._storage(Frame.without_rows(fitted.n_features_in_), batches.pool, True)
     most_bytes = pieces.n_rows * (12 * layout.row_length + BYTES_PER_ROW)
-    chunks.is_small_table = most_bytes <= kept_bytes()
+    chunks.n_rows, chunks.is_small_table = pieces.n_rows, most_bytes <= kept_bytes()
     chunks.is_large_table = layout.matrix_type.has_collinear_columns and not chunks.is_small_table
     return Read(look(chunks, None), attributes, pieces.n_passes)
 

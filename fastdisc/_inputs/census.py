@@ -1,4 +1,4 @@
-"""Sums over a large table that ride on its first pass, and so spare the solver two of its own."""
+"""Sums and a sample that ride on a large table's first pass, and so spare the solver three."""
 
 from __future__ import annotations
 
@@ -7,18 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._inputs.first_pass import weights_of
+from fastdisc._inputs.first_pass import describe, weights_of
 from fastdisc._inputs.labels import encode_labels
 from fastdisc._rows.chunked.calibration import level_counts
-from fastdisc._rows.chunked.chunks import Chunk, Chunks, Regroup, Result
+from fastdisc._rows.chunked.chunks import Chunk, Chunks, Regroup, Result, kept_bytes
+from fastdisc._rows.chunked.early_sample import EarlySample
 from fastdisc._rows.chunked.source import ChunkedRows
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.source import Block
+from fastdisc._rows.source import Block, RowSource
 from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.targets import Targets
 
 _MOST_CLASSES = 8
+
+#: The count of the `calibrated_sample` that a fit will ask for, or 0. It is given the number of
+#: classes, and rows that have the table's shape but cannot be read.
+SampleSize = Callable[[RowSource, int], int]
 
 
 class _Sums:
@@ -51,8 +56,11 @@ class _Sums:
 class Census(Chunks):
     """Stands for a table's chunks during their first pass."""
 
-    def __init__(self, chunks: Chunks) -> None:
+    def __init__(self, chunks: Chunks, sample_size: SampleSize | None) -> None:
         self._chunks, self.is_local = chunks, chunks.is_local
+        # A cluster's blocks know nothing of each other's levels, so there it is drawn later.
+        self._sample_size = sample_size if chunks.is_local else None
+        self._sample: EarlySample | None = None
 
     def fold(
         self,
@@ -60,12 +68,32 @@ class Census(Chunks):
         merge: Callable[[Result, Result], Result],
         pool: Pool,
     ) -> Result:
+        def also_drawing(chunk: Chunk, pool: Pool) -> tuple[Result, _Sums]:
+            result, sums = work(chunk, pool), _Sums(chunk, pool)
+            if not chunk.positions[0] and (count := self._foreseen_count(chunk, pool)):
+                self._sample = EarlySample(count, self._chunks.n_rows, chunk.schema.width, pool)
+            if self._sample is not None:
+                self._sample.add(chunk, weights_of(chunk), sums.counts)
+            return result, sums
+
+        def counting(chunk: Chunk, pool: Pool) -> tuple[Result, _Sums]:
+            return work(chunk, pool), _Sums(chunk, pool)
+
         result, self._sums = self._chunks.fold(
-            lambda chunk, pool: (work(chunk, pool), _Sums(chunk, pool)),
+            also_drawing if self._sample_size else counting,
             lambda first, later: (merge(first[0], later[0]), first[1].merge(later[1])),
             pool,
         )
         return result
+
+    def _foreseen_count(self, first: Chunk, pool: Pool) -> int:
+        """If later chunks bring more classes, the fit asks for another count and draws anew."""
+        extent = describe(first, None, pool)[0].scaled_to(self._chunks.n_rows)
+        if self._sample_size is None or extent.n_bytes <= kept_bytes():  # they will all be held
+            return 0
+        unknown: Any = None
+        rows = ChunkedRows(self._chunks, unknown, extent, pool, unknown)
+        return self._sample_size(rows, max(len(encode_labels(first.y)[0]), 2))
 
     def visit(self, step: Callable[[Chunk], None], pool: Pool, regroup: Regroup = iter) -> None:
         self._chunks.visit(step, pool, regroup)
@@ -75,6 +103,7 @@ class Census(Chunks):
 
     def hand_over(self, rows: ChunkedRows, classes: np.ndarray) -> None:
         rows.chunks, rows.counts, by_label = self._chunks, self._sums.counts, self._sums.by_label
+        rows.early_sample = self._sample
         if rows.has_offset or not all(label in by_label for label in classes.tolist()):
             return
         sums = np.array([by_label[label] for label in classes.tolist()])

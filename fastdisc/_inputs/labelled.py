@@ -10,6 +10,7 @@ import numpy as np
 
 from fastdisc._inputs.arguments import check_weights_fit
 from fastdisc._inputs.batched import label_batches
+from fastdisc._inputs.census import SampleSize
 from fastdisc._inputs.design import check_aligned, design
 from fastdisc._inputs.device import label_device_rows, uploaded
 from fastdisc._inputs.errors import explaining
@@ -84,12 +85,14 @@ def labelled(
     weighs_classes: bool = True,
     device: Device | None = None,
     offset: Any = None,
+    sample_size: SampleSize | None = None,
 ) -> Labelled:
     """Follows the estimator's `basis` and `class_weight`. y is labels, or `Shares`.
 
     `may_narrow` is for the exact solver: it drops empty columns, and refuses too many.
     `by_position` keeps a long memmap from being read as a stream, so that any row can be reached.
     Without `weighs_classes`, `class_weight` is left to the caller. `device` is the `chosen_device`.
+    `sample_size` lets a large table's first pass draw the sample for its Hessian.
     """
     class_weight = getattr(estimator, "class_weight", None) if weighs_classes else None
     if isinstance(X, Part):
@@ -102,7 +105,7 @@ def labelled(
         data = _label_memmap(estimator, X, y, sample_weight, class_weight, pool)
     else:
         offsets = offset, getattr(estimator, "_fits_offset", False)
-        data = label_rows(estimator, X, y, sample_weight, class_weight, pool, *offsets)
+        data = label_rows(estimator, X, y, sample_weight, class_weight, pool, *offsets, sample_size)
     if data.rows.has_offset:
         data.attributes["uses_offset_"] = True
     if not isinstance(X, Part) and not isinstance(y, Shares):
@@ -128,10 +131,13 @@ def label_rows(
     pool: Pool,
     offset: Any = None,
     may_have_offset: bool = False,
+    sample_size: SampleSize | None = None,
 ) -> Labelled:
     """Follows the estimator's `basis` alone."""
     if is_batched(X):
-        chunked, found = label_batches(estimator, X, y, sample_weight, class_weight, pool, offset)
+        chunked, found = label_batches(
+            estimator, X, y, sample_weight, class_weight, pool, offset, sample_size
+        )
         if chunked.has_offset and not may_have_offset:
             raise ValueError(
                 "The batches have an offset, but this estimator takes no offset. Leave it out, or "

@@ -29,6 +29,13 @@ def descend(
     while evidence.status is None and n_steps < max_iter:
         if policy.renew_if_slow(step, evidence):
             step = propose()
+            # If only the old Hessian's age stood in the way, the new one may confirm this point.
+            # Asking is nearly free for a streamed table, whose Hessian has a sample of its own.
+            is_free = policy.current.is_iterative and policy.context.objective.rows.reading_cost
+            if evidence.is_stale and is_free:
+                evidence = test.assess(step, evidence)
+                if evidence.status is not None:
+                    break
         lower = rule.search(step)
         if lower is None and policy.renew_after_failure(point.x):
             lower = rule.search(step := propose())

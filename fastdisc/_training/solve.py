@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from fastdisc._objectives.objective import Objective
@@ -11,6 +13,7 @@ from fastdisc._training.bounded.rules import BoundedAuto, BoundedQuasiNewton
 from fastdisc._training.descent import descend
 from fastdisc._training.directions import rule_for
 from fastdisc._training.l1.proximal import minimise_l1
+from fastdisc._training.precondition import sparse
 from fastdisc._training.precondition.base import Context
 from fastdisc._training.precondition.policy import NeedsRotation, Policy
 from fastdisc._training.progress import Progress
@@ -30,6 +33,13 @@ def minimise(
     policy = Policy(Context(objective, settings.rng), progress)
     request = Request(objective, settings, progress, policy, warm, is_warm=warm is not None)
     return solve(request, Starter(STARTS))[0]
+
+
+def foreseen_sample(objective: Objective, settings: Settings) -> int:
+    """The count of the calibrated sample that `minimise` will ask for, or 0. It reads no rows."""
+    cost = sparse.SparseHessian.least_cost(Context(objective, settings.rng))
+    is_used = objective.penalty.is_smooth and settings.solver != "newton-cholesky"
+    return sparse._n_rows_held(objective) if is_used and math.isfinite(cost) else 0
 
 
 def solve(

@@ -18,6 +18,8 @@ from fastdisc._inputs.batched import label_batches
 from fastdisc._rows import spool
 from fastdisc._rows.chunked import calibration, chunks, tables
 from fastdisc._rows.chunked.dask_chunks import DaskChunks
+from fastdisc._rows.chunked.early_sample import EarlySample
+from fastdisc._rows.chunked.source import ChunkedRows
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._training.precondition import sparse
@@ -155,6 +157,36 @@ def test_a_samples_hessian_leads_to_the_minimum(model, n_classes, samples):
     assert 12 * pattern.n_entries + pattern.rows._storage.nbytes < sparse.SAMPLE_BYTES
     lowest = model(basis=fd.basis.Table(), tol=1e-12).fit(frame, y, weight).objective_
     assert streamed.objective_ == pytest.approx(lowest, rel=1e-8)
+
+
+@pytest.fixture
+def own_passes(monkeypatch):
+    """An entry for each pass that does nothing but draw a sample."""
+    entries, pick = [], ChunkedRows._pick
+    monkeypatch.setattr(ChunkedRows, "_pick", lambda *a: entries.append(1) or pick(*a))
+    return entries
+
+
+@pytest.mark.parametrize("case", ["mixed", "rare levels first", "a late class", "weighted classes"])
+def test_a_sample_is_drawn_while_encoding_if_that_can_be_foreseen(case, samples, own_passes):
+    frame, y = log(n_classes=3 if case == "a late class" else 2)
+    order = np.arange(len(y))
+    if case == "rare levels first":
+        order = frame.groupby("item", observed=True).price.transform("size").to_numpy().argsort()
+    elif case == "a late class":
+        order = (y == 2).argsort(kind="stable")
+    weights = "balanced" if case == "weighted classes" else None
+    model = fd.LogisticRegression(basis=fd.basis.Table(), class_weight=weights)
+    found = model.fit(in_batches(frame.iloc[order], y[order])).objective_
+    assert bool(own_passes) == (case != "mixed")
+    assert found == pytest.approx(model.set_params(tol=1e-12).fit(frame, y).objective_, rel=1e-8)
+
+
+def test_a_fit_that_needs_no_sample_draws_none(samples, monkeypatch):
+    monkeypatch.delattr(EarlySample, "add")
+    frame, y = log()
+    model = fd.LogisticRegression(basis=fd.basis.Table(), C=0.01)
+    assert "sparse-hessian" not in model.fit(in_batches(frame[["brand"]], y)).route_
 
 
 def test_dask_draws_the_sample_in_one_round(samples, rounds):

@@ -15,6 +15,7 @@ from fastdisc._models.base.solver_results import solver_attributes
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.source import RowSource
 from fastdisc._training import routes
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings, Solution
@@ -44,13 +45,17 @@ class SolverClassifier(LinearClassifier):
     ) -> Solution:
         """Sets every fitted attribute, or none. `loss_for` takes the number of classes."""
         from fastdisc._objectives.device.objective import objective_for
+        from fastdisc._training.solve import foreseen_sample
+
+        def sample_size(rows: RowSource, n_classes: int) -> int:
+            objective = objective_for(rows, loss_for(n_classes), penalty, fit_intercept)
+            return foreseen_sample(objective, settings)
 
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
         verbose = bool(arguments.check_count("verbose", self.verbose))
         with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
-            data = labelled(
-                self, X, y, sample_weight, pool, may_narrow=True, device=device, offset=offset
-            )
+            options: dict[str, Any] = {"device": device, "offset": offset, "may_narrow": True}
+            data = labelled(self, X, y, sample_weight, pool, **options, sample_size=sample_size)
             with data.explaining():
                 data, penalty = self._for_columns(data, penalty)
             rows = data.rows.merged(routes.MERGE_MOST_DISTINCT)

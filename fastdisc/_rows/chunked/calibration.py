@@ -9,9 +9,11 @@ whole table. Whole rows are weighted, so levels that nest in the table still nes
 from __future__ import annotations
 
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
+from fastdisc._rows.chunked.chunks import Chunk
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block
 
@@ -49,11 +51,19 @@ class Drawing:
     """
 
     def __init__(self, counts: np.ndarray, count: int, n_rows: int, seed: int) -> None:
+        self._share, self._seed, self._next_start = count / n_rows, seed, -1
+        self.recount(counts)
+
+    def recount(self, counts: np.ndarray) -> None:
+        """The `level_counts` to go by, which may be those of more rows or of fewer."""
         rarity = np.maximum(counts, 1) ** -_RARITY_POWER
         rarity[-1] = 0
-        # Its mean over the cells is 1. `counts` may be those of more rows.
         self._rarity = rarity * counts.sum() / max(rarity @ counts, 1e-300)
-        self._share, self._seed, self._next_start = count / n_rows, seed, -1
+
+    def rarity_of(self, rows: MemoryRows) -> np.ndarray:
+        """The mean rarity of each row's levels. Over the counted rows, its own mean is 1."""
+        rarity: np.ndarray = self._rarity[_codes(rows)].mean(axis=1)
+        return rarity
 
     def __call__(self, rows: MemoryRows, places: range) -> tuple[np.ndarray, np.ndarray]:
         """The rows that are picked and their chances. `places` are those of their chunk."""
@@ -112,6 +122,15 @@ def _nearly_nested(codes: np.ndarray, n_codes: int) -> list[tuple[int, int, floa
             factor = min(_STRAYS_SHARE * len(differs) / count, _MOST_FOR_A_STRAY)
             found.append((inner, outer, factor))
     return found
+
+
+class Picks(NamedTuple):
+    """A sample before it is raked. Those of adjacent chunks can be `merged`."""
+
+    chunks: list[Chunk]
+    chances: list[np.ndarray]
+    #: The weighted `level_counts` of all the rows, picked or not.
+    totals: np.ndarray
 
 
 def raked(

@@ -190,6 +190,8 @@ class Chunks(ABC):
     is_large_table = False
     #: Whether they are a table that is sure to be held, and so needs no sample of its own.
     is_small_table = False
+    #: Known before any pass only for a table.
+    n_rows: int
 
     @abstractmethod
     def fold(

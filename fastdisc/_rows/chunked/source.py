@@ -13,6 +13,7 @@ import numpy as np
 
 from fastdisc._rows.chunked import calibration
 from fastdisc._rows.chunked.chunks import Chunk, Chunks, Result, joined
+from fastdisc._rows.chunked.early_sample import EarlySample
 from fastdisc._rows.chunked.reservoir import SAMPLE_BYTES, Drawn
 from fastdisc._rows.chunked.shared_reads import sharing_reads
 from fastdisc._rows.column_sums import PassingSums
@@ -43,6 +44,11 @@ class Extent(NamedTuple):
         sums = {name: getattr(self, name) + getattr(other, name) for name in _ADDED}
         return self._replace(**sums)
 
+    def scaled_to(self, n_rows: int) -> Extent:
+        """That of so many rows like these."""
+        sums = {name: getattr(self, name) * n_rows // self.n_rows for name in _ADDED}
+        return self._replace(**sums)
+
 
 _ADDED = ("n_rows", "n_stored", "n_bytes")
 
@@ -67,6 +73,8 @@ class ChunkedRows(RowSource):
 
     #: For a table, the `level_counts` of these rows or of more, if a pass has found them.
     counts: np.ndarray | None = None
+    #: For a table, picks from the first pass that spare one `calibrated_sample` its own.
+    early_sample: EarlySample | None = None
 
     def __init__(
         self,
@@ -166,19 +174,24 @@ class ChunkedRows(RowSource):
     def calibrated_sample(
         self, count: int, rng: np.random.Generator
     ) -> tuple[MemoryRows, np.ndarray]:
-        if (counts := self.counts) is None:
-            counts = self._fold(lambda _, rows: calibration.level_counts(rows), iadd)
-        draw = calibration.Drawing(counts, count, self.n_rows, int(rng.integers(2**62)))
-
-        def work(chunk: Chunk, rows: MemoryRows) -> tuple[list[Chunk], list[Any], np.ndarray]:
-            kept, chances = draw(rows, range(chunk.positions[0], chunk.positions[-1] + 1))
-            totals = calibration.level_counts(rows, is_weighted=True)
-            return [chunk.take(rows.positions()[kept])], [chances], totals
-
-        chunks, found, totals = self._fold(work, merged)
+        early, self.early_sample = self.early_sample, None
+        picks = early.taken() if early is not None and early.count == count else None
+        chunks, chances, totals = picks or self._pick(count, int(rng.integers(2**62)))
         sample = self._sample(joined(chunks))
         chunks.clear()
-        return calibration.raked(sample, 1 / np.concatenate(found), totals)
+        return calibration.raked(sample, 1 / np.concatenate(chances), totals)
+
+    def _pick(self, count: int, seed: int) -> calibration.Picks:
+        if (counts := self.counts) is None:
+            counts = self._fold(lambda _, rows: calibration.level_counts(rows), iadd)
+        draw = calibration.Drawing(counts, count, self.n_rows, seed)
+
+        def work(chunk: Chunk, rows: MemoryRows) -> calibration.Picks:
+            kept, chances = draw(rows, range(chunk.positions[0], chunk.positions[-1] + 1))
+            totals = calibration.level_counts(rows, is_weighted=True)
+            return calibration.Picks([chunk.take(rows.positions()[kept])], [chances], totals)
+
+        return self._fold(work, merged)
 
     def collect(
         self, choose: Callable[[Block], tuple[np.ndarray, Any]]
@@ -192,7 +205,7 @@ class ChunkedRows(RowSource):
 
     def _through(self, change: Callable[[MemoryRows, Chunk], MemoryRows]) -> ChunkedRows:
         changed, view = copy(self), self._view
-        changed.class_means = None
+        changed.class_means = changed.early_sample = None
         changed._view = lambda chunk, pool: change(view(chunk, pool), chunk)
         return changed
 
