@@ -37,6 +37,8 @@ MOVED_THRESHOLDS = [
     {"L1_LARGEST_MATRIX": 20, "L1_MOST_DENSE_VALUES_COPIED": 0},
     {"DRIFT_BOUND_MOST_COLUMNS": 5},
 ]
+#: Three classes on any dense columns then count as many.
+AS_MANY_CLASSES = {"_LEAST_CLASSES": 3, "_LEAST_COLUMNS": 1, "_LEAST_WORK": 0, "TINY_MOST_WORK": 0}
 KINDS = {
     "logistic": 0.24,
     "l1": 0.14,
@@ -120,7 +122,10 @@ def _between(rng, low, high):
 
 
 def draw(seed):
-    return add_options(draw_plain(seed))
+    problem = add_options(draw_plain(seed))
+    if problem.y.max() > 1 and np.random.default_rng([seed, 2]).random() < 0.25:
+        problem.thresholds |= AS_MANY_CLASSES
+    return problem
 
 
 def draw_plain(seed):

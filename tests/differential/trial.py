@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedKFold
 
 import fastdisc as fd
+from fastdisc._objectives import many_classes
 from fastdisc._training import routes
 
 #: A fit may claim convergence up to the first of these, and need not warn below the second.
@@ -52,6 +53,7 @@ class Outcome(NamedTuple):
 def run(problem, verifies=False):
     with (
         mock.patch.dict(vars(routes), problem.thresholds),
+        mock.patch.dict(vars(many_classes), problem.thresholds),
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always")
