@@ -134,9 +134,10 @@ def fill_csr(X: Picked, width: int, data: np.ndarray, indices: np.ndarray, indpt
 
 @row_helper
 def _mixed(key: Any, words: np.ndarray, row: Any) -> Any:
-    for j in range(words.shape[1]):
-        key = (key ^ np.uint64(words[row, j])) * _GOLDEN
-        key ^= key >> np.uint64(32)
+    j = 0
+    while j < words.shape[1]:  # a `for` loop would be unrolled, which costs more on short rows
+        word = np.uint64(words[row, j])
+        key, j = (key + (word ^ word >> np.uint64(32))) * _GOLDEN, j + 1
     return key
 
 
@@ -148,51 +149,49 @@ def hash_rows(X: Picked, y: np.ndarray, hashes: np.ndarray) -> None:
         _fetch_ahead(X, i)
         row, label = np.uintp(X.rows[i]), np.uint64(y[i]) * _GOLDEN
         of_codes = _mixed(_mixed(_GOLDEN, X.whole.codes, row), factors, row)
-        key = _mixed(label, numbers, row) + of_codes
-        hashes[i] = key * _GOLDEN >> np.uint64(32)
-
-
-@row_helper
-def _differs(words: np.ndarray, row: Any, other: Any) -> bool:
-    j = 0
-    while j < words.shape[1] and words[row, j] == words[other, j]:
-        j += 1
-    return j < words.shape[1]
+        key = _mixed(label, numbers, row) + (of_codes ^ of_codes >> np.uint64(32))
+        hashes[i] = (key ^ key >> np.uint64(32)) * _GOLDEN >> np.uint64(32)
 
 
 @kernel
-def find_first_copies(
-    X: Picked, y: np.ndarray, hashes: np.ndarray, parity: int, slots: np.ndarray, firsts: np.ndarray
-) -> None:
-    """For each row whose hash has this parity, the place of an equal row, usually the first.
+def find_first_hashes(hashes: np.ndarray, slots: np.ndarray, firsts: np.ndarray) -> None:
+    """For each row, the place of the first with the same hash.
 
-    `slots` is a hash table of -1s, whose length is a power of 2. A row that meets too many others
-    there stands for itself, so no table can make this slow.
+    `slots` is a hash table of places plus 1, at first all 0, whose length is a power of 2. A row
+    that meets too many others there stands for itself, so no table can make this slow.
     """
-    numbers, codes = X.whole.numbers.view(np.uint64), X.whole.codes
-    factors, mask = X.whole.factors.view(np.uint64), len(slots) - 1
-    own, count = np.empty(len(hashes) + 1, np.intp), 0
+    mask = len(slots) - 1
     for i in range(len(hashes)):
-        own[count] = i
-        count += hashes[i] & 1 == parity
-    for at in range(count):
-        # The slots and the rows lie anywhere in memory, so both are fetched ahead.
-        i, ahead = own[at], own[min(at + _ROWS_AHEAD, count - 1)]
-        prefetch(slots, hashes[ahead] >> 1 & mask)
-        prefetch(codes, X.rows[ahead] * codes.shape[1])
-        prefetch(numbers, X.rows[ahead] * numbers.shape[1])
-        row, firsts[i] = np.uintp(X.rows[i]), i
+        prefetch(slots, hashes[np.uintp(min(i + _ROWS_AHEAD, len(hashes) - 1))] & mask)
+        first = i
         for probe in range(_MOST_PROBES):
-            slot = np.uintp((hashes[i] >> 1) + probe & mask)
-            known = slots[slot]
-            if known < 0:
-                slots[slot] = i
+            slot = np.uintp(hashes[i] + probe & mask)
+            known = slots[slot] - 1 if slots[slot] else i
+            if hashes[np.uintp(known)] == hashes[i]:
+                slots[slot], first = known + 1, known
                 break
-            if hashes[known] != hashes[i] or y[known] != y[i]:
-                continue
-            other = np.uintp(X.rows[known])
-            if _differs(codes, row, other) or _differs(numbers, row, other):
-                continue
-            if not _differs(factors, row, other):
-                firsts[i] = known
-                break
+        firsts[i] = first
+
+
+@row_helper
+def _difference(words: np.ndarray, row: Any, other: Any) -> Any:
+    bits, j = np.uint64(0), 0
+    while j < words.shape[1]:
+        bits, j = bits | np.uint64(words[row, j] ^ words[other, j]), j + 1
+    return bits
+
+
+@kernel
+def confirm_copies(X: Picked, y: np.ndarray, start: int, stop: int, firsts: np.ndarray) -> None:
+    """In this range, a row that differs from its first, or has another label, becomes its own."""
+    numbers, codes = X.whole.numbers.view(np.uint64), X.whole.codes
+    factors = X.whole.factors.view(np.uint64)
+    for i in range(start, stop):
+        ahead = X.rows[np.uintp(firsts[np.uintp(min(i + _ROWS_AHEAD, stop - 1))])]
+        prefetch(codes, ahead * codes.shape[1])
+        prefetch(numbers, ahead * numbers.shape[1])
+        at, first = np.uintp(i), np.uintp(firsts[np.uintp(i)])
+        row, other = np.uintp(X.rows[at]), np.uintp(X.rows[first])
+        bits = _difference(codes, row, other) | _difference(numbers, row, other)
+        if bits | _difference(factors, row, other) or y[at] != y[first]:
+            firsts[at] = i

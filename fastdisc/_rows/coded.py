@@ -17,11 +17,12 @@ from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.storage import Rows, Storage, inside
 from fastdisc._rows.targets import read_only
 
+confirm_copies = Deferred("coded:confirm_copies")
 fill_csr = Deferred("coded:fill_csr")
-find_first_copies = Deferred("coded:find_first_copies")
+find_first_hashes = Deferred("coded:find_first_hashes")
 hash_rows = Deferred("coded:hash_rows")
 
-_TILE_VALUES, _HASHED_ROWS = 4096, 1 << 16
+_TILE_VALUES, _HASHED_ROWS = 4096, 1 << 15
 _NO_POINTERS = read_only(np.empty(0, np.uint64))
 
 
@@ -154,7 +155,9 @@ class CodedStorage(Storage):
         numbers[:, places] = rotation.of_values(numbers[:, places])
         return CodedStorage(self._table._replace(numbers=numbers), self.shape[1])
 
-    def first_copies(self, rows: np.ndarray, y: np.ndarray, pool: Pool) -> np.ndarray:
+    def first_copies(self, rows: np.ndarray, y: np.ndarray, pool: Pool) -> np.ndarray | None:
+        if len(rows) >= 2**32:
+            return None
         rows, y = inside(rows, self.shape[0]), read_only(np.ascontiguousarray(y))
         hashes, firsts = np.empty(len(rows), np.uint32), np.empty(len(rows), np.intp)
 
@@ -162,10 +165,11 @@ class CodedStorage(Storage):
             own = slice(start, start + _HASHED_ROWS)
             hash_rows(Picked(self._table, rows[own]), y[own], hashes[own])
 
-        def find(parity: int) -> None:
-            slots = np.full(1 << (len(rows) // 2).bit_length(), -1, np.intp)
-            find_first_copies(Picked(self._table, rows), y, hashes, parity, slots, firsts)
+        def confirm(start: int) -> None:
+            stop = min(start + _HASHED_ROWS, len(rows))
+            confirm_copies(Picked(self._table, rows), y, start, stop, firsts)
 
-        pool.map(add_hashes, range(0, len(rows), _HASHED_ROWS))
-        pool.map(find, (0, 1))
+        pool.map(add_hashes, starts := range(0, len(rows), _HASHED_ROWS))
+        find_first_hashes(hashes, np.zeros(1 << len(rows).bit_length(), np.uint32), firsts)
+        pool.map(confirm, starts)
         return firsts

@@ -15,7 +15,7 @@ from fastdisc._rows.frames.columns import Column, Distinct
 from fastdisc._rows.frames.frame import Frame
 from fastdisc.basis import _levels, _suspicions
 from fastdisc.basis._base import Basis, Training
-from fastdisc.basis._parts import Part
+from fastdisc.basis._parts import Levels, Part
 from fastdisc.basis._questions import Learning, Weight, ask_of, together
 from fastdisc.basis._tabular import check_count, chosen
 
@@ -124,14 +124,16 @@ class Categorical(Basis):
 
     def _parts(self, frame: Frame) -> list[Part]:
         parts: list[Part] = []
-        learnt = self._places, self.levels_, self.has_other_, self.was_mixed_
-        for column, places, own, has_other, is_mixed in zip(
-            chosen(self, frame), *learnt, strict=True
-        ):
+        learnt = self.levels_, self.has_other_, self.was_mixed_
+        for column, own, has_other, is_mixed in zip(chosen(self, frame), *learnt, strict=True):
             cells = _levels.cells_of(column, is_mixed)
+            width, other = len(own) + bool(has_other), len(own) if has_other else -1
+            if len(cells.values) in (0, len(own)) and cells.values in ([], own.tolist()):
+                parts.append(Levels(cells.codes, np.arange(len(cells.values)), width))
+                continue  # the values are the levels, in order, so none needs to be looked up
+            places = self._places[len(parts)]
             if isinstance(next(iter(places), None), date):
                 cells = _levels.text_as_dates(cells)
-            width, other = len(own) + bool(has_other), len(own) if has_other else -1
             parts.append(part := _levels.levels_part(cells, places, width, other))
             if other in part.places.tolist():
                 _check_comparable(column, cells, places)
@@ -158,7 +160,7 @@ class Categorical(Basis):
 
 def _totals(is_mixed: bool, column: Column, weight: Weight) -> _Totals:
     cells = _levels.cells_of(column, is_mixed)
-    return _levels.totals_of(cells, weight), len(cells.codes)
+    return _levels.totals_of(cells, weight, column.counts), len(cells.codes)
 
 
 def _merged(earlier: _Totals, later: _Totals) -> _Totals:

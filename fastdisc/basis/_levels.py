@@ -21,7 +21,8 @@ def cells_of(column: Column, is_mixed: bool) -> Distinct:
     codes, values = column.distinct
     if is_mixed:
         return Distinct(codes, list(map(as_text, values)))
-    is_plain = column.kind is Kind.TEXT or set(map(type, values)) <= {int, bool, type(None)}
+    is_plain = column.kind is Kind.TEXT or column.counts is not None  # text or integers
+    is_plain = is_plain or set(map(type, values)) <= {int, bool, type(None)}
     return Distinct(codes, values if is_plain else list(map(_level, values)))
 
 
@@ -49,11 +50,15 @@ def _level(value: Any) -> Any:
     return whole(value)
 
 
-def totals_of(cells: Distinct, weight: np.ndarray | None) -> dict[Any, float]:
-    """The weight of each value that has any."""
-    weights = np.bincount(cells.codes, weight, len(cells.values)).tolist()
+def totals_of(
+    cells: Distinct, weight: np.ndarray | None, counts: np.ndarray | None = None
+) -> dict[Any, float]:
+    """The weight of each value that has any. `counts` are their numbers of rows, if known."""
+    if weight is not None or counts is None:
+        counts = np.bincount(cells.codes, weight, len(cells.values))
+    weights = counts.tolist()
     totals = dict(zip(cells.values, weights, strict=True))
-    if len(totals) == len(weights) and 0 not in weights:
+    if len(totals) == len(weights) and counts.all():
         return totals
     totals = {}
     for value, total in zip(cells.values, weights, strict=True):
@@ -70,7 +75,7 @@ def add_totals(totals: dict[Any, float], later: dict[Any, float]) -> dict[Any, f
 
 def in_order(values: Any, column: Column) -> list[Any]:
     """By value, or as the column declares; with missing last."""
-    present = [value for value in values if value is not None]
+    present = [value for value in values if value is not None] if None in values else list(values)
     if (declared := column.ordered_categories) is None:
         present.sort(key=str if present and isinstance(present[0], date) else None)
     else:

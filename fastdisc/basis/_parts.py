@@ -112,7 +112,7 @@ def _coded(
     )
     # Seen as unsigned, -1 is huge, so one comparison keeps every code inside the columns.
     columns = [
-        np.where(part.places.view(np.uintp) < part.width, part.places + first, width)
+        np.where(part.places.view(np.uintp) < part.width, part.places + first, width).astype("u4")
         for first, part in levels
     ]
     height = max(_TILE_VALUES // (len(numbers) + len(levels) + 1), _LEAST_TILE_ROWS)
@@ -121,9 +121,8 @@ def _coded(
 
     def fill(start: int) -> None:
         rows = slice(start, start + height)
-        if others:
-            by_column = np.array([numbers[place][1][rows] for place in others], float)
-            table.numbers[rows, others if blocks else slice(None)] = by_column.T
+        for place in others:
+            table.numbers[rows, place] = numbers[place][1][rows]
         for first, block in blocks.items():
             table.numbers[rows, first : first + block.shape[1]] = block[rows]
         for slot, (_, part) in enumerate(levels):

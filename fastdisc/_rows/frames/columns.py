@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._rows.caching import cached
+from fastdisc._rows.frames.coding import coded_by_kernel
 
 REAL_KINDS = "biuf"
 _PLAIN_TYPES, _TRUTHS = (str, int, bool), {"False": 0, "True": 1}
@@ -73,6 +74,8 @@ class Column(ABC):
     is_mixed = False
     #: Whether it is only a few of the table's rows.
     is_excerpt = False
+    #: The number of rows with each of the `distinct` values, if finding those has shown it.
+    counts: np.ndarray | None = None
 
     def __init__(self, label: Any) -> None:
         self.label = label
@@ -238,6 +241,8 @@ class TypedColumn(Column):
             cells = pa.array(self._native, from_pandas=True)
         elif isinstance(self._native, pa.Array | pa.ChunkedArray):
             cells = self._native
+        elif getattr(self.dtype, "storage", None) == "pyarrow":  # pandas holds it so already
+            cells = pa.array(self._native.array)
         else:
             cells = nw.from_native(self._native, series_only=True).to_arrow()
         # Few of Arrow's functions take its views of text.
@@ -318,6 +323,9 @@ class TypedColumn(Column):
     def distinct(self) -> Distinct:
         import pyarrow as pa
 
+        if (found := coded_by_kernel(self.arrow)) is not None:
+            self.counts = found[2]
+            return Distinct(*found[:2])
         was_coded = pa.types.is_dictionary(self.arrow.type)
         try:
             coded = self.arrow if was_coded else self.arrow.dictionary_encode()
