@@ -113,6 +113,9 @@ HEAVY_PER_ROOT_VALUE, HEAVY_PARAMETERS = 0.3, (300, 2000)
 #: a text meet so many others that a product with the Hessian would cost many passes.
 SPARSE_SHARE_OF_MEMORY, SPARSE_MOST_ENTRIES_PER_VALUE = 1 / 3, 2
 
+#: [implicit-hessian] A table's Hessian is not stored if it would have this many entries a value.
+IMPLICIT_LEAST_ENTRIES_PER_VALUE = 0.75
+
 #: [root-hessian] For accuracy: no row is squared once a singular Hessian's ridge may hide this
 #: many times the gain that it shows.
 ROOTS_HIDDEN_GAIN = 100

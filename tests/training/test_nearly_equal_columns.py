@@ -82,14 +82,16 @@ def test_large_data_keeps_its_sample_start():
     assert model.n_passes_ < 12
 
 
-def test_beside_too_many_levels_for_a_dense_hessian():
+@pytest.mark.parametrize(("route", "least"), [("sparse-hessian", np.inf), ("implicit-hessian", 0)])
+def test_beside_too_many_levels_for_a_dense_hessian(route, least, monkeypatch):
+    monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", least)
     X, rotated, y = calls(6000)
     caller = np.random.default_rng(0).integers(1500, size=len(y)).astype(str) + "th"
     model, expected = (
         Logit().fit(pd.DataFrame(each, columns=["a", "b"]).assign(caller=caller), y)
         for each in (X, rotated)
     )
-    assert {"sparse-hessian", "rotated-columns"} <= set(model.route_)
+    assert {route, "rotated-columns"} <= set(model.route_)
     assert model.objective_ == pytest.approx(expected.objective_, 1e-7)
 
 

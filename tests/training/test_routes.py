@@ -7,6 +7,7 @@ from pathlib import Path
 import exact
 import frames
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import tables
@@ -59,6 +60,12 @@ def words(n=300, d=12_000):
 def levels():
     X, y = frames.mixed(4000, levels=20_000)
     return frames.one_hot(X.drop(columns="year")), y
+
+
+def rare_levels():
+    rng = np.random.default_rng(0)
+    codes = np.minimum(rng.zipf(1.2, (2000, 4)), rng.integers(600, size=(2000, 4)))
+    return pd.DataFrame(np.char.add("v", codes.astype(str))), rng.integers(2, size=2000)
 
 
 def readings():
@@ -153,6 +160,7 @@ CASES = [
     ("sampled-hessian", Logit(), lambda: correlated(6000, 60, 6)),
     ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
     ("sparse-hessian", Logit(), levels),
+    ("implicit-hessian", Logit(), rare_levels),
     ("outlier-hessian", Logit(), lambda: tables.flawed(["missing records"], 9000, 6, 3, 1)),
     ("root-hessian", Logit(), mostly_sentinels),
     ("rotated-columns", Logit(), readings),
@@ -174,6 +182,7 @@ def test_the_route_runs_and_reaches_the_minimum(case, monkeypatch):
     model.fit(X, y)
     assert name in model.route_
     assert model.converged_
+    X = model.basis_.transform(X) if isinstance(X, pd.DataFrame) else X
     assert excess(model, X, y) < 1e-7
 
 

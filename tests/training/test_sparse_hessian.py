@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import exact
 import numpy as np
@@ -20,6 +21,7 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.targets import Targets
 from fastdisc._training.precondition.base import Context
+from fastdisc._training.precondition.implicit import ImplicitHessian
 from fastdisc._training.precondition.sparse import SparseHessian
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* as a column of ids")
@@ -34,6 +36,16 @@ def few_heavy_columns(monkeypatch):
     monkeypatch.setattr("fastdisc._objectives.costs.MOST_PARAMETERS", 40)
     monkeypatch.setattr("fastdisc._objectives.hessian.sparse._LEAST_IN_A_STRIP", 300)
     monkeypatch.setattr("fastdisc._rows.memory._SPARSE_BLOCK_SIZES", (4000, 4000))
+    monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", np.inf)
+
+
+@pytest.fixture(params=["sparse-hessian", "implicit-hessian"])
+def route(request, few_heavy_columns, monkeypatch):
+    """That of a table with two classes."""
+    if request.param == "implicit-hessian":
+        monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", 0)
+        monkeypatch.setattr("fastdisc._objectives.hessian.implicit._VALUES_IN_A_TASK", 2000)
+    return request.param
 
 
 def repeated(X):
@@ -110,10 +122,29 @@ def test_the_decrement_is_never_understated(
             assert hessian.decrement(gradient, None, 0) > true * (1 - 1e-7)
 
 
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_nor_is_that_of_the_implicit_hessian(fit_intercept, few_heavy_columns, monkeypatch):
+    with Pool(2) as pool:
+        objective, x, _ = problem("codes", Logistic(), pool, fit_intercept)
+        # The first is damped, and leaves a stale factor to the second.
+        context, rng = Context(objective, None), np.random.default_rng(1)
+        for point in (0 * x, x):
+            hessian, _ = ImplicitHessian.build(context, point, np.inf)
+            step = objective.project(rng.normal(size=x.shape) * abs(x))
+            gradient = objective.hessian_at(point)(step)
+            true, solved = np.vdot(gradient, step), hessian.solve(gradient)
+            assert true * (1 - 1e-7) < hessian.decrement(gradient, solved, 0) < 1.26 * true
+        for n_steps in range(3):
+            monkeypatch.setattr("fastdisc._training.precondition.implicit._MOST_CG_STEPS", n_steps)
+            for guess in (0 * solved, solved, -3 * solved):
+                assert hessian.decrement(gradient, guess, 0) > true * (1 - 1e-7)
+
+
 @pytest.mark.parametrize("seed", range(24))
-def test_random_tables_reach_newtons_minimum(seed, few_heavy_columns):
+def test_random_tables_reach_newtons_minimum(seed, route):
     rng = np.random.default_rng(seed)
-    X, y = mixed(rng.integers(300, 900), rng.choice([2, 2, 3, 4]), seed, rng.integers(40, 90))
+    n_rows, n_classes = rng.integers(300, 900), rng.choice([2, 2, 3, 4])
+    X, y = mixed(n_rows, n_classes if route == "sparse-hessian" else 2, seed, rng.integers(40, 90))
     weight = [None, rng.lognormal(size=len(y)), rng.integers(3, size=len(y)) + (X.index < 4)][
         seed % 3
     ]
@@ -122,14 +153,15 @@ def test_random_tables_reach_newtons_minimum(seed, few_heavy_columns):
         C=10 ** rng.uniform(-2, 3), fit_intercept=seed % 5 > 0, basis=basis
     )
     matrix = model.fit(X, y, weight).basis_.transform(X)
-    assert "sparse-hessian" in model.route_
+    assert route in model.route_
     assert model.converged_
     assert exact.excess(model, matrix, y, model.C, 1.0 if weight is None else weight) < 1e-7
 
 
-def test_the_result_does_not_depend_on_the_threads(few_heavy_columns):
-    one, three = (fd.LogisticRegression(n_jobs=n).fit(*mixed(900, 3, levels=80)) for n in (1, 3))
-    assert "sparse-hessian" in one.route_
+def test_the_result_does_not_depend_on_the_threads(route):
+    X, y = mixed(900, 3 if route == "sparse-hessian" else 2, levels=80)
+    one, three = (fd.LogisticRegression(n_jobs=n).fit(X, y) for n in (1, 3))
+    assert route in one.route_
     assert (one.coef_ == three.coef_).all()
 
 
@@ -150,7 +182,26 @@ def test_other_fits_take_it_too(estimator, request):
     assert estimator.objective_ == pytest.approx(expected, 1e-7)
 
 
-def test_a_column_far_from_zero_keeps_its_digits(few_heavy_columns):
+@pytest.mark.filterwarnings("ignore:The best C")
+def test_offsets_shares_factors_and_folds_reach_the_stored_hessians_minimum(
+    few_heavy_columns, monkeypatch
+):
+    rng, (X, y) = np.random.default_rng(0), mixed(900, levels=80)
+    plain, by_term = fd.LogisticRegression(), fd.LogisticRegression(penalty_factor={"item": 0.1})
+    fits = (
+        partial(plain.fit, X, y, offset=rng.normal(size=900)),
+        partial(plain.fit_proba, X, (y + rng.random(900)) / 2),
+        partial(by_term.fit, X, y),
+        partial(fd.LogisticRegressionCV(Cs=[0.01, 1, 100], cv=2).fit, X, y),
+    )
+    expected = [fit().objective_ for fit in fits]
+    monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", 0)
+    for fit, lowest in zip(fits, expected, strict=True):
+        assert "implicit-hessian" in (model := fit()).route_
+        assert model.objective_ == pytest.approx(lowest, 1e-7)
+
+
+def test_a_column_far_from_zero_keeps_its_digits(route):
     X, y = mixed(900, levels=80)
     X = X.assign(price=np.log(X.price.fillna(1)))
     expected, far = fd.LogisticRegression().fit(X, y).objective_, X.assign(price=X.price + 1e8)
@@ -168,7 +219,7 @@ def test_a_hessian_too_large_for_memory_is_done_without(few_heavy_columns, monke
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_sentinels_give_the_minimum_or_a_warning(seed, few_heavy_columns):
+def test_sentinels_give_the_minimum_or_a_warning(seed, route):
     X, y = mixed(600, 2, seed, levels=60)
     X = X.assign(price=np.log(X.price.fillna(1)), year=X.year - 2000.0)
     X.loc[: seed % 4, ["price", "year"][seed // 4 :]] = 999_999_999

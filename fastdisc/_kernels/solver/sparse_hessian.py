@@ -15,7 +15,9 @@ from fastdisc._kernels.jit import kernel, prefetch, row_helper
 from fastdisc._kernels.layouts import Entries
 from fastdisc._kernels.simd.lanes import WIDTH, load, load_group, store
 
-TILE_ROWS, _ROWS_AHEAD, _ENTRIES_AHEAD, _TILE = 120, 16, 512, 32
+_ROWS_AHEAD, _ENTRIES_AHEAD, _TILE = 16, 512, 32
+# A tile of rows has about this many entries, and is sorted by length up to the other.
+_TILE_ENTRIES, _SORTED_LENGTHS = 4096, 32
 
 
 class ByColumn(NamedTuple):
@@ -76,63 +78,71 @@ def add_heavy(
     lower: np.ndarray,
     dense: np.ndarray,
 ) -> None:
-    """Adds the products of the sparse entries whose ranks are below `len(dense) - 1`.
+    """Adds the products of the sparse entries whose ranks are below `len(dense)`.
 
     Those with each other go to `lower`, a triangle packed by rows that is still to be added to its
     transpose, and those with the numbers and the intercept to `dense`.
-    `centre` is subtracted from the entries, and `origin` from the numbers. The last row of `dense`
-    and the last `TILE_ROWS` of `lower` are spare. It is quickest on rows in order of length.
+    `centre` is subtracted from the entries, and `origin` from the numbers.
     """
-    size, longest = np.uint32(len(dense) - 1), X.stride
+    size, longest, one = np.uint32(len(dense)), X.stride, np.uintp(1)
     for i in range(len(X.rows) if len(X.indptr) else 0):
         first, end = _span(X, X.rows[i])
         longest = max(longest, int(np.intp(end - first)))
-    # Row by row, loops of changing length would cost more than their work. So a loop takes the a-th
-    # and b-th entries of all of a tile's rows, and those that are not heavy go to spare places.
-    shape, spare = (longest, TILE_ROWS), np.uint32(len(lower) - TILE_ROWS)
-    own, starts, values = np.empty(shape, np.uint32), np.empty(shape, np.uint32), np.empty(shape)
-    places, factors = np.empty(TILE_ROWS, np.uint32), np.empty(TILE_ROWS)
-    #: The first row with an a-th entry, and the longest row up to each.
-    tops, lengths = np.empty(longest, np.uintp), np.empty(TILE_ROWS, np.intp)
-    is_centred = centre[len(X.columns) : size].any()
-    for first_row in range(0, len(X.rows), TILE_ROWS):
-        rows, most = X.rows[first_row : first_row + TILE_ROWS], 0
-        weights, height = curvature[first_row:], np.uintp(len(rows))
-        for i in range(len(rows)):
-            first, end = _span(X, rows[i])
-            length = int(np.intp(end - first))
-            for j in range(0, len(X.columns), WIDTH):
-                prefetch(X.numbers, rows[i] * len(X.columns) + j)
-            for a in range(most, length):
-                tops[a] = i
-            lengths[i] = most = max(most, length)
-            for a in range(length):
-                entry = first + np.uintp(a)
-                own[a, i] = min(np.uint32(ranks[X.indices[entry]]), size)
-                values[a, i] = _value(X.data, entry)
-            for a in range(length, most):
-                own[a, i], values[a, i] = size, 0.0
-        for a in range(most if is_centred else 0):
-            for at in range(tops[a], height):
-                values[a, at] -= centre[own[a, at]]
-        for group in range(dense.shape[1]):
-            for i in range(len(rows)):
-                lanes = _centred(X, rows[i], origin, group) * weights[i]
-                for a in range(lengths[i]):
-                    rank = np.intp(own[a, i])
-                    store(dense, rank, group, load(dense, rank, group) + lanes * values[a, i])
-        for a in range(most):
-            for at in range(tops[a], height):
-                starts[a, at] = np.uint32(own[a, at] * np.uint32(own[a, at] + 1)) >> 1
-                factors[at] = weights[at] * values[a, at]
-            for b in range(a + 1):
-                share = 0.5 if a == b else 1.0
-                for at in range(tops[a], height):
-                    start = max(starts[a, at], starts[b, at])
-                    place = np.uint32(start + min(own[a, at], own[b, at]))
-                    places[at] = place if place < spare else np.uint32(spare + np.uint32(at))
-                for at in range(tops[a], height):
-                    lower[places[at]] += share * factors[at] * values[b, at]
+    # The heavy entries of a tile's rows: their ranks, their rows' starts in `lower`, their values.
+    room = _TILE_ENTRIES + longest + 1
+    own, starts, values = np.empty(room, np.uint32), np.empty(room, np.uint32), np.ones(room)
+    edges, rows = np.zeros(_TILE_ENTRIES + 1, np.uintp), np.empty(_TILE_ENTRIES, np.uintp)
+    # Loops of changing length cost more than their work, so rows of one length are linked up.
+    heads, links = np.empty(_SORTED_LENGTHS + 1, np.intp), np.empty(_TILE_ENTRIES, np.intp)
+    is_centred, i = centre[len(X.columns) : size].any(), 0
+    while i < len(X.rows):
+        heads[:], count, filled = -1, np.uintp(0), np.uintp(0)
+        while i < len(X.rows) and filled + count * np.uintp(len(X.columns) + 1) < _TILE_ENTRIES:
+            if curvature[np.uintp(i)] != 0:
+                entry, end = _span(X, X.rows[np.uintp(i)])
+                stop = min(end, entry + np.uintp(longest))
+                while entry < stop:
+                    own[filled] = rank = np.uint32(ranks[X.indices[entry]])
+                    if len(X.data):
+                        values[filled] = X.data[entry]
+                    filled, entry = filled + np.uintp(rank < size), entry + one
+                length = min(filled - edges[count], np.uintp(_SORTED_LENGTHS))
+                rows[count], links[count], heads[length] = i, heads[length], count
+                count += one
+                edges[count] = filled
+                for j in range(0, len(X.columns), WIDTH):
+                    prefetch(X.numbers, X.rows[np.uintp(i)] * len(X.columns) + j)
+            i += 1
+        for at in range(filled):
+            starts[at] = np.uint32(own[at] * np.uint32(own[at] + 1)) >> 1
+        for at in range(filled if is_centred else np.uintp(0)):
+            values[at] = (values[at] if len(X.data) else 1.0) - centre[own[at]]
+        for link in heads[1:]:
+            while link >= 0:
+                place = np.uintp(link)
+                first, end, link = edges[place], edges[place + one], links[place]
+                row, weight = X.rows[rows[place]], curvature[rows[place]]
+                for group in range(dense.shape[1]):
+                    lanes, a = _centred(X, row, origin, group) * weight, first
+                    while a < end:
+                        at = np.intp(own[a])
+                        store(dense, at, group, load(dense, at, group) + lanes * values[a])
+                        a += one
+                _add_pairs(own, starts, values, first, end, weight, lower)
+
+
+@row_helper
+def _add_pairs(
+    ranks: Any, starts: Any, values: Any, first: Any, end: Any, weight: float, lower: Any
+) -> None:
+    a = first
+    while a < end:
+        rank, start, factor, b = np.uintp(ranks[a]), np.uintp(starts[a]), weight * values[a], first
+        lower[start + rank] += factor * values[a] / 2
+        while b < a:  # of a pair's two places, the one inside the triangle is the later
+            lower[max(start + ranks[b], starts[b] + rank)] += factor * values[b]
+            b += np.uintp(1)
+        a += np.uintp(1)
 
 
 @kernel

@@ -1,7 +1,8 @@
 """The exact Hessian of sparse rows or a table, at the cost of the pairs of values that they store.
 
-`HeavyBlock` is the dense Gram matrix of some columns, or of all. `Pattern` adds the rest: a light
-column meets only those that occur in a row with it, so its row of the Hessian is stored sparse.
+`HeavyBlock` is the dense Gram matrix of some columns, or of all, and `Split` chooses them.
+`Pattern` adds the rest: a light column meets only those that occur in a row with it, so its row of
+the Hessian is stored sparse.
 """
 
 from __future__ import annotations
@@ -63,23 +64,15 @@ class HeavyBlock(NamedTuple):
         return origin
 
     def zeros(self, n_pairs: int) -> _Sums:
-        lower = np.zeros((n_pairs, self.size * (self.size + 1) // 2 + kernels.TILE_ROWS))
-        dense = aligned_zeros(n_pairs, self.size + 1, *self.origin.shape[1:])
+        lower = np.zeros((n_pairs, self.size * (self.size + 1) // 2))
+        dense = aligned_zeros(n_pairs, self.size, *self.origin.shape[1:])
         return lower, dense, np.zeros((n_pairs, self.n_numbers + 1, self.n_numbers + 1))
 
     def add(self, X: Entries, curvatures: np.ndarray, sums: _Sums) -> None:
         """`curvatures` has a row for each pair of outputs."""
         centre, scale = self.centre[: self.n_numbers], np.ones(self.n_numbers + 1)
-        if len(X.indptr):
-            lengths = X.indptr[X.rows + 1] - X.indptr[X.rows]
-            order = np.minimum(lengths, 65535).astype(np.uint16).argsort(kind="stable")
-            X = X._replace(rows=read_only(X.rows[order]))
-            curvatures = curvatures.take(order, axis=1)
         for curvature, lower, dense, corner in zip(curvatures, *sums, strict=True):
-            own = X, curvature
-            if 2 * np.count_nonzero(curvature) < len(curvature):  # as beyond an SVM's margin
-                own = X._replace(rows=read_only(X.rows[curvature != 0])), curvature[curvature != 0]
-            kernels.add_heavy(*own, self.ranks, self.centre, self.origin, lower, dense)
+            kernels.add_heavy(X, curvature, self.ranks, self.centre, self.origin, lower, dense)
             if self.n_numbers:
                 add_gram(Picked(X.numbers, X.rows), centre, scale, curvature, corner)
             else:
@@ -91,7 +84,7 @@ class HeavyBlock(NamedTuple):
         first = places[: self.n_numbers + 1]
         for matrix, lower, dense, corner in zip(matrices, *sums, strict=True):
             kernels.unpack(lower, places, matrix)
-            beside = dense[:-1].reshape(self.size, -1)[:, : len(first)].copy()
+            beside = dense.reshape(self.size, -1)[:, : len(first)].copy()
             beside[: len(first)] = corner
             matrix[np.ix_(places, first)], matrix[np.ix_(first, places)] = beside, beside.T
         return matrices
@@ -108,7 +101,34 @@ class TooLarge(Exception):
     pass
 
 
-class Pattern:
+class Split:
+    """The heavy columns: the numbers, the most frequent of the others, and the `exempt` ones."""
+
+    def __init__(
+        self, rows: MemoryRows, n_heavy: int, is_centred: bool, exempt: np.ndarray | None = None
+    ) -> None:
+        self.rows = rows = rows.without_repeats()
+        self._X = X = rows.whole().entries()
+        kernels.count_entries(X, counts := np.zeros(rows.n_columns + 1, np.int64))
+        claims = counts[:-1].copy()
+        if exempt is not None:
+            claims[exempt] = rows.n_rows + 1
+        claims[X.columns] = -1
+        others = np.argsort(-claims, kind="stable")[: rows.n_columns - len(X.columns)]
+        n_heavy = min(max(n_heavy - len(X.columns), 0), len(others))
+        centre, heavy = np.zeros(rows.n_columns), others[:n_heavy]
+        if is_centred and len(full := np.append(X.columns, heavy[counts[heavy] == rows.n_rows])):
+            some = rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_CENTRE + 1))
+            centre[full] = np.median(some.columns(full), axis=0)
+        self.heavy = HeavyBlock.of(X.columns, others, centre, len(X.columns) + 1 + n_heavy)
+        #: Each heavy rank's row in the block's matrix, which has the intercept last, and back.
+        self.places = np.arange(self.heavy.size)
+        self.places[[len(X.columns), -1]] = self.heavy.size - 1, len(X.columns)
+        self._light_counts = counts[others[n_heavy:]]
+        rows.tally.rows += rows.n_rows
+
+
+class Pattern(Split):
     """Which entries of the Hessian can be other than 0. It serves every point and penalty."""
 
     #: If the rows are a sample: by column, the weight of the levels that it lacks.
@@ -122,36 +142,17 @@ class Pattern:
         most_entries: float,
         exempt: np.ndarray | None = None,
     ) -> None:
-        """The columns `exempt` are heavy, however rare."""
-        self.rows = rows = rows.without_repeats()
-        self._X = X = rows.whole().entries()
-        if len(X.numbers) >= 2**32:
+        super().__init__(rows, n_heavy, is_centred, exempt)
+        if len((X := self._X).numbers) >= 2**32:
             raise TooLarge
-        kernels.count_entries(X, counts := np.zeros(rows.n_columns + 1, np.int64))
-        claims = counts[:-1].copy()
-        if exempt is not None:
-            claims[exempt] = rows.n_rows + 1
-        claims[X.columns] = -1
-        others = np.argsort(-claims, kind="stable")[: rows.n_columns - len(X.columns)]
-        n_heavy = min(max(n_heavy - len(X.columns), 0), len(others))
-        centre = np.zeros(rows.n_columns)
-        if is_centred:
-            heavy = others[:n_heavy]
-            full = np.concatenate([X.columns, heavy[counts[heavy] == rows.n_rows]])
-            some = rows.read(np.arange(0, rows.n_rows, rows.n_rows // _ROWS_FOR_A_CENTRE + 1))
-            centre[full] = np.median(some.columns(full), axis=0)
-        self.heavy = HeavyBlock.of(X.columns, others, centre, len(X.columns) + 1 + n_heavy)
-        #: Each heavy rank's row in the block's matrix, which has the intercept last, and back.
-        self.places = np.arange(self.heavy.size)
-        self.places[[len(X.columns), -1]] = self.heavy.size - 1, len(X.columns)
-        starts = np.append(0, counts[others[n_heavy:]].cumsum())
+        starts = np.append(0, self._light_counts.cumsum())
         own, places = np.zeros((2, starts[-1]), np.uint32)
         self._by_column = ByColumn(starts, own, places, np.zeros(len(own) * bool(len(X.data))))
         if not kernels.fill_by_column(X, self.heavy.ranks, self.heavy.size, self._by_column):
             raise ValueError("X changed during the fit.")
         self.strips = self._find_strips(most_entries)
         self.n_entries = sum(len(strip.ranks) for strip in self.strips)
-        rows.tally.rows += 2 * rows.n_rows
+        rows.tally.rows += rows.n_rows
 
     def _find_strips(self, most_entries: float) -> list[Strip]:
         X, heavy, starts = self._X, self.heavy, self._by_column.starts

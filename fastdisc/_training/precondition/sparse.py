@@ -110,18 +110,18 @@ class SparseHessian(Preconditioner):
     @classmethod
     def least_cost(cls, context: Context) -> float:
         objective, rows = context.objective, context.objective.rows
-        is_table, n_rows = rows.matrix_type.has_collinear_columns, _n_rows_held(objective)
+        is_table, n_rows = rows.matrix_type.has_collinear_columns, n_rows_held(objective)
         is_held = rows.is_sparse and (is_table or rows.random_access is not None) and n_rows < 2**32
         if not (is_held and isinstance(objective, LinearObjective) and context.may_be_sparse):
             return math.inf
-        loss, n_heavy = objective.loss, _n_heavy(objective)
+        loss, n_heavy = objective.loss, n_heavy_columns(objective)
         if len(objective.penalty.exempt_columns) > routes.HEAVY_PARAMETERS[1]:
             return math.inf
         if not objective.penalty.l2 or not n_heavy < rows.n_columns < 2**31 - 2:
             return math.inf
-        if not is_table and rows.n_rows * _entries_per_row(rows) > _most_entries(objective):
+        if not is_table and rows.n_rows * entries_per_row(rows) > _most_entries(objective):
             return math.inf
-        per_row = 2 * costs.sparse_outer_square(rows) + _SOLVING * _entries_per_row(rows)
+        per_row = 2 * costs.sparse_outer_square(rows) + _SOLVING * entries_per_row(rows)
         cost = n_rows * (2 * objective.pass_cost / rows.n_rows + loss.n_pairs * per_row)
         cost += costs.factoring(loss.n_matrices, loss.n_free, n_heavy + 1)
         return cost if cost < objective.hessian_cost else math.inf
@@ -308,10 +308,10 @@ class _Solve:
 def _pattern(objective: LinearObjective, rng: np.random.Generator) -> Pattern:
     """Of the rows in memory, or else of a sample that is drawn in one pass."""
     source, exempt = objective.rows, objective.penalty.exempt_columns
-    options = _n_heavy(objective), objective.fit_intercept
+    options = n_heavy_columns(objective), objective.fit_intercept
     if (rows := source.random_access) is not None:
         return Pattern(rows, *options, _most_entries(objective), exempt)
-    (room, per_row, per_entry), count = _sample_bytes(objective), _n_rows_held(objective)
+    (room, per_row, per_entry), count = _sample_bytes(objective), n_rows_held(objective)
     for _ in range(_MOST_DRAWS):
         rows, absent = source.calibrated_sample(count, rng)
         with suppress(TooLarge):
@@ -331,7 +331,7 @@ def _sample_bytes(objective: Objective) -> tuple[float, float, float]:
     return room / rows.n_side_by_side, per_row, 4 + 16 * n_pairs
 
 
-def _n_rows_held(objective: Objective) -> int:
+def n_rows_held(objective: Objective) -> int:
     rows = objective.rows
     if rows.random_access is not None:
         return rows.n_rows
@@ -339,11 +339,11 @@ def _n_rows_held(objective: Objective) -> int:
     wanted = max(_ROWS_PER_COLUMN * rows.n_columns, int(routes.SAMPLE_SHARE * rows.n_rows))
     wanted = min(max(wanted, _LEAST_SAMPLE), rows.n_rows)
     # Few rows of a sample share an entry, as it seeks out the rare levels.
-    entries = _entries_per_row(rows) * _SAMPLES_EXCESS_OF_ENTRIES
+    entries = entries_per_row(rows) * _SAMPLES_EXCESS_OF_ENTRIES
     return max(min(wanted, int(room / (per_row + per_entry * entries))), 1)
 
 
-def _entries_per_row(rows: RowSource) -> float:
+def entries_per_row(rows: RowSource) -> float:
     """A guess. The more rows a column has, the more of their pairs of values share an entry."""
     length, distinct = rows.n_stored / rows.n_rows, 2 * rows.n_columns / max(rows.n_stored, 1)
     return length * (length - len(rows.dense_columns)) * min(0.02 + distinct, 1)
@@ -357,9 +357,9 @@ def _most_entries(objective: LinearObjective) -> float:
     return min(most, routes.SPARSE_MOST_ENTRIES_PER_VALUE * objective.rows.n_stored)
 
 
-def _n_heavy(objective: LinearObjective) -> int:
+def n_heavy_columns(objective: LinearObjective) -> int:
     """A solve with their factor then takes about as long as a product with the rest."""
     (least, most), rows = routes.HEAVY_PARAMETERS, objective.rows
     parameters = min(max(routes.HEAVY_PER_ROOT_VALUE * math.sqrt(rows.n_stored), least), most)
-    n_forced = len(np.union1d(rows.dense_columns, objective.penalty.exempt_columns))
+    n_forced = len({*rows.dense_columns.tolist(), *objective.penalty.exempt_columns.tolist()})
     return int(parameters / math.sqrt(objective.loss.n_free)) + n_forced
