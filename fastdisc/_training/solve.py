@@ -39,7 +39,7 @@ def foreseen_sample(objective: Objective, settings: Settings) -> int:
     """The count of the calibrated sample that `minimise` will ask for, or 0. It reads no rows."""
     cost = sparse.SparseHessian.least_cost(Context(objective, settings.rng))
     is_used = objective.penalty.is_smooth and settings.solver != "newton-cholesky"
-    return sparse._n_rows_held(objective) if is_used and math.isfinite(cost) else 0
+    return sparse.n_rows_held(objective) if is_used and math.isfinite(cost) else 0
 
 
 def solve(
