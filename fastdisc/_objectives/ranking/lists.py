@@ -86,17 +86,17 @@ class Lists(Pairs):
     ) -> tuple[np.ndarray, np.ndarray]:
         levels = self._levels
         scores = scores.take(levels.order)
-        values = values.take(levels.order, axis=0).astype(np.float64, copy=False)
-        if loss.kind == LOGISTIC:
-            lists = scores, self._weight, levels.level_start
-            degree, image = self._loop(
-                lambda jobs, *sums: add_logistic_curvature(*lists, jobs, values, *sums),
-                len(scores),
-                values.shape,
-            )
-        else:  # the Hessian only steers, and with many columns the sweep is always the faster
+        if loss.kind != LOGISTIC:
+            # The Hessian only steers, and with many columns the sweep is always the faster.
             sweep = Sweep(levels, self._with_pairs, scores, self._weight, self._pool)
-            degree, image = sweep.curvature(loss, values)
+            return sweep.curvature(loss, values)
+        values = values.take(levels.order, axis=0).astype(np.float64, copy=False)
+        lists = scores, self._weight, levels.level_start
+        degree, image = self._loop(
+            lambda jobs, *sums: add_logistic_curvature(*lists, jobs, values, *sums),
+            len(scores),
+            values.shape,
+        )
         return levels.by_row(degree), levels.by_row(image)
 
     def add_gradient(

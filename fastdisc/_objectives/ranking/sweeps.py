@@ -14,10 +14,13 @@ from __future__ import annotations
 import numpy as np
 
 from fastdisc._kernels.ranking.pair_loop import HINGE, SQUARED_HINGE
-from fastdisc._kernels.ranking.sweep import partner_sums, sort_lists
+from fastdisc._kernels.ranking.sweep import partner_differences, partner_sums, sort_lists
 from fastdisc._objectives.ranking.levels import Levels
 from fastdisc._objectives.ranking.pairs import PairLoss, Slopes
 from fastdisc._rows.pool import Pool
+
+# From this length, a list's sweeps as winners and as losers are tasks of their own.
+_LONG_LIST = 4096
 
 
 class Sweep:
@@ -38,15 +41,10 @@ class Sweep:
     def _both_sums(self, values: np.ndarray, margin: float) -> list[np.ndarray]:
         return self._pool.map(lambda as_winner: self.sums(values, margin, as_winner), (True, False))
 
-    def _centred(self, values: np.ndarray) -> np.ndarray:
-        """A column of ones, and the values less those of the median row, to keep digits."""
-        middles = self._order[self._levels.spans.sum(axis=1) // 2]
-        table = np.ones((len(values), 1 + values.shape[1]))
-        np.subtract(values, self._levels.spread(values[middles]), out=table[:, 1:])
-        return table
-
     def slopes(self, loss: PairLoss) -> Slopes:
-        centred = self._centred(self._scores[:, None])[:, 1].copy()
+        # Scores are taken less that of the median row, to keep their digits.
+        middles = self._order[self._levels.spans.sum(axis=1) // 2]
+        centred = self._scores - self._levels.spread(self._scores[middles])
         values = np.column_stack([self._weight, self._weight * centred])
         margin, (losers, winners) = loss.margin, self._both_sums(values, loss.margin)
 
@@ -77,11 +75,16 @@ class Sweep:
         )
 
     def curvature(self, loss: PairLoss, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        table = self._centred(values)
-        weighted = table * self._weight[:, None]
-        sums = np.add(*self._both_sums(weighted, loss.margin))
-        if loss.kind != SQUARED_HINGE:
-            sums -= np.add(*self._both_sums(weighted, loss.margin - loss.width))
-        sums *= self._weight[:, None] * (2 if loss.kind == SQUARED_HINGE else 1 / loss.width)
-        degree = np.maximum(sums[:, 0], 0)
-        return degree, degree[:, None] * table[:, 1:] - sums[:, 1:]
+        """As `Pairs.curvature`: here `values` and the results are in the order of the rows."""
+        levels, values = self._levels, np.ascontiguousarray(values, float)
+        lists = self._scores, self._order, levels.level, self._spans, levels.order, self._weight
+        is_squared = loss.kind == SQUARED_HINGE
+        curved = (-np.inf, 2.0) if is_squared else (loss.margin - loss.width, 1 / loss.width)
+
+        def of(sides: tuple[bool, ...]) -> tuple[np.ndarray, np.ndarray]:
+            return partner_differences(*lists, values, loss.margin, *curved, sides)
+
+        if levels.sizes.max() < _LONG_LIST:
+            return of((False, True))
+        won, lost = self._pool.map(of, [(True,), (False,)])
+        return won[0] + lost[0], np.add(won[1], lost[1], out=won[1])

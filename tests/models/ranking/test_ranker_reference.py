@@ -168,13 +168,15 @@ def entry_points():
     loss, spans = {"kind": 0, "margin": 1.0, "width": 0.0}, {"spans": np.array([[0, 3]])}
     fused = {"X": table, "coef": np.ones(2), "order": rows, "of_squares": False}
     curvature = {"values": table, "degree": np.zeros(3), "image": np.zeros((3, 2))}
-    swept = {"order": rows, "level": rows, "values": table, "margin": 1.0, "as_winner": True}
+    swept = {"order": rows, "level": rows, "values": table, "margin": 1.0}
+    pairs = {"rows": rows, "weight": ones, "least_lead": 0.5, "factor": 2.0, "sides": (False, True)}
     return [
         (pair_loop.add_slopes, {"scores": ones, "slopes": np.zeros(3)} | lists | loss),
         (pair_loop.add_gradient, fused | lists | loss | {"gradient": np.zeros(2)}),
         (pair_loop.add_logistic_curvature, {"scores": ones} | lists | curvature),
         (sweep.sort_lists, {"values": ones} | spans),
-        (sweep.partner_sums, {"scores": ones} | spans | swept),
+        (sweep.partner_sums, {"scores": ones} | spans | swept | {"as_winner": True}),
+        (sweep.partner_differences, {"scores": ones} | spans | swept | pairs),
     ]
 
 
