@@ -13,6 +13,8 @@ from sources import assert_is_the_fit_in_memory, stream_of
 
 import fastdisc as fd
 from fastdisc._training import routes
+from fastdisc._training.l1 import column_quadratic
+from fastdisc._training.linalg import by_column
 from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net
 
 
@@ -141,6 +143,35 @@ def test_wide_sparse_rows(classes, l1_ratio):
 def test_public_data(data_folder, name, C):
     X, y = public_data.load(data_folder, name)
     assert_is_minimal(lasso(C=C).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("likeness", [0, 5])
+def test_sweeps_that_two_threads_share(classes, likeness, monkeypatch):
+    X, y = tables.ordinary(600, 40, classes)
+    X = np.random.default_rng(0).normal(size=X.shape) + 0.1 * X + likeness * X[:, :1]
+    monkeypatch.setattr(routes, "L1_LARGEST_MATRIX", -1)
+    monkeypatch.setattr(column_quadratic, "_LEAST_TASK_VALUES", 1000)
+    monkeypatch.setattr(by_column, "_VALUES_IN_A_READ", 5000)
+    shared_sweep, went_on = column_quadratic.ColumnQuadratic._shared_sweep, []
+
+    def checked(self, halves, weights, scores, intercepts):
+        def value():
+            moves = weights - self.origin
+            smooth = moves @ (self.gradient + self.slopes(weights)) / 2
+            return smooth + self.thresholds @ np.abs(weights)
+
+        before, moved = value(), shared_sweep(self, halves, weights, scores, intercepts)
+        assert before - value() >= moved / 2 - 1e-9 >= -1e-9
+        np.testing.assert_allclose(scores, self._scores(weights - self.origin), atol=1e-9)
+        went_on.append(self._may_share)
+        return moved
+
+    monkeypatch.setattr(column_quadratic.ColumnQuadratic, "_shared_sweep", checked)
+    alone, model = (lasso(n_jobs=n_jobs).fit(sp.csr_array(X), y) for n_jobs in (1, 3))
+    assert (np.mean(went_on) > 0.8) == (not likeness)
+    np.testing.assert_array_equal(model.coef_, alone.coef_)
+    assert_is_minimal(model, X, y)
 
 
 def test_a_strong_penalty_leaves_the_intercepts_alone(form):

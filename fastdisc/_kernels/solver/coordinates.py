@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._kernels.jit import kernel, row_helper
+from fastdisc._kernels.jit import kernel, prefetch, row_helper
 from fastdisc._kernels.products import Csr
+
+_VALUES_AHEAD = 256
 
 
 class Columns(NamedTuple):
@@ -89,29 +91,52 @@ def _pull(columns: Columns, e: int, scores: np.ndarray) -> float:
     return total
 
 
-@kernel
-def push_moves(columns: Columns, moves: np.ndarray, scores: np.ndarray) -> None:
-    for e in range(len(moves)):
-        if moves[e] != 0.0:
-            _push(columns, e, moves[e], scores)
+@row_helper
+def _prefetch_start(columns: Columns, e: int) -> None:
+    """Most columns are too short for the processor to notice that they are read in order."""
+    data, rows, indptr = columns.values
+    first, end = np.intp(indptr[columns.column[e]]), np.intp(indptr[columns.column[e] + 1])
+    for entry in range(first, min(end, first + _VALUES_AHEAD), 16):
+        prefetch(data, entry)
+        prefetch(data, entry + 8)
+        prefetch(rows, entry)
 
 
 @kernel
-def pull_slopes(columns: Columns, chosen: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
-    for place in range(len(chosen)):
-        out[place] = _pull(columns, chosen[place], scores)
+def push_moves(columns: Columns, chosen: np.ndarray, moves: np.ndarray, scores: np.ndarray) -> None:
+    for place, e in enumerate(chosen):
+        _prefetch_start(columns, chosen[min(place + 1, len(chosen) - 1)])
+        _push(columns, e, moves[e], scores)
+
+
+@kernel
+def pull_slopes(columns: Columns, chosen: np.ndarray, pulls: np.ndarray, out: np.ndarray) -> None:
+    """The chosen weights' entries of X' pulls, where `pulls` is outputs by rows."""
+    data, rows, indptr = columns.values
+    for place, e in enumerate(chosen):
+        _prefetch_start(columns, chosen[min(place + 1, len(chosen) - 1)])
+        j, own, total = columns.column[e], pulls[columns.output[e]], 0.0
+        for entry in range(indptr[j], indptr[j + 1]):
+            total += data[entry] * own[rows[entry]]
+        out[e] = total
 
 
 @kernel
 def column_curvatures(
-    columns: Columns, own: np.ndarray, by_row: np.ndarray, diagonal: np.ndarray, cross: np.ndarray
+    columns: Columns,
+    chosen: np.ndarray,
+    own: np.ndarray,
+    by_row: np.ndarray,
+    diagonal: np.ndarray,
+    cross: np.ndarray,
 ) -> None:
-    """Fills the Hessian's diagonal, and its entries between weights and intercepts.
+    """Fills the chosen weights' entries on the Hessian's diagonal, and those with intercepts.
 
     `own` is the diagonal of each row's Hessian, outputs by rows; `by_row` is p, rows by outputs.
     """
     data, rows, indptr = columns.values
-    for e in range(len(diagonal)):
+    for place, e in enumerate(chosen):
+        _prefetch_start(columns, chosen[min(place + 1, len(chosen) - 1)])
         j, k = columns.column[e], columns.output[e]
         first = second = 0.0
         for entry in range(indptr[j], indptr[j + 1]):
@@ -145,7 +170,8 @@ def sweep_columns(
 ) -> float:
     """As `sweep_matrix`, for a quadratic about `origin` whose intercepts follow every move."""
     moved = 0.0
-    for e in order:
+    for place, e in enumerate(order):
+        _prefetch_start(columns, order[min(place + 1, len(order) - 1)])
         slope = gradient[e] + ridge[e] * (weights[e] - origin[e]) + _pull(columns, e, scores)
         for k in range(len(intercepts)):
             slope += cross[e, k] * intercepts[k]
@@ -167,13 +193,13 @@ def count_columns(X: Csr, counts: np.ndarray) -> None:
 
 @kernel
 def fill_columns(X: Csr, start: int, by_column: Csr, ends: np.ndarray) -> bool:
-    """Appends the rows from `start` at each column's `ends`. Returns whether all had room."""
-    data, rows, indptr = by_column
+    """Appends the rows from `start` at each column's `ends`. Returns whether they stayed inside."""
+    data, rows, _ = by_column
     for i in range(len(X.indptr) - 1):
         for entry in range(X.indptr[i], X.indptr[i + 1]):
             j = np.intp(X.indices[entry])
             place = ends[j]
-            if place >= indptr[j + 1]:
+            if place >= np.uint64(len(data)):
                 return False
             data[place], rows[place], ends[j] = X.data[entry], start + i, place + np.uint64(1)
     return True

@@ -2,13 +2,18 @@
 
 It keeps the scores X d of the move so far instead. One weight's slope, and its effect on the
 scores, then cost only the values stored in its column.
+
+A long sweep is shared by two threads. Each takes half of the weights and does not see the other's
+moves, d1 and d2, so together they gain d1' H d2 less than apart. That is little unless the columns
+are correlated, and then the sweeps go back to one thread.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
+from operator import iadd
 
 import numpy as np
 
@@ -21,6 +26,12 @@ from fastdisc._training.l1.quadratics import Quadratic, WorkingSet, inverse_of
 _MOST_BLOCK_VALUES = 1 << 23
 # Without this share of the diagonal, a block's inverse would send CG along repeated columns.
 _BLOCK_RIDGE = 1e-3
+# A smaller task costs more to hand to a thread than it saves.
+_LEAST_TASK_VALUES, _MOST_TASKS = 1 << 18, 8
+# A shared sweep needs this many values for each score, as it copies and merges the scores.
+_LEAST_VALUES_PER_SCORE = 8
+# Its halves may cancel this share of their gains.
+_MOST_CANCELLED = 0.4
 
 
 class ColumnQuadratic(Quadratic):
@@ -53,9 +64,18 @@ class ColumnQuadratic(Quadratic):
         np.fill_diagonal(corner, own.sum(axis=1))
         self._columns = coordinates.Columns(values, *working.places, curvature, probability)
         diagonal, cross = np.empty(len(self.origin)), np.zeros((len(self.origin), n_outputs))
-        coordinates.column_curvatures(self._columns, own, factors, diagonal, cross)
+        self._lengths = (values.indptr[working.column + 1] - values.indptr[working.column]).view(
+            "i8"
+        )
+        rows.pool.map(
+            lambda part: coordinates.column_curvatures(
+                self._columns, part, own, factors, diagonal, cross
+            ),
+            self._parts(np.arange(len(diagonal))),
+        )
         self._eliminate(diagonal, cross, corner)
         self._own, self._rng = own, np.random.default_rng(0)
+        self._may_share = self._lengths.sum() >= _LEAST_VALUES_PER_SCORE * own.size
         self._edges = working.output.searchsorted(np.arange(n_outputs + 1))
 
     @cached_property
@@ -83,24 +103,74 @@ class ColumnQuadratic(Quadratic):
                 parts.append((slice(start, stop), inverse_of(self._blocks[k][own][:, own])))
         return lambda right: np.concatenate([inverse(right[own]) for own, inverse in parts])
 
+    def _parts(self, chosen: np.ndarray, most: int = _MOST_TASKS) -> list[np.ndarray]:
+        """These weights as tasks of equal work, which do not depend on the threads."""
+        ends, work = self._lengths[chosen].cumsum(), int(self._lengths[chosen].sum())
+        count = max(min(work // _LEAST_TASK_VALUES, most), 1)
+        return np.split(chosen, ends.searchsorted(work * np.arange(1, count) // count))
+
     def _scores(self, moves: np.ndarray) -> np.ndarray:
-        self._objective.rows.pool.check_abandoned()
-        scores = np.zeros((self._x.shape[1] + 1, self._objective.rows.n_rows))
-        coordinates.push_moves(self._columns, moves, scores)
-        return scores
+        rows = self._objective.rows
+
+        def push(part: np.ndarray) -> np.ndarray:
+            scores = np.zeros((self._x.shape[1] + 1, rows.n_rows))
+            coordinates.push_moves(self._columns, part, moves, scores)
+            return scores
+
+        rows.pool.check_abandoned()
+        # Each task has scores of its own, so more than two would mostly add to the memory.
+        return reduce(iadd, rows.pool.map(push, self._parts(np.flatnonzero(moves), 2)))
+
+    def _pulls(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's Hessian times its scores."""
+        centred = scores[:-1] - scores[-1] if len(scores) > 2 else scores[:-1]
+        return np.asarray(centred * self._columns.curvature)
 
     def times(self, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        product = np.empty(len(chosen))
-        coordinates.pull_slopes(self._columns, chosen, self._scores(moves), product)
-        return self._completed(product, moves, chosen)
+        pulls, product = self._pulls(self._scores(moves)), np.empty(len(moves))
+        self._objective.rows.pool.map(
+            lambda part: coordinates.pull_slopes(self._columns, part, pulls, product),
+            self._parts(chosen),
+        )
+        return self._completed(product[chosen], moves, chosen)
 
     def sweeps(self, weights: np.ndarray) -> Iterator[float]:
         moves = weights - self.origin
         state = weights, self._scores(moves), moves @ self._response
-        model = self.gradient, self.diagonal, self._ridge, self._cross, self._response, self.origin
-        limits = self.thresholds, *self.bounds
         while True:
             self._objective.rows.pool.check_abandoned()
             # A fixed order can be far slower on correlated columns.
             order = self._rng.permutation(len(weights))
-            yield coordinates.sweep_columns(self._columns, order, *limits, *model, *state)
+            parts = self._parts(order, 2) if self._may_share else [order]
+            yield self._shared_sweep(parts, *state) if parts[1:] else self._sweep(order, *state)
+
+    def _sweep(self, order: np.ndarray, *state: np.ndarray) -> float:
+        model = self.gradient, self.diagonal, self._ridge, self._cross, self._response, self.origin
+        limits = self.thresholds, *self.bounds
+        return float(coordinates.sweep_columns(self._columns, order, *limits, *model, *state))
+
+    def _shared_sweep(
+        self,
+        halves: list[np.ndarray],
+        weights: np.ndarray,
+        scores: np.ndarray,
+        intercepts: np.ndarray,
+    ) -> float:
+        def sweep(half: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            own_weights, own_scores = weights.copy(), scores.copy()
+            moved = self._sweep(half, own_weights, own_scores, intercepts.copy())
+            own_scores -= scores
+            return moved, own_weights, own_scores
+
+        moved, reached, changes = zip(*self._objective.rows.pool.map(sweep, halves), strict=True)
+        moves = [own - weights for own in reached]
+        cancelled = float(np.vdot(self._pulls(changes[0]), changes[1][:-1]))
+        cancelled += (moves[0] @ self._cross) @ (moves[1] @ self._response)
+        self._may_share = bool(cancelled <= _MOST_CANCELLED * sum(moved) / 2)
+        for k in range(2 if self._may_share else 1):
+            weights[halves[k]] = reached[k][halves[k]]
+            scores += changes[k]
+            intercepts += moves[k] @ self._response
+        if self._may_share:
+            return float(sum(moved) - 2 * cancelled)
+        return float(moved[0] + self._sweep(halves[1], weights, scores, intercepts))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise, product
 
 import numpy as np
@@ -14,27 +15,46 @@ from fastdisc._kernels.solver import coordinates
 from fastdisc._kernels.solver.overlaps import N_FIELDS, times_overlaps
 from fastdisc._rows.matrices import SparseMatrix
 from fastdisc._rows.memory import MemoryRows
-from fastdisc._rows.source import Block
 
 _LEAST_VALUES_IN_A_PART, _MOST_TASKS = 1 << 17, 8
+_VALUES_IN_A_READ = 1 << 20
 
 
 def transposed(rows: MemoryRows) -> Csr:
     """A copy of the values by columns, each cell once."""
     rows = rows.without_repeats()
+    # Each task takes a stretch of the rows, and has a count for every column.
+    affordable = rows.n_stored // max(_VALUES_IN_A_READ, 8 * rows.n_columns)
+    n_tasks = max(min(affordable, rows.pool.n_threads, _MOST_TASKS), 1)
+    counts = np.zeros((n_tasks, rows.n_columns), np.uint64)
 
-    def count(sums: tuple[np.ndarray], block: Block) -> None:
-        coordinates.count_columns(block.X.to_csr(), sums[0][1:])
+    def reads(task: int) -> Iterator[tuple[Csr, int]]:
+        first, end = (rows.n_rows * edge // n_tasks for edge in (task, task + 1))
+        step = max(_VALUES_IN_A_READ * rows.n_rows // max(rows.n_stored, 1), 1)
+        for start in range(first, end, step):
+            rows.pool.check_abandoned()
+            yield rows.read(slice(start, min(start + step, end))).to_csr(), start
 
-    def fill(ends: np.ndarray, block: Block) -> np.ndarray:
-        if not coordinates.fill_columns(block.X.to_csr(), block.start, by_column, ends):
-            raise ValueError("X changed during the fit.")
-        return ends
+    def count(task: int) -> None:
+        for X, _ in reads(task):
+            coordinates.count_columns(X, counts[task])
 
-    (counts,) = rows.reduce(lambda: (np.zeros(rows.n_columns + 1, np.int64),), count)
-    indptr, index_type = counts.cumsum().view(np.uint64), "u4" if rows.n_rows < 2**31 else "u8"
+    def fill(task: int) -> bool:
+        places = ends[task] - counts[task]
+        fitted = all(coordinates.fill_columns(*read, by_column, places) for read in reads(task))
+        return fitted and np.array_equal(places, ends[task])
+
+    rows.tally.rows += 2 * rows.n_rows
+    rows.pool.map(count, range(n_tasks))
+    indptr, index_type = (
+        np.zeros(rows.n_columns + 1, np.uint64),
+        "u4" if rows.n_rows < 2**31 else "u8",
+    )
+    counts.sum(axis=0).cumsum(out=indptr[1:])
+    ends = indptr[:-1] + counts.cumsum(axis=0)
     by_column = Csr(np.zeros(indptr[-1]), np.zeros(indptr[-1], index_type), indptr)
-    rows.scan(indptr[:-1].copy(), fill)
+    if not all(rows.pool.map(fill, range(n_tasks))):
+        raise ValueError("X changed during the fit.")
     return by_column
 
 
