@@ -141,12 +141,14 @@ def check_labels(known: list[Any], labels: list[Any]) -> None:
 
 def _first_cells(column: Column) -> tuple[Column, int]:
     """Those that are not missing, or else one that is."""
-    if isinstance(column, ValuesColumn):
-        is_there = np.array([cell is not None for cell in column.cells])
-    else:
-        is_there = ~pc.is_null(column.arrow, nan_is_null=True).to_numpy(False)
-    head = is_there[:_EXCERPT_ROWS]
-    rows = np.flatnonzero(head if head.all() else is_there)[:_EXCERPT_ROWS]
+
+    def is_there(stop: int | None) -> np.ndarray:
+        if isinstance(column, ValuesColumn):
+            return np.array([cell is not None for cell in column.cells[:stop]])
+        return ~np.asarray(pc.is_null(column.arrow[:stop], nan_is_null=True).to_numpy(False))
+
+    head = is_there(_EXCERPT_ROWS)
+    rows = np.flatnonzero(head if head.all() else is_there(None))[:_EXCERPT_ROWS]
     rows = rows if len(rows) else np.zeros(1, int)
     return _take(column, rows), len(rows)
 

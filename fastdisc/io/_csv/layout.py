@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import csv
 import io
+import os
 import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +84,12 @@ def _first_lines(source: Source, encoding: str, skipped: int) -> tuple[list[str]
 
 
 def connect() -> Any:
+    return _database(os.getpid()).cursor()
+
+
+@cache
+def _database(process: int) -> Any:
+    """Starting one takes longer than sniffing. It has no threads, and a fork starts its own."""
     import duckdb
 
     return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
