@@ -12,8 +12,8 @@ from sklearn.exceptions import DataConversionWarning
 
 from fastdisc._rows.frames.columns import Column
 
-# With separators, a currency or a per cent sign, as spreadsheets write them.
-_NUMBER = re.compile(r"\s*[-+($€£]*\s*[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[%)$€£]?\s*")
+# With separators, a currency, a per cent sign or a final minus, as spreadsheets write them.
+_NUMBER = re.compile(r"\s*[-+($€£]*\s*[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[-%)$€£]?\s*")
 _DATE = re.compile(r"\s*(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\d\d)([T ]\d.*)?\s*")
 _ROWS_LOOKED_AT, _USUAL_SHARE = 200, 0.75
 # A small table's rows often differ by chance.
@@ -47,7 +47,7 @@ def check_levels(column: Column, levels: list[Any], n_rows: int) -> None:
             "seen once says nothing of new rows: leave the column out, or set min_count.",
         )
     texts = [level for level in levels if level] if levels and type(levels[0]) is str else []
-    folded = [normalize("NFKC", text).strip().rstrip(".").casefold() for text in texts]
+    folded = [_folded(text) for text in texts]
     if len(set(folded)) < len(texts):
         firsts = dict(zip(folded[::-1], texts[::-1], strict=True))
         pairs = ((firsts[key], text) for key, text in zip(folded, texts, strict=True))
@@ -59,12 +59,16 @@ def check_levels(column: Column, levels: list[Any], n_rows: int) -> None:
         )
 
 
+def _folded(text: str) -> str:
+    return normalize("NFKC", text).strip().rstrip(".").casefold()
+
+
 def as_cleaned(level: Any) -> Any:
-    """A level as it would be after a trip through a CSV file."""
+    """A level after a trip through a CSV file, and without its case or a final dot."""
     if not isinstance(level, str):
         return level
     text = normalize("NFC", level).replace("\u00a0", " ").replace("\u2212", "-").strip()
-    return None if not text or text in MISSING_MARKS else text
+    return None if not text or text in MISSING_MARKS else _folded(text)
 
 
 def check_unseen(column: Column, unseen: list[Any], by_cleaned: dict[Any, Any]) -> None:
@@ -78,7 +82,7 @@ def check_unseen(column: Column, unseen: list[Any], by_cleaned: dict[Any, Any]) 
             warn(
                 column,
                 f"holds {given}, which counts as an unseen level, though training had {known}. If "
-                "they mean the same, clean the column as in training: scan_csv trims its cells, "
+                "they mean the same, clean the column as in training. scan_csv trims its cells, "
                 "and reads marks such as '?' as missing.",
             )
             return

@@ -88,6 +88,7 @@ def test_a_ragged_row_near_the_top_is_never_taken_for_a_title(row, bad, place, t
         ("1,2\n3,4,5\n6,7,8\n", {"target": 1}, "line 1 has 2.*skip_rows=1"),
         ("Title,,\n3,4,5\n6,7,8\n", {"target": 0}, "one filled cell.*skip_rows=1"),
         ("1,2\n3,4\n", {}, "no column 'y'.*Line 1 was read as a row.*names="),
+        ("1,0,\n2,1,\n3,1,\n", {"target": -1}, "If a separator ends each line"),
         ("a,a,y\n1,2,3\n", {}, "2 columns are named 'a'"),
         ("a,y\n1,2\n", {"names": ["y"]}, "2 cells, but there are 1 names"),
         ("a,y\n1,2\n", {"target": 2}, "no column at position 2"),
@@ -103,11 +104,25 @@ def test_an_ambiguous_file_gets_the_option_to_pass(text, options, message):
         list(scan_csv(write(text), **{"target": "y"} | options))
 
 
+@pytest.mark.parametrize("typed", ["North", "north.", "\uff4eorth"])
+def test_a_level_that_is_typed_another_way_is_not_unseen_in_silence(typed):
+    model = fd.LogisticRegression().fit(scan_csv(write("a,y\nnorth,1\nsouth,0\n"), target="y"))
+    with pytest.warns(DataConversionWarning, match="unseen level, though training had 'north'"):
+        model.score(scan_csv(write(f"a,y\n{typed},1\n"), target="y"))
+
+
+def test_numbers_with_a_final_minus_do_not_become_categories_in_silence():
+    scan = scan_csv(write("a,y\n" + "7.6-,1\n2.5,0\n1.3-,0\n" * 3), target="y")
+    with pytest.warns(DataConversionWarning, match=r"numbers as text beside '7\.6-'"):
+        fd.LogisticRegression().fit(scan)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("a;y\n830;1\n1.040;0\n", r"'a' holds '1.040'.*thousands='\.'"),
         ("a,y\n" + "1,0\n2,1\n" * 9 + "3,l\n", "line 20, the label 'l' stands among numbers"),
+        ("a,y\n0,-\n" + "1,0\n2,1\n" * 9, "line 2, the label '-' stands among numbers"),
         ("a,y\nx,1\nz,0\nTotal,1\n", "last row starts with 'Total'"),
         ("a,y\n1,>50K\n2,>50K.\n", r"'>50K' and '>50K\.' are read as two classes"),
     ],

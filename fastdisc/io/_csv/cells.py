@@ -65,12 +65,13 @@ class Parser:
     def __init__(self, options: Options) -> None:
         self.options = options
         self._missing = [mark.strip().encode() for mark in options.missing if mark.strip()]
-        whole, self._thousands = r"\d*", ""
+        whole, self._thousands = r"\d+", ""
         if mark := options.thousands:
             self._thousands = f"[{_SPACES}]" if mark in _SPACES else re.escape(mark)
-            whole = rf"(\d*|[1-9]\d{{0,2}}({self._thousands}\d{{2,3}})*{self._thousands}\d{{3}})"
+            whole = rf"(\d+|[1-9]\d{{0,2}}({self._thousands}\d{{2,3}})*{self._thousands}\d{{3}})"
+        point = re.escape(options.decimal)
         #: A number as the options say that it is written.
-        self.number = rf"[-+]?{whole}({re.escape(options.decimal)}\d*)?([eE][-+]?\d+)?"
+        self.number = rf"[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?"
 
     def cleaned(self, cells: Any) -> Any:
         """Without the spaces around them, in one spelling, and null where missing."""

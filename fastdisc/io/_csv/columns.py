@@ -69,13 +69,16 @@ class TypedColumn:
         self.n_missing += cells.null_count
         if cells.null_count and self.use not in ("feature", "category"):
             row = int(np.argmax(cells.is_null()))
-            advice = "If that is a value, list the marks of a missing cell in missing=[...]."
-            raise self._bad(
-                text,
-                row,
-                f"which is a missing cell, but every row needs its {self.use}. "
-                + (advice if text[row].as_py().strip() else "Fill it in, or remove the row."),
-            )
+            advice = "Fill it in, or remove the row."
+            if text[row].as_py().strip():
+                advice = "If that is a value, list the marks of a missing cell in missing=[...]."
+            elif cells.null_count == len(cells) > 1:
+                advice = (
+                    "The next rows lack it too. If a separator ends each line, the last column is "
+                    "an empty one: choose the one before it."
+                )
+            problem = f"which is a missing cell, but every row needs its {self.use}. {advice}"
+            raise self._bad(text, row, problem)
         if cells.null_count == len(cells):
             return pa.nulls(len(cells))
         for kind in self._candidates(cells, parser):
