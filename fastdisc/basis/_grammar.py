@@ -57,6 +57,9 @@ class _Parser:
         self._tokens, self._at = list(_TOKEN.finditer(text.rstrip())), 0
 
     def whole(self) -> list[Term]:
+        if "~" in (signs := [token["sign"] for token in self._tokens]):
+            self._at = signs.index("~")  # before y is looked for among the columns
+            raise self._error("terms alone")
         terms = self._sum(0)
         if self._at < len(self._tokens):
             raise self._error("+, -, * or :")

@@ -31,7 +31,7 @@ def test_terms(text, names):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a ~ b", "only the right-hand side"),
+        ("y ~ b", "only the right-hand side"),
         ("a - 1", "fit_intercept"),
         ("a +", "needs a column, but has its end"),
         ("(a + b", r"needs '\)'"),
