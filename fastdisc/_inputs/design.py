@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -17,6 +16,7 @@ from fastdisc._rows.frames.frame import Frame, are_dicts
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
 from fastdisc._rows.stream import is_dask
+from fastdisc._warn import warn
 from fastdisc.basis import Formula, Table
 from fastdisc.basis._base import Basis, known_labels
 from fastdisc.basis._numerical import Numerical
@@ -68,11 +68,10 @@ def _default_basis(estimator: Any, frame: Frame, pool: Pool) -> Basis | None:
 def warn_of_codes(estimator: Any, frame: Frame) -> None:
     """For a frame that is about to be read as numbers."""
     if estimator._takes_basis and (coded := frame.coded_labels()):
-        warnings.warn(
+        warn(
             f"The columns {coded[:10]} are categories or text, but are read as numbers, since "
             "every cell of X is one. For categories, pass basis=fd.basis.Table().",
             DataConversionWarning,
-            stacklevel=2,
         )
 
 
@@ -126,9 +125,8 @@ def check_aligned(X: Any, **by_row: Any) -> None:
             continue
         own, index = values.index, X.index
         if len(own) == len(index) and not own.equals(index) and own.isin(index).all():
-            warnings.warn(
+            warn(
                 f"{name} has the index of X in another order, but rows are paired by position. "
                 f"Pass {name}.loc[X.index] to pair them by index, or {name}.to_numpy() if this "
                 "order is meant.",
-                stacklevel=2,
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from fastdisc._rows.by_row import as_cells, first_missing, is_missing
 from fastdisc._rows.containers import as_weights, machine_memory
 from fastdisc._rows.device.arrays import check_on_host, to_host
 from fastdisc._rows.targets import Targets
+from fastdisc._warn import warn
 
 _CHUNK = 1 << 16
 # Fewer classes than this cost little, and a small table may well have a row or two of each.
@@ -70,7 +70,7 @@ def check_not_ids(n_classes: int, n_rows: int, is_exact: bool = False) -> None:
             f"{cause} The fit could take {size / 1e9:,.1f} GB, but this machine has "
             f"{memory / 1e9:,.1f} GB of memory."
         )
-    warnings.warn(cause, stacklevel=2)
+    warn(cause)
 
 
 def check_labels_present(labels: np.ndarray, name: str = "y") -> None:

@@ -131,8 +131,10 @@ def test_a_column_that_no_basis_uses_is_ignored():
 
 def test_digits_in_a_frame_of_numbers_stay_numbers():
     for column in (X.year.astype("category"), X.year.astype(str)):
-        with pytest.warns(DataConversionWarning, match=r"\['year'\] .* read as numbers.*Table"):
+        advice = r"\['year'\] .* read as numbers.*Table"
+        with pytest.warns(DataConversionWarning, match=advice) as caught:
             model = Logit().fit(NUMBERS.assign(year=column), Y)
+        assert caught[0].filename == __file__
         assert model.coef_.shape == (1, 4)
     assert Logit(basis=Table()).fit(X[["year"]].astype("category"), Y).coef_.shape == (1, 30)
 

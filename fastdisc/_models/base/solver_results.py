@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._inputs import arguments
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings, Solution, Status
+from fastdisc._warn import warn
 
 
 def solver_settings(estimator: Any, solver: str) -> Settings:
@@ -36,7 +36,6 @@ def warn_of_status(
     solution: Solution,
     settings: Settings,
     separations: Mapping[Status, str],
-    stacklevel: int = 3,
     remedies: tuple[str, str] = ("a finite C, such as C=1", "lower C"),
 ) -> None:
     """`separations` words the two endings that come of having no penalty.
@@ -60,4 +59,4 @@ def warn_of_status(
         "confirmed for the light ones. Narrow the range of the weights that you pass.",
     }[solution.status]
     category = UserWarning if solution.status is Status.PARTLY_SEPARATED else ConvergenceWarning
-    warnings.warn(message, category, stacklevel=stacklevel)
+    warn(message, category)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,6 +26,7 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import RowSource
 from fastdisc._training.progress import Progress
+from fastdisc._warn import warn
 
 if TYPE_CHECKING:
     from fastdisc._training.gaussian import Gaussians
@@ -176,11 +176,10 @@ class GaussianClassifier(Probabilistic, Classifier, Model):
         plain = fit(rows)
         if (found.rank, sum(found.are_exact)) <= (plain.rank, sum(plain.are_exact)):
             return None
-        warnings.warn(
+        warn(
             f"The columns {sorted(rotation.columns.tolist())[:10]} nearly depend on one another, "
             "and partial_fit loses their differences. Use fit, or replace one of two nearly equal "
             "columns by their difference.",
-            stacklevel=6,
         )
         return None
 
@@ -263,5 +262,5 @@ def _checked_priors(given: Any, classes: np.ndarray) -> np.ndarray | None:
     if not (priors.min() >= 0 and 0 < priors.sum() < np.inf):
         raise ValueError(f"priors must be non-negative, finite and not all 0, got {given!r}.")
     if abs(priors.sum() - 1) > 1e-5:
-        warnings.warn("The priors do not sum to 1, so they were rescaled.", stacklevel=4)
+        warn("The priors do not sum to 1, so they were rescaled.")
     return priors / priors.sum()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from fastdisc._inputs.design import check_aligned
 from fastdisc._models.inference.problem import Problem
 from fastdisc._models.inference.text import listed
 from fastdisc._rows.by_row import as_cells, check_present
+from fastdisc._warn import warn
 
 _MANY_ROWS, _LARGE_WEIGHT = 1000, 100
 
@@ -44,11 +44,10 @@ def clusters_of(X: Any, groups: Any, cov: str) -> np.ndarray | None:
 
 def warn_unless_counts(problem: Problem, total_weight: float) -> None:
     if sign := _unlike_counts(problem, total_weight):
-        warnings.warn(
+        warn(
             f"The weights do not look like counts: {sign}. cov='model' counts a row of weight w as "
             "w observations, so their scale sets the errors. For sampling or class weights, pass "
             "cov='robust'.",
-            stacklevel=4,
         )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +23,7 @@ from fastdisc._training.result import Settings
 from fastdisc._training.term_penalties.evidence import Groups, learn_variances
 from fastdisc._training.term_penalties.loosening import loosening
 from fastdisc._training.term_penalties.traces import ExactTraces, ProbedTraces, Traces
+from fastdisc._warn import warn
 from fastdisc.basis._terms import Terms
 
 # The Hessian is inverted up to this many parameters. Beyond, its traces are estimated.
@@ -61,11 +61,10 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
     objective = replace(objective, penalty=groups.penalty(learnt.variances))
     factor = loosening(objective, learnt, direction, settings)
     if not learnt.is_settled:
-        warnings.warn(
+        warn(
             "C='auto' stopped before the penalties had settled. The model is still the exact fit "
             "for the C_ that it reached. To choose a single C instead, use LogisticRegressionCV.",
             ConvergenceWarning,
-            stacklevel=6,
         )
     C = factor * learnt.variances[of_column] / factors
     attributes = data.attributes | {"C_": C, "C_factor_": factor}

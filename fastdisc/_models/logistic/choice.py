@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 from fastdisc._inputs.labelled import Labelled
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.result import Solution
+from fastdisc._warn import warn
 
 if TYPE_CHECKING:
     from fastdisc._models.logistic.grid import GridFits, LogisticGrid
@@ -96,8 +96,7 @@ def warn_at_an_end(C: float, Cs: np.ndarray, scores: np.ndarray, coef: np.ndarra
     else:
         return
     if gain > max(_LEAST_GAIN * np.ptp(scores), _ROUNDING * np.abs(scores).max()):
-        warnings.warn(
+        warn(
             f"The best C, {C:.4g}, is the {end} of Cs, and the score is still rising there. Add "
             f"{beyond} values to Cs, or rescale the columns.",
-            stacklevel=4,
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
@@ -42,6 +41,7 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import is_batched
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import SOLVERS, Settings, Status
+from fastdisc._warn import warn
 
 if TYPE_CHECKING:
     from fastdisc._models.logistic.fold_scores import Scoring
@@ -292,7 +292,7 @@ class LogisticRegressionCV(Summarised, Probabilistic, LinearClassifier):
         warn_at_an_end(choice.C, Cs, scores[:, ratio].mean(axis=0), self.coef_)
         for solution in {each.status: each for each in solutions}.values():
             remedies = "finite Cs" + remedy_if_exempt(self), "try lower Cs"
-            warn_of_status(solution, settings, _SEPARATIONS, 4, remedies)
+            warn_of_status(solution, settings, _SEPARATIONS, remedies)
         return self
 
     def score(
@@ -436,8 +436,7 @@ def _paths(fits: list[GridFits], data: Labelled, fit_intercept: bool) -> np.ndar
 def _warn_of_absent_classes(fits: list[GridFits], classes: np.ndarray) -> None:
     if lacking := [number for number, each in enumerate(fits) if len(each.absent)]:
         labels = classes[np.unique(np.concatenate([each.absent for each in fits]))].tolist()
-        warnings.warn(
+        warn(
             f"The training rows of folds {lacking} lack a class, among {labels}. Such a fold's "
             "models give that class no probability, which lowers their scores.",
-            stacklevel=4,
         )

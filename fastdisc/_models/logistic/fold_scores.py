@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from copy import copy
 from decimal import Decimal
 from functools import cached_property, partial
@@ -27,6 +26,7 @@ from fastdisc._rows.chunked.opening import sum_batches
 from fastdisc._rows.device.arrays import is_on_device, plain, to_host
 from fastdisc._rows.device.device import Device
 from fastdisc._rows.stream import Batch, is_batched
+from fastdisc._warn import warn
 
 _NO_LABELS = "score needs the true labels, but y is None."
 
@@ -46,9 +46,8 @@ class Scoring:
         """Warns at the first weights that it cannot take, as scikit-learn's searches do."""
         takes = _has_weights_argument(self._scorer)
         if not takes:
-            warnings.warn(
+            warn(
                 f"scoring={self._given!r} takes no sample_weight, so the scores are unweighted.",
-                stacklevel=2,
             )
         return takes
 

@@ -288,7 +288,7 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         problem = cross_entropy, penalty, settings, device, offset
         solution = self._fit_loss(X, y, sample_weight, *problem)
         remedies = "a finite C, such as C=1" + remedy_if_exempt(self), "lower C"
-        warn_of_status(solution, settings, _SEPARATIONS, 4, remedies)
+        warn_of_status(solution, settings, _SEPARATIONS, remedies)
         return self
 
     def _for_columns(self, data: Labelled, penalty: Penalty) -> tuple[Labelled, Penalty]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +19,7 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import Storage
 from fastdisc._rows.targets import Targets
+from fastdisc._warn import warn
 
 #: The score of a label that is always set: the least whose probability rounds to 1.
 CERTAIN = 37.0
@@ -64,10 +64,9 @@ class LabelMatrix:
         for labels, word in (never, "never"), (always, "always"):
             if len(labels):
                 more = f" and {len(labels) - 10:,} more" * (len(labels) > 10)
-                warnings.warn(
+                warn(
                     f"The labels {labels[:10].tolist()}{more} are {word} set in the training "
                     f"rows, so they are {word} predicted.",
-                    stacklevel=5,
                 )
         return np.union1d(never, always)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -36,6 +35,7 @@ from fastdisc._training.online.epochs import (
 )
 from fastdisc._training.online.learner import EVERY_COLUMN, Diverged, Learner, Rule
 from fastdisc._training.progress import Progress
+from fastdisc._warn import warn
 
 # The last fit's table, the new one, the best so far, and two while regrouping or folding.
 _COPIES_OF_TABLE = 5
@@ -117,7 +117,7 @@ class OnlineClassifier(LinearClassifier, ABC):
             data = labelled(self, X, y, sample_weight, pool, by_position=True)
             rows, classes = _suited(data.rows, rule), data.classes
             if schedule.shuffle and rows.is_hard_to_shuffle:
-                warnings.warn(_SORTED_STREAM, stacklevel=2)
+                warn(_SORTED_STREAM)
             learner = self._start(data, rule, coef_init, intercept_init)
             learner.seed = seed
             validation = _own_validation(X, X_val, y_val, classes, rows, data.attributes)
@@ -137,7 +137,7 @@ class OnlineClassifier(LinearClassifier, ABC):
         attributes = _attributes(learner, classes, progress, converged and not shortfall)
         self._set_fitted(coef_=learner.weights().T, **data.attributes | attributes | means)
         if shortfall:
-            warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
+            warn(shortfall, ConvergenceWarning)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

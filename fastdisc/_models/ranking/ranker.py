@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,6 +30,7 @@ from fastdisc._rows.storage import widened
 from fastdisc._rows.stream import is_batched
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import SOLVERS, Status
+from fastdisc._warn import warn
 
 if TYPE_CHECKING:
     from fastdisc._inputs.ranked import Ranked
@@ -278,13 +278,12 @@ class PairwiseRanker(LinearModel):
             **attributes,
         )
         if self.solver not in RULES:
-            warn_of_status(solution, settings, _SEPARATIONS, stacklevel=4)
+            warn_of_status(solution, settings, _SEPARATIONS)
         elif not converged:
-            warnings.warn(
+            warn(
                 f"Pairs were still misordered after max_iter={self.max_iter} epochs. The rule "
                 "settles only if some weights order them all; otherwise use solver='auto'.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return self
 

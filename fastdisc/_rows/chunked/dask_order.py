@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from fastdisc._rows.stream import is_dask
+from fastdisc._warn import warn
 
 # Dask's tasks that pass rows on in the order that they happen to arrive.
 _SHUFFLES = ("shuffle-transfer", "hash-join-transfer", "diskshuffle")
@@ -22,19 +22,17 @@ def warn_of_pairing(X: Any, apart: dict[str, Any]) -> None:
         message = f"{names[0]} {_UNSTEADY} X may not match them."
     else:
         return
-    warnings.warn(
+    warn(
         f"{message} Pass columns of the one Dask frame, without .values, or persist that frame "
         "first.",
-        stacklevel=2,
     )
 
 
 def warn_of_outputs(X: Any) -> None:
     if _is_shuffled(X):
-        warnings.warn(
+        warn(
             f"X {_UNSTEADY} these outputs may not match its frame's other columns. Persist that "
             "frame first, or call the model inside its map_partitions.",
-            stacklevel=2,
         )
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import warnings
 from typing import Any
 
 import numpy as np
 
 import fastdisc as fd
 from fastdisc._models.inference.text import printable
+from fastdisc._warn import warn
 from fastdisc.cli._arguments import CSV_FLAGS, TABLE_FLAGS
 from fastdisc.cli._data.table import TableData, names_of
 from fastdisc.cli._estimators import has_table_basis
@@ -57,7 +57,7 @@ class CsvData(TableData):
     def _after_scoring(self, scan: Any) -> None:
         if n_empty := sum(file.n_empty_rows for file in scan._files):
             rows = f"{n_empty:,} empty row{'s' * (n_empty > 1)}"
-            warnings.warn(f"In {self.path}: passed over {rows}, without a score.", stacklevel=2)
+            warn(f"In {self.path}: passed over {rows}, without a score.")
 
     def print_reading(self, model: Any) -> None:
         layout = self._rows.layout

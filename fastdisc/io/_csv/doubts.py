@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import pyarrow.compute as pc
 from sklearn.exceptions import DataConversionWarning
 
+from fastdisc._warn import warn as warn_caller
 from fastdisc.io._csv.cells import matches
 from fastdisc.io._csv.text import BLANKS
 
@@ -18,7 +18,7 @@ _TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
 def warn(file: str, message: str) -> None:
-    warnings.warn(f"In {file}: {message}", DataConversionWarning, stacklevel=2)
+    warn_caller(f"In {file}: {message}", DataConversionWarning)
 
 
 def total_in(block: Any) -> str | None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -15,13 +13,13 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from fastdisc._rows.pool import Pool
+from fastdisc._warn import warn
 from fastdisc.io._svmlight.faults import MAX_INDEX, describe_index
 from fastdisc.io._svmlight.labels import MAX_LABELS, label_matrix
 from fastdisc.io._svmlight.rows import Options, Rows, parse_file
 from fastdisc.io._svmlight.text import FilePath, LineError
 
 Dataset = tuple[Any, ...]
-_INTERNAL = ("fastdisc.", "contextlib")
 
 
 @overload
@@ -180,7 +178,7 @@ class SeenIndices:
         if highest_index + from_zero > width:
             raise LineError(path, line, describe_index(highest_index, width))
         if options.zero_based is None and not from_zero and 0 < highest_index < width:
-            _warn_caller(
+            warn(
                 f"Neither index 0 nor index n_features={width} occurs, so the indices could start "
                 "at 0 or at 1. They were read as starting at 1; pass zero_based=False or True to "
                 "say."
@@ -217,14 +215,6 @@ def checked_options(
         multilabel=bool(multilabel),
         n_labels=None if n_labels is None else int(n_labels),
     )
-
-
-def _warn_caller(message: str) -> None:
-    """Points the warning at the first frame outside this package."""
-    level = 1
-    while sys._getframe(level).f_globals.get("__name__", "").startswith(_INTERNAL):
-        level += 1
-    warnings.warn(message, UserWarning, stacklevel=level + 1)
 
 
 def as_dataset(rows: Rows, width: int, zero_based: bool, options: Options) -> Dataset:
