@@ -13,7 +13,7 @@ from sources import assert_is_the_fit_in_memory, stream_of
 
 import fastdisc as fd
 from fastdisc._training import routes
-from fastdisc._training.l1 import column_quadratic
+from fastdisc._training.l1 import column_quadratic, proximal
 from fastdisc._training.linalg import by_column
 from fastdisc.reference._sparsity import elastic_net_objective, fit_elastic_net
 
@@ -171,6 +171,20 @@ def test_sweeps_that_two_threads_share(classes, likeness, monkeypatch):
     alone, model = (lasso(n_jobs=n_jobs).fit(sp.csr_array(X), y) for n_jobs in (1, 3))
     assert (np.mean(went_on) > 0.8) == (not likeness)
     np.testing.assert_array_equal(model.coef_, alone.coef_)
+    assert_is_minimal(model, X, y)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_short_steps_share_a_samples_hessian_but_the_last_has_its_own(classes, monkeypatch):
+    X, y = tables.ordinary(120_000, 12, classes)
+    X += 50
+    solve, are_stale = proximal.solve_lasso, []
+    monkeypatch.setattr(
+        proximal, "solve_lasso", lambda own, aim: are_stale.append(own.is_stale) or solve(own, aim)
+    )
+    model = lasso().fit(X, y)
+    assert any(are_stale)
+    assert not are_stale[-1]
     assert_is_minimal(model, X, y)
 
 

@@ -96,7 +96,7 @@ class SGDClassifier(OnlineClassifier):
         Go on from the last fit, step included, if it had the same classes and width. A table must
         have the same levels too.
     n_jobs : int or None, default=None
-        Threads for checks and predictions. It never changes the result.
+        Threads; a fit's epochs use at most two. It never changes the result.
     verbose : int, default=0
         Show a progress bar on standard error.
     random_state : int, RandomState, Generator or None, default=None

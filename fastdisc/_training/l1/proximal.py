@@ -39,6 +39,11 @@ _LEAST_NEWCOMERS = 500
 # A sample's Hessian is given up when a step leaves more than this share of the gain.
 # The last digits also come from every row, where each step doubles them.
 _SLOW, _LEAST_SAMPLED_GAIN = 0.3, 1e-10
+# It also serves the next step, after one that gained under this share of the objective, for as
+# long as each gain is under this share of the last.
+_SMALL_GAIN, _STALE_PACE = 1e-3, 0.1
+# Above this share of the weights, it takes them all, so that no newcomer calls for a new one.
+_NEARLY_ALL = 0.9
 _FIRST_DAMPING, _EASING = 0.1, 0.25
 _MOST_SLOPE, _GAP_LAG = 0.01, 100
 _RELAXING = 0.4
@@ -77,6 +82,7 @@ class _ProximalNewton:
         self._objective, self._sample, self._progress = objective, sample, progress
         self._point, self._damping, self._final = point, 0.0, objective.penalty
         self._needs_roots = False
+        self._earlier: MatrixQuadratic | None = None
         self._floor = OBJECTIVE_FLOOR * objective.baseline.value
         _, mean, scatter = (sample or objective).moments(objective.constant_x())
         self._centre = np.array(mean)
@@ -93,6 +99,11 @@ class _ProximalNewton:
     @property
     def _l1(self) -> float:
         return self._objective.penalty.l1
+
+    @property
+    def _may_reuse(self) -> bool:
+        """An older Hessian can cost one more step, which is too dear unless rows are in memory."""
+        return self._sample is not None and self._objective.rows.random_access is not None
 
     def _set_l1(self, l1: float) -> None:
         self._point = self._point._replace(value=self._value_with(l1))
@@ -111,6 +122,11 @@ class _ProximalNewton:
             model = self._model(curved, is_working)
             self._progress.ran(model.name)
             weights, gain, is_solved = solve_lasso(model, target)
+            self._earlier = None
+            # Only a Hessian at this point may end the fit, or count against the sample.
+            if model.is_stale and not target / doubt < gain < _STALE_PACE * last_gain:
+                gain = last_gain
+                continue
             if model.hides_slope(weights, gain):
                 self._needs_roots = True
                 continue
@@ -122,7 +138,11 @@ class _ProximalNewton:
                 n_steps += 1
                 self._progress.record(self._value_with(self._final.l1))
             if is_solved and is_true and doubt * gain <= target:
-                if model.is_direct:  # curvature that fades along the step would hide a larger gain
+                if not is_strict:
+                    is_sure = False
+                elif (
+                    model.is_direct
+                ):  # curvature that fades along the step would hide a larger gain
                     is_sure = doubt * exact_drift(curved, before.x, before.x, step).move < 0.5
                 else:
                     # The gap is first order in the weights' error, so it lags far behind the gain.
@@ -141,6 +161,8 @@ class _ProximalNewton:
             if curved is self._sample:
                 if not length or not _LEAST_SAMPLED_GAIN * size < gain < _SLOW * last_gain:
                     self._sample = None
+                elif self._may_reuse and gain < _SMALL_GAIN * size:
+                    self._earlier = model if isinstance(model, MatrixQuadratic) else None
             elif not length or n_idle > _MOST_IDLE_STEPS:
                 status = Status.STALLED
                 break
@@ -207,6 +229,8 @@ class _ProximalNewton:
             promise = (pressure.flat[places] - self._l1) / self._spread[places // kept.shape[1]]
             places = places[np.argpartition(-promise, room)[:room]]
         is_working.flat[places] = True
+        if self._may_reuse and is_working.mean() > _NEARLY_ALL:
+            is_working[:] = True
         is_working[self._anchors.choose(self._point.x[:-1], self._slopes())] = False
         return is_working
 
@@ -234,7 +258,7 @@ class _ProximalNewton:
         if size <= routes.L1_LARGEST_MATRIX and self._needs_roots:
             return RootQuadratic(*about, self._centre)
         if size <= routes.L1_LARGEST_MATRIX and not is_dear:
-            return MatrixQuadratic(*about, self._centre)
+            return MatrixQuadratic(*about, self._centre, self._earlier)
         return ColumnQuadratic(*about, self._by_column) if may_copy else PassQuadratic(*about)
 
     @cached_property

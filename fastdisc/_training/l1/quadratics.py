@@ -54,6 +54,8 @@ class Quadratic(ABC):
     is_direct = False
     #: Whether one weight's last digit can change another's slope by more than the penalty.
     misleads_sweeps = False
+    #: Whether the Hessian is that of an earlier point.
+    is_stale = False
     #: The sweeps that are worth making between two calls of `solve`.
     n_sweeps: int
     diagonal: np.ndarray
@@ -162,7 +164,10 @@ class Quadratic(ABC):
 
 
 class MatrixQuadratic(Quadratic):
-    """Holds the Hessian, summed in one pass. Moves `centre` to the columns' weighted means."""
+    """Holds the Hessian, summed in one pass. Moves `centre` to the columns' weighted means.
+
+    It takes the Hessian of an `earlier` model instead, if that has all the working weights.
+    """
 
     name, is_direct, n_sweeps = "l1-matrix", True, 10
 
@@ -173,14 +178,22 @@ class MatrixQuadratic(Quadratic):
         gradient: np.ndarray,
         working: WorkingSet,
         centre: np.ndarray,
+        earlier: MatrixQuadratic | None = None,
     ) -> None:
         super().__init__(objective, x, gradient, working)
         self._centre, size = centre[working.places], len(self.origin)
-        hessian = self._sum_hessian()
+        self._keys = working.output * len(x) + working.column
+        if earlier is not None and np.isin(self._keys, earlier._keys).all():
+            shared = np.append(np.isin(earlier._keys, self._keys), np.ones(x.shape[1], bool))
+            self._centre, self.is_stale = earlier._centre[shared[: -x.shape[1]]], True
+            hessian = earlier._hessian[shared][:, shared]
+        else:
+            hessian = self._sum_hessian()
+        self._hessian: np.ndarray = hessian
         cross, corner = hessian[:size, size:], hessian[size:, size:]
         self._eliminate(hessian.diagonal()[:size], cross, corner)
         self._matrix = self._without_intercepts(hessian[:size, :size])
-        if objective.fit_intercept:
+        if objective.fit_intercept and not self.is_stale:
             totals = np.maximum(corner.diagonal()[working.output], _LEAST_CURVATURE)
             centre[working.places] += cross[np.arange(size), working.output] / totals
 
