@@ -16,6 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic, register_jitable
 
 # These flags let sums vectorise; full fastmath would also assume that NaN never occurs.
@@ -45,8 +46,11 @@ class _OptionalCache(FunctionCache):
     """The cache only saves time, so its failures must not end a fit, as Numba lets them."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first set up its whole compiler, which takes far longer than loading. Compiled
+        # code needs only the runtime, and a compilation sets up the rest by itself.
+        rtsys.initialize(context)
         with suppress(*_CACHE_FAILURES):
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
@@ -63,6 +67,8 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     function.__qualname__ += f"_{_DIGEST}"
     options = {"nogil": True, "no_cfunc_wrapper": True, **OPTIONS, **options}
     compiled = numba.njit(**options)(function)
+    # No kernel takes another package's types, so a call need not import Numba's installed plug-ins.
+    compiled._compilation_chain_init_hook = lambda: None
     with suppress(RuntimeError):  # no cache folder is writable
         compiled._cache = _OptionalCache(function)
     return compiled

@@ -197,9 +197,11 @@ def test_a_second_process_compiles_nothing(tmp_path):
 from numba.core import event
 with event.install_recorder("numba:run_pass") as passes:
     fd.LogisticRegression().fit(X, y)
-print(bool(passes.buffer))
+import sys
+print(bool(passes.buffer), "numba.np.linalg" in sys.modules)  # only the compiler's set-up loads it
 """
-    assert [run(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == [["True"], ["False"]]
+    outputs = [run(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert outputs == [["True", "True"], ["False", "False"]]
 
 
 def test_importing_the_package_loads_no_heavy_dependency():
