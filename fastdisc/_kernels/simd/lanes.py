@@ -39,6 +39,22 @@ def spread(builder: Any, value: Any, width: int = WIDTH) -> Any:
     return pick(builder, builder.insert_element(empty, value, cgutils.int32_t(0)), [0] * width)
 
 
+def four_totals(builder: Any, four: Any) -> Any:
+    """The sum of each of four vectors, of four or eight lanes, as one vector."""
+    width = four[0].type.count
+
+    def folded(first: Any, second: Any, size: int) -> Any:
+        starts = range(0, width, 2 * size)
+        own = [at + side + k for at in starts for side in (0, width) for k in range(size)]
+        halves = (pick(builder, first, [k + by for k in own], second) for by in (0, size))
+        return builder.fadd(*halves)
+
+    whole = folded(folded(four[0], four[1], 1), folded(four[2], four[3], 1), 2)
+    if width == 4:
+        return whole
+    return builder.fadd(pick(builder, whole, range(4)), pick(builder, whole, range(4, 8)))
+
+
 def _call_masked(builder: Any, name: str, vector: Any, result: Any, operands: list[Any]) -> Any:
     kind = ir.FunctionType(result, [operand.type for operand in operands])
     name = f"llvm.masked.{name}.v{vector.count}{vector.element.intrinsic_name}.p0"

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastdisc._kernels.jit import emit_prefetch
-from fastdisc._kernels.simd.lanes import masked_load, masked_store, pick, spread
+from fastdisc._kernels.simd.lanes import four_totals, masked_load, masked_store, spread
 
 _FEATURES = numba.config.CPU_FEATURES
 if _FEATURES is None:
@@ -90,20 +90,6 @@ class _Code:
             address = b.add(b.load(self.at(stream, b.lshr(place, bits))), offset)
             emit_prefetch(b, b.inttoptr(address, cgutils.voidptr_t))
 
-    def totals(self, four: list[Any]) -> Any:
-        """The sum of each of four vectors, as one vector."""
-
-        def folded(first: Any, second: Any, size: int) -> Any:
-            starts = range(0, VECTOR, 2 * size)
-            own = [at + side + k for at in starts for side in (0, VECTOR) for k in range(size)]
-            halves = (pick(self.b, first, [k + by for k in own], second) for by in (0, size))
-            return self.b.fadd(*halves)
-
-        whole = folded(folded(four[0], four[1], 1), folded(four[2], four[3], 1), 2)
-        if VECTOR == 4:
-            return whole
-        return self.b.fadd(pick(self.b, whole, range(4)), pick(self.b, whole, range(4, 8)))
-
     def for_each_count(self, n_outputs: Any, emit: Callable[[int], None]) -> None:
         for count in range(2, MOST_OUTPUTS + 1):
             with self.b.if_then(self.b.icmp_signed("==", n_outputs, _WORD(count))):
@@ -149,7 +135,7 @@ def add_dots_of_four(
                 add(loop.index, None)
             with b.if_then(cgutils.is_not_null(b, left)):
                 add(n_whole, code.mask(left))
-            totals = [code.totals([b.load(slot) for slot in four]) for four in own]
+            totals = [four_totals(b, [b.load(slot) for slot in four]) for four in own]
             masks = None, code.mask(n_runs, 4)
             with b.if_else(b.icmp_signed(">=", n_runs, _WORD(4)), likely=True) as branches:
                 for branch, mask in zip(branches, masks, strict=True):
