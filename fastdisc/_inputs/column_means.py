@@ -1,7 +1,7 @@
 """The weighted mean of each expanded column in training, from which `explain` measures.
 
-A stream finds it during one of the fit's passes, and rows in memory are read once more. But a large
-dense fit reads them only three or four times, so there the mean comes from a sample.
+A stream or a sparse matrix finds it during one of the fit's passes, and other rows are read once
+more. But a large dense fit reads them only about three times, so there it comes from a sample.
 """
 
 from __future__ import annotations
@@ -35,8 +35,10 @@ def fitted_means(
 
 
 def column_means(rows: RowSource, n_classes: int, n_passes: float) -> np.ndarray:
-    passing = getattr(rows, "passing_sums", None)
-    if (sums := passing and passing.found) is None:
+    passing, held = getattr(rows, "passing_sums", None), rows.random_access
+    if held is not None and held.known_class_moments is not None:
+        sums = held.known_class_moments[:, :, 0].sum(axis=0)
+    elif (sums := passing and passing.found) is None:
         sums = _sums_by_reading(rows, n_classes, n_passes)
     return np.asarray(sums[:-1] / sums[-1])
 
@@ -49,12 +51,20 @@ def _sums_by_reading(rows: RowSource, n_classes: int, n_passes: float) -> np.nda
     if rows.device is not None:
         sums = _sums_on_device(rows)
     else:
-        count = max(_SAMPLE_VALUES * rows.n_rows // max(rows.n_stored, 1), _LEAST_SAMPLE_ROWS)
-        read = rows if is_cheap else rows.some(count, n_classes, np.random.default_rng(0))
+        read = rows if is_cheap else _sample(rows, n_classes)
         if not (sums := column_sums(read))[-1]:  # the sample has missed every row with any weight
             sums = column_sums(rows)
     tally.rows = counted
     return sums
+
+
+def _sample(rows: RowSource, n_classes: int) -> RowSource:
+    """The fit's own, if it drew one that is large enough."""
+    held = rows.random_access
+    if held and held.known_sample and held.known_sample.n_rows >= _LEAST_SAMPLE_ROWS:
+        return held.known_sample
+    count = max(_SAMPLE_VALUES * rows.n_rows // max(rows.n_stored, 1), _LEAST_SAMPLE_ROWS)
+    return rows.some(count, n_classes, np.random.default_rng(0))
 
 
 def _sums_on_device(rows: Any) -> np.ndarray:

@@ -12,7 +12,9 @@ from fastdisc._kernels.products import (
     add_transposed,
     entries,
     holder,
+    is_picked,
     multiply,
+    prefetch_ahead,
 )
 
 
@@ -79,6 +81,24 @@ def add_sparse_moments(X: Csr | Picked, values: np.ndarray, sums: np.ndarray) ->
                 place, product = two * (whole.indices[entry] * width + k), x * flat[own + k]
                 sums[place] += product
                 sums[place + one] += x * product
+
+
+@kernel
+def add_sparse_class_moments(
+    X: Csr | Picked, y: np.ndarray, weight: np.ndarray, sums: np.ndarray
+) -> None:
+    """Adds each value x of a row, as weight * (x, x^2), to sums[the row's class, x's column]."""
+    whole, flat, one, two = holder(X), sums.ravel(), np.uintp(1), np.uintp(2)
+    for i in range(len(y)):
+        first, end = entries(X, i, is_picked(X))
+        own, factor = np.uintp(y[i] * sums.shape[1]), weight[i]
+        for entry in range(first, end):
+            if not is_picked(X):
+                prefetch_ahead(whole, np.intp(entry))
+            x, place = whole.data[entry], two * (own + whole.indices[entry])
+            product = x * factor
+            flat[place] += product
+            flat[place + one] += x * product
 
 
 @kernel

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastdisc._kernels.jit import kernel, prefetch
-from fastdisc._kernels.products import Columns, Picked, entries, four_columns, holder
+from fastdisc._kernels.products import Columns, Picked, column_run, entries, four_columns, holder
 
 _ROWS_AHEAD, _TILE_ROWS = 4, 256
 
@@ -64,6 +64,19 @@ def transpose(X: Columns, rows: np.ndarray, block: np.ndarray) -> None:
                         prefetch(run, row)
                 block[i, at_a], block[i, at_b] = a[row], b[row]
                 block[i, at_c], block[i, at_d] = c[row], d[row]
+
+
+@kernel
+def convert_columns(X: Columns, places: np.ndarray, table: np.ndarray) -> None:
+    """table[places[j]] = X's column j. The places lie inside the table, which has X's length."""
+    for j in range(len(places)):
+        run, ahead, own = column_run(X, j, 0), column_run(X, j + 1, 0), table[np.uintp(places[j])]
+        for first in range(0, X.n_rows, _TILE_ROWS):
+            stop = min(first + _TILE_ROWS, X.n_rows)
+            for i in range(first, stop, 64 // X.converted.itemsize):
+                prefetch(ahead, i)
+            for i in range(np.uintp(first), np.uintp(stop)):
+                own[i] = run[i]
 
 
 @kernel

@@ -234,24 +234,66 @@ def _entries(X: Any, i: Any, looks_ahead: Any) -> Callable[..., Any]:
     return _picked_entries if X.instance_class is Picked else _adjacent_entries
 
 
+def is_picked(X: Csr | Picked) -> bool:
+    """A constant once compiled."""
+    raise TypeError("is_picked can be called only from a kernel")
+
+
+@overload(is_picked, jit_options=ROW_OPTIONS, strict=False)
+def _is_picked(X: Any) -> Callable[..., bool]:
+    return (lambda X: True) if X.instance_class is Picked else (lambda X: False)
+
+
+@row_helper
+def prefetch_ahead(X: Csr, entry: int) -> None:
+    prefetch(X.data, entry + _ENTRIES_AHEAD)
+    prefetch(X.indices, entry + _ENTRIES_AHEAD)
+
+
+@row_helper
+def _term(X: Csr, entry: int, weights: np.ndarray) -> float:
+    return X.data[np.uintp(entry)] * weights[X.indices[np.uintp(entry)]]
+
+
+@row_helper
+def _add_term(X: Csr, entry: int, value: float, sums: np.ndarray) -> None:
+    sums[X.indices[np.uintp(entry)]] += X.data[np.uintp(entry)] * value
+
+
+# Rows differ in length, so each loop over one ends in a mispredicted branch. Adjacent rows are
+# therefore prefetched within the product's loop, and a row's last entries get no loop of their own.
 def _csr_times_vector(X: Any, start: int, stop: int, weights: Any, values: Any) -> None:
     whole = holder(X)
     for i in range(start, stop):
-        first, end = entries(X, i, True)
-        # Two sums in turn keep the loop scalar; the processors' gather instructions are slower.
-        a = b = 0.0
-        for entry in range(first, end):
-            a, b = b, a + whole.data[entry] * weights[whole.indices[entry]]
-        values[i - start] = a + b
+        ends = entries(X, i, is_picked(X))
+        entry, end = np.intp(ends[0]), np.intp(ends[1])
+        a = b = c = d = 0.0
+        while entry + 4 <= end:
+            if not is_picked(X):
+                prefetch_ahead(whole, entry)
+            a += _term(whole, entry, weights)
+            b += _term(whole, entry + 1, weights)
+            c += _term(whole, entry + 2, weights)
+            d += _term(whole, entry + 3, weights)
+            entry += 4
+        for k in range(3):
+            if entry + k < end:
+                a += _term(whole, entry + k, weights)
+        values[i - start] = a + b + c + d
 
 
 def _add_csr_times_vector(X: Any, start: int, stop: int, sums: Any, values: Any) -> None:
     whole = holder(X)
     for i in range(start, stop):
-        first, end = entries(X, i, False)
-        value = values[i - start]
-        for entry in range(first, end):
-            sums[whole.indices[entry]] += whole.data[entry] * value
+        ends, value = entries(X, i, False), values[i - start]
+        entry, end = np.intp(ends[0]), np.intp(ends[1])
+        while entry + 4 <= end:
+            for k in range(4):
+                _add_term(whole, entry + k, value, sums)
+            entry += 4
+        for k in range(3):
+            if entry + k < end:
+                _add_term(whole, entry + k, value, sums)
 
 
 @inlined_helper

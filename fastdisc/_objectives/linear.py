@@ -13,6 +13,7 @@ from typing import Self
 
 import numpy as np
 
+from fastdisc._kernels.solver.fused import loss_kernel
 from fastdisc._objectives import costs
 from fastdisc._objectives.hessian import grams, outliers, terms
 from fastdisc._objectives.hessian.active_set import LeavingRows
@@ -23,11 +24,13 @@ from fastdisc._objectives.objective import (
     Grams,
     Moments,
     Objective,
+    Part,
     Price,
     check_squares,
 )
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.source import Block, RowSource
+from fastdisc._rows.targets import read_only
 
 # Factors are kept between Hessian products if they take at most this share of the data.
 _KEPT_SHARE = 0.05
@@ -46,6 +49,36 @@ class LinearObjective(Objective):
         return self.rows.for_products(self.loss.n_outputs)
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        if (by_class := self._class_moments(x)) is None:
+            return self._value_and_gradient(self.product_rows, x)
+        scores, y = self._one_row_of_each_class(x)
+        slopes, n_outputs = scores.T.flatten(), x.shape[1]
+        totals = read_only(by_class[:, -1, 0].copy())
+        loss = loss_kernel(self.loss.pointwise)(slopes, n_outputs, y, totals)
+        slopes = slopes.reshape(n_outputs, -1).T / np.where(totals > 0, totals, 1)[:, None]
+        return loss, self._penalised(by_class[:, :, 0].T @ slopes, x)
+
+    def _class_moments(self, x: np.ndarray) -> np.ndarray | None:
+        """The rows' `class_moments`, if they can stand for the rows at x."""
+        rows = self.rows.random_access
+        if rows is None or not rows.matrix_type.has_class_moments or x[:-1].any():
+            return None
+        return rows.class_moments(self.loss.n_classes)
+
+    def _one_row_of_each_class(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their scores and labels, for an x that ignores the columns."""
+        y = read_only(np.arange(self.loss.n_classes, dtype=np.int32))
+        return np.repeat(x[-1:].T, len(y), axis=1).T, y
+
+    def in_parts(self, count: int) -> list[Part]:
+        parts, penalty, whole = [], self.penalty, self.product_rows.random_access
+        for rows in whole.interleaved(count) if whole is not None else ():
+            share = rows.n_rows / self.rows.n_rows
+            own = replace(self, penalty=replace(penalty, l2=share * penalty.l2))
+            parts.append(Part(share, partial(own._value_and_gradient, rows)))
+        return parts
+
+    def _value_and_gradient(self, rows: RowSource, x: np.ndarray) -> tuple[float, np.ndarray]:
         pointwise, order = self.loss.pointwise, self.rows.matrix_type.weight_order
         coef, intercept = np.asarray(x[:-1], order=order), np.ascontiguousarray(x[-1])
 
@@ -58,7 +91,7 @@ class LinearObjective(Objective):
                 pointwise, block.targets, (coef, intercept), split(flat)
             )
 
-        loss, flat = self.product_rows.reduce(lambda: (np.zeros(()), np.zeros(x.size)), add)
+        loss, flat = rows.reduce(lambda: (np.zeros(()), np.zeros(x.size)), add)
         gradient = flat.reshape(x.shape)
         gradient[:-1] = split(flat)[0]
         return float(loss) + self.penalty.value(coef), self._penalised(gradient, x)
@@ -92,7 +125,12 @@ class LinearObjective(Objective):
         """Scores with the curvature of those at x. For a quadratic any will do."""
         return block.scores(x[-1:] if self.loss.is_quadratic else x)
 
-    def moments(self, x: np.ndarray) -> Moments:
+    def _moment_sums(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The curvature's total, and its products with the columns and with their squares."""
+        if (by_class := self._class_moments(x)) is not None:
+            factors = self.loss.steering_factors(*self._one_row_of_each_class(x))
+            first, second = by_class.T @ self.loss.hessian_diagonal(factors)
+            return first[-1], first[:-1], second[:-1]
         point = x if x[:-1].any() else x[-1:]
 
         def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
@@ -105,7 +143,10 @@ class LinearObjective(Objective):
         shapes = (x.shape[1], (*x[:-1].shape, 2))
         rows = self.product_rows if self.rows.matrix_type.passes_for_moments == 1 else self.rows
         total, columns = rows.reduce(lambda: (np.zeros(shapes[0]), np.zeros(shapes[1])), add)
-        first, second = columns[:, :, 0], columns[:, :, 1]
+        return total, columns[:, :, 0], columns[:, :, 1]
+
+    def moments(self, x: np.ndarray) -> Moments:
+        total, first, second = self._moment_sums(x)
         check_squares(second)
         total = np.maximum(total, 1e-300)
         if not self.fit_intercept:

@@ -20,6 +20,7 @@ from fastdisc._objectives import costs
 from fastdisc._objectives.covariance import Covariance
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import Loss, Softmax
+from fastdisc._objectives.objective import Part
 from fastdisc._rows.source import Block, RowSource
 from fastdisc._rows.targets import Targets
 
@@ -176,6 +177,10 @@ class ManyClassObjective(LinearObjective):
     def classes_per_row(self) -> float:
         wanted = self.learnt.sample_factor * math.sqrt(self.loss.n_classes) / 3.5
         return min(wanted, self.loss.n_classes / 4, _MOST_DRAWN / self.rows.n_rows)
+
+    def in_parts(self, count: int) -> list[Part]:
+        """None: a pass goes in tiles, and draws a Hessian for a single point."""
+        return []
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         shape, may_draw = x[:-1].shape, self.can_draw

@@ -47,6 +47,13 @@ class Baseline(NamedTuple):
     noise: float
 
 
+class Part(NamedTuple):
+    """The loss of a share of the rows, with that share of the penalty."""
+
+    share: float
+    value_and_gradient: Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
 class Moments(NamedTuple):
     """The columns weighted by the loss's curvature, for each output: the Hessian's diagonal."""
 
@@ -146,6 +153,10 @@ class Objective(ABC):
     @abstractmethod
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """In one pass. The gradient leaves out the penalty's L1 part."""
+
+    def in_parts(self, count: int) -> list[Part]:
+        """`count` like terms that add up to f, and together take one pass; or none."""
+        return []
 
     @abstractmethod
     def hessian_at(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

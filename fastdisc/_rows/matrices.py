@@ -30,7 +30,7 @@ LEAST_VALUES_FOR_A_KERNEL = 1 << 16
 # Beyond these the weights leave the second-level cache, or BLAS's copies cost little.
 _MOST_OUTPUTS, _MOST_WEIGHTS = 32, 1 << 15
 # Shorter runs of a column are slow to fetch, and longer ones leave the second-level cache.
-_COLUMN_TILE_ROWS, _BLAS_TILE_ROWS = 256, 64
+_COLUMN_TILE_ROWS, _BLAS_TILE_ROWS = 512, 64
 # On other widths BLAS is as fast, and needs no compiling.
 _WIDTHS_FOR_THE_GRAM_KERNEL = range(16, 257)
 _MOST_BITS_KEPT = 17
@@ -54,6 +54,8 @@ class BlockMatrix(ABC):
     passes_for_moments: ClassVar[int]
     #: Whether groups of columns are known to add up to one another, as a category's levels do.
     has_collinear_columns: ClassVar[bool] = False
+    #: Whether `add_class_moments` is there.
+    has_class_moments: ClassVar[bool] = False
 
     def __init__(self, arrays: Any, n_columns: int) -> None:
         self.arrays, self.n_columns = arrays, n_columns
@@ -117,6 +119,10 @@ class BlockMatrix(ABC):
         """sums[:, :, 0] += X.T @ values, and sums[:, :, 1] likewise with X squared."""
         self.add_transposed_times(values, sums[:, :, 0])
         self.squared().add_transposed_times(values, sums[:, :, 1])
+
+    def add_class_moments(self, targets: Targets, sums: np.ndarray) -> None:
+        """`add_moments` of the rows' weights, into sums[k] for the rows of each class k."""
+        raise NotImplementedError
 
     def add_squares(self, values: np.ndarray, sums: np.ndarray) -> None:
         """sums += X.T @ values with X squared, for a single column of values."""
@@ -300,6 +306,7 @@ class SparseMatrix(BlockMatrix):
     """A `Csr`; for products also `Picked` rows of one."""
 
     is_sparse, weight_order, costs, passes_for_moments = True, "C", (2, 0.4, 1), 1
+    has_class_moments = True
 
     @classmethod
     def of(cls, X: sp.csr_array) -> Self:
@@ -322,6 +329,9 @@ class SparseMatrix(BlockMatrix):
     def add_moments(self, values: np.ndarray, sums: np.ndarray) -> None:
         values = self._in_kernel_order(np.ascontiguousarray(values))
         algebra.add_sparse_moments(self.arrays, values, sums.reshape(-1))
+
+    def add_class_moments(self, targets: Targets, sums: np.ndarray) -> None:
+        algebra.add_sparse_class_moments(self.arrays, targets.y, targets.weight, sums)
 
     def rows(self, rows: slice) -> Self:
         data, indices, indptr = self.arrays

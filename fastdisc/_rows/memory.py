@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from functools import cached_property
 from itertools import pairwise
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,9 @@ _SPARSE_BLOCK_SIZES = (1 << 17, 1 << 20)
 _MERGED_BLOCKS = 4
 _MOST_TASKS = 64
 _MOST_BYTES_OF_SUMS = 1 << 28
-# A sample is read many times, so it is copied if it is no more than this share of the input.
-_COPIED_SHARE = 0.07
+# A sample of rows stored by column is slow to gather, and is read many times. So it is copied, if
+# it is no more than this share of the input or this large.
+_COPIED_SHARE, _MOST_BYTES_COPIED = 0.07, 1 << 24
 # Tiles are read hundreds of times, so a small fold, or rows in another form, are copied once.
 _MOST_BYTES_TILED_ONCE = 1 << 25
 # With fewer values, handing each block on to another thread takes as long as it saves.
@@ -62,6 +64,10 @@ class MemoryRows(RowSource):
     allows_passes_side_by_side = True
     _is_for_products = False
     _n_tasks = 0
+    #: The result of `class_moments`, once that has read the rows.
+    known_class_moments: np.ndarray | None = None
+    #: The largest result of `sample` so far.
+    known_sample: MemoryRows | None = None
 
     def __init__(
         self,
@@ -106,6 +112,8 @@ class MemoryRows(RowSource):
         work = self.n_stored + _ROW_OVERHEAD * self.n_rows
         least, most = _SPARSE_BLOCK_SIZES if self.is_sparse else _BLOCK_SIZES
         count = math.ceil(work / min(max(work / 16, least), most))
+        if self.is_sparse and count > 16:  # their few tasks must share them equally
+            count = 1 << round(math.log2(count))
         if stored is None or count <= 1:
             edges = [self.n_rows * part // max(count, 1) for part in range(count + 1)]
         else:
@@ -137,9 +145,29 @@ class MemoryRows(RowSource):
             return self
         loose = copy(self)
         loose._is_for_products = self._selection is not None or self._storage.in_place() is None
-        if self._n_merged > 1 and self._storage.for_picking() is not None:
+        is_by_column = self._selection is None and not self._storage.is_row_major
+        if self._n_merged > 1 and (is_by_column or self._storage.for_picking() is not None):
             loose._set_blocks(_joined(self._blocks, self._n_merged))
         return loose
+
+    def interleaved(self, count: int) -> list[RowSource]:
+        """The rows' blocks dealt out to `count` sources, which serve only for a `reduce`.
+
+        They are dealt back and forth, so that a trend in the data favours no source. There are
+        none if the rows are too few.
+        """
+        # A power of two for each source, so that its tasks have equal work.
+        n_blocks = count * 2 ** round(math.log2(max(len(self._blocks) / count, 8)))
+        if self.n_rows < n_blocks:
+            return []
+        edges = [self.n_rows * block // n_blocks for block in range(n_blocks + 1)]
+        blocks, parts = [slice(*ends) for ends in pairwise(edges)], []
+        for first in range(count):
+            parts.append(part := copy(self))
+            turns = first, 2 * count - 1 - first
+            part._set_blocks([rows for k, rows in enumerate(blocks) if k % (2 * count) in turns])
+            part.n_rows = sum(rows.stop - rows.start for rows in part._blocks)
+        return list(parts)
 
     def tiled(self, most_rows: int, most_tasks: int) -> MemoryRows:
         # A multiple of the tasks, so that each has the same work.
@@ -201,6 +229,26 @@ class MemoryRows(RowSource):
                 totals += np.bincount(y[rows], weight[rows], n_classes)
         return counts, totals + counts if weight is None and shares is None else totals
 
+    def class_moments(self, n_classes: int) -> np.ndarray | None:
+        """Classes by columns by 2: the weighted sums of the values, and of their squares.
+
+        The last column is the intercept's ones. A model that ignores X needs no more than this, so
+        one pass gives its gradient, its Hessian's diagonal and the columns' means. None if a row's
+        loss depends on more than its class, or if these sums would outweigh the rows.
+        """
+        is_by_class = not self.has_offset and self._targets.shares is None
+        is_small = n_classes * self.n_columns <= self.n_stored
+        if not (self.matrix_type.has_class_moments and is_by_class and is_small):
+            return None
+        if self.known_class_moments is None:
+            (sums,) = self.for_products(1).reduce(
+                lambda: (np.zeros((n_classes, self.n_columns + 1, 2)),),
+                lambda sums, block: block.X.add_class_moments(block.targets, sums[0]),
+            )
+            sums[:, -1] = self.class_totals(n_classes)[1][:, None]
+            self.known_class_moments = sums
+        return self.known_class_moments
+
     @property
     def targets(self) -> Targets:
         """Every row's, without a pass. `y` is never None."""
@@ -215,14 +263,23 @@ class MemoryRows(RowSource):
             add(first, self._only_block)
             return first
 
-        def run(task: range) -> Sums:
+        # A task's sums are merged once all earlier ones are, so later tasks reuse their memory.
+        finished: dict[int, tuple[Sums, int]] = {}
+        n_merged, lock = 0, Lock()
+
+        def run(task: range) -> None:
+            nonlocal n_merged
             sums = first if task.start == 0 else zeros()
             for rows in self._blocks[task.start : task.stop]:
                 add(sums, self._block(rows))
-            return sums
+            with lock:
+                finished[task.start] = sums, task.stop
+                while n_merged in finished:
+                    sums, n_merged = finished.pop(n_merged)
+                    if sums is not first:
+                        merged(first, sums)
 
-        for sums in self._pass(run, self._tasks(first))[1:]:
-            merged(first, sums)
+        self._pass(run, self._tasks(first))
         return first
 
     def _tasks(self, sums: Iterable[Any]) -> list[range]:
@@ -308,11 +365,14 @@ class MemoryRows(RowSource):
         rows = np.flatnonzero(draws <= highest.max())
         rows = rows[draws[rows] <= highest[self.targets.y[rows]]]
         sample = self.select(rows, 256 / (highest[self.targets.y[rows]] + 1.0))
-        copy_bytes = sample.n_stored * self._storage.dtype.itemsize
-        if self._storage.is_row_major or copy_bytes > _COPIED_SHARE * self._storage.nbytes:
-            return sample
-        values = DenseStorage(sample.map(lambda block: block.X.dense()))
-        return MemoryRows(values, self.pool, sample._targets, tally=self.tally)
+        is_small = sample.n_stored * self._storage.dtype.itemsize <= _MOST_BYTES_COPIED
+        is_slight = sample.n_rows <= _COPIED_SHARE * self._storage.shape[0]
+        if not self._storage.is_row_major and (is_small or is_slight):
+            values = DenseStorage(sample.map(lambda block: block.X.dense()))
+            sample = MemoryRows(values, self.pool, sample._targets, tally=self.tally)
+        if self.known_sample is None or self.known_sample.n_rows < sample.n_rows:
+            self.known_sample = sample
+        return sample
 
     def collect(
         self, choose: Callable[[Block], tuple[np.ndarray, Any]]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.lib.stride_tricks import as_strided
 
 from fastdisc._kernels.deferred import Deferred
 from fastdisc._kernels.layouts import Columns, Csr, Matrix, Picked
@@ -25,12 +26,15 @@ from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.targets import read_only
 
 has_rising_indices = Deferred("algebra:has_rising_indices")
+convert_columns = Deferred("gather:convert_columns")
 gather = Deferred("gather:gather")
 gather_entries = Deferred("gather:gather_entries")
 transpose = Deferred("gather:transpose")
 widen_halves = Deferred("gather:widen_halves")
 
 Rows = slice | np.ndarray
+
+_LEAST_VALUES_CONVERTED_BY_KERNEL = 1 << 20
 
 
 def _kernel_dtype(dtype: np.dtype) -> np.dtype:
@@ -244,22 +248,52 @@ class ColumnStorage(Storage):
             return _transposed(self.by_column(rows))
         if not self._places[1]:
             return _transposed(self.by_column(slice(None)), rows)
-        return _transposed(self._converting(range(self.shape[1]), rows, len(rows)))
+        table = np.empty((self.shape[1], len(rows)), self.dtype)
+        for run, column in zip(table, self._columns, strict=True):
+            run[:] = column[rows]
+        return _transposed(_columns_of(table.T))
 
     def by_column(self, rows: slice) -> Columns:
         addresses, others = self._places
         start, stop, _ = rows.indices(self.shape[0])
-        own = self._converting(others, slice(start, stop), max(stop - start, 0))
+        own = self._converted_runs(start, max(stop, start))
         addresses = addresses + start * self.dtype.itemsize
         addresses[others] = own.addresses
         return own._replace(addresses=read_only(addresses))
 
-    def _converting(self, places: Sequence[int], rows: Rows, n_rows: int) -> Columns:
-        flat = np.empty(len(places) * n_rows, self.dtype)
-        table = flat.reshape(len(places), n_rows)
-        for run, place in zip(table, places, strict=True):
-            run[:] = self._columns[place][rows]
+    def _converted_runs(self, start: int, stop: int) -> Columns:
+        """Those rows of the columns that a kernel cannot read where they are."""
+        addresses, others = self._places
+        flat = np.empty(len(others) * (stop - start), self.dtype)
+        table = flat.reshape(len(others), stop - start)
+        for dtype, places, columns in self._conversions:
+            if dtype is None:
+                for place, column in zip(places.tolist(), columns.tolist(), strict=True):
+                    table[place] = self._columns[column][start:stop]
+            else:
+                runs = read_only(addresses[columns] + start * dtype.itemsize)
+                convert_columns(Columns(runs, stop - start, np.empty(0, dtype)), places, table)
         return _columns_of(table.T)._replace(converted=flat)
+
+    @cached_property
+    def _conversions(self) -> list[tuple[np.dtype | None, np.ndarray, np.ndarray]]:
+        """For each type: its columns' places among those converted, and among all.
+
+        NumPy takes a call for each column of a block, and threads then wait for the GIL. So it
+        converts only small tables, and what a kernel cannot read; those have the type None.
+        """
+        others = np.array(self._places[1], np.intp)
+        is_large = self.shape[0] * len(others) >= _LEAST_VALUES_CONVERTED_BY_KERNEL
+        places: dict[str, list[int]] = {}
+        for place, column in enumerate(self._columns[j] for j in others):
+            dtype, flags = column.dtype, column.flags
+            is_plain = dtype.char in "?bBhHiIlLqQf" and dtype.isnative
+            by_kernel = is_large and is_plain and flags.contiguous and flags.aligned
+            places.setdefault(dtype.str if by_kernel else "", []).append(place)
+        return [
+            (np.dtype(name) if name else None, np.array(own), others[own])
+            for name, own in places.items()
+        ]
 
     @cached_property
     def _places(self) -> tuple[np.ndarray, list[int]]:
@@ -273,6 +307,21 @@ class ColumnStorage(Storage):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ColumnStorage, (self._columns,)  # a copy's columns have other addresses
+
+
+def wrapped_array(columns: Sequence[np.ndarray]) -> np.ndarray | None:
+    """The row-major array of which these are adjacent columns, as when a frame only wraps one."""
+    if len(columns) < 2 or columns[0].ndim != 1 or len(first := columns[0]) < 2:
+        return None
+    if first.strides[0] < len(columns) * first.itemsize:
+        return None
+    # Values that lie between the first column's belong to the buffer that it keeps alive.
+    start, form = first.ctypes.data, (first.shape, first.strides, first.dtype)
+    for place, column in enumerate(columns):
+        is_alike = (column.shape, column.strides, column.dtype) == form
+        if not is_alike or column.ctypes.data != start + place * first.itemsize:
+            return None
+    return as_strided(first, (len(first), len(columns)), (first.strides[0], first.itemsize))
 
 
 class CsrStorage(Storage):

@@ -57,6 +57,8 @@ ROWS_FOR_A_START, ROWS_FOR_A_GOOD_START, ROWS_FOR_A_HESSIAN, ROWS_TO_LAST = 8, 1
 ROWS_WORTH_GROWING_FOR = 40
 #: The sample's Hessian comes from all its rows if that costs at most this many of its passes.
 SAMPLE_HESSIAN_MOST_PASSES = 32
+#: The first pass after a sample goes in parts. On fewer values, their calls cost what it saves.
+MOVING_PASS_LEAST_OPERATIONS = 1 << 22
 
 #: [float32] Beyond this many times its spread, a column's mean takes too many of float32's digits.
 SINGLE_MOST_OFF_CENTRE = 300

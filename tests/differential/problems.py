@@ -28,7 +28,7 @@ SHAPES = {
 #: Other thresholds lie at sizes that the oracle cannot afford, so they are moved to these values.
 MOVED_THRESHOLDS = [
     {"TINY_MOST_WORK": 0},
-    {"TINY_MOST_WORK": 0, "SAMPLE_LEAST_OPERATIONS": 0},
+    {"TINY_MOST_WORK": 0, "SAMPLE_LEAST_OPERATIONS": 0, "MOVING_PASS_LEAST_OPERATIONS": 0},
     {"TINY_MOST_WORK": 0, "LEAST_BUDGET": 0, "FIRST_BUDGET_IN_PASSES": 1},
     {"NORMAL_EQUATIONS_MOST_PASSES": 0, "UNNOTICED_COST": 0},
     {"SPAN_MOST_ROWS": 50, "SUPPORT_MOST_ROWS": 50, "ROW_SPACE_MOST_ROWS": 80},

@@ -216,6 +216,31 @@ def test_rows_read_where_they_are(storage, classes, d, monkeypatch):
     np.testing.assert_allclose(flat(diagonal), twin.hessian_diagonal(flat(x), 1), rtol=1e-11)
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+def test_one_pass_gives_all_that_a_constant_model_needs_of_sparse_rows(pair, classes):
+    objective, twin, x = pair("csr", 70, 6, classes)
+    x[:-1] = 0
+    value, gradient = objective.value_and_gradient(x)
+    total, mean, scatter = objective.moments(x)
+    assert objective.rows.tally.rows == 70
+    assert value == pytest.approx(twin.objective(flat(x)), rel=1e-13)
+    np.testing.assert_allclose(flat(gradient), twin.gradient(flat(x)), rtol=1e-11, atol=1e-11)
+    diagonal = np.vstack([scatter + mean**2 * total + 1 / C, total])
+    np.testing.assert_allclose(flat(diagonal), twin.hessian_diagonal(flat(x), 1), rtol=1e-11)
+
+
+@pytest.mark.parametrize("storage", ["float64", "csr"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_parts_add_up_to_the_objective_in_one_pass(pair, storage, classes):
+    objective, twin, x = pair(storage, 131, 3, classes)
+    parts = objective.in_parts(4)
+    values, gradients = zip(*(part.value_and_gradient(x) for part in parts), strict=True)
+    assert objective.rows.tally.rows == 131
+    assert [part.share for part in parts] == pytest.approx([1 / 4] * 4, abs=0.03)
+    assert sum(values) == pytest.approx(twin.objective(flat(x)), rel=1e-13)
+    np.testing.assert_allclose(flat(sum(gradients)), twin.gradient(flat(x)), atol=1e-11)
+
+
 def test_sampled_terms_are_unbiased(pair):
     objective, _, x = pair("float64", 2000, 5, 4, size=0.2)
     whole = terms.draw(objective, x, 1e12, 0, coupled=True)

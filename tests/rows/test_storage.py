@@ -106,6 +106,32 @@ def test_large_reads_give_the_rows(layout, d):
         np.testing.assert_array_equal(storage.matrix_type(storage.read(rows), d).dense(), X[rows])
 
 
+def test_a_large_frame_of_many_types_gives_its_rows(monkeypatch):
+    monkeypatch.setattr("fastdisc._rows.storage._LEAST_VALUES_CONVERTED_BY_KERNEL", 0)
+    X = np.random.default_rng(0).integers(-99, 99, (12_001, 7)).astype(float)
+    X[:, 3] = X[:, 3] > 0
+    kinds = "i8", "f8", "f4", "?", "i8", "f2", "i1"
+    frame = pd.DataFrame({j: X[:, j].astype(kind) for j, kind in enumerate(kinds)})
+    storage = as_storage(frame, Pool(1))
+    for rows in (slice(0, len(X)), slice(7, len(X) - 2)):
+        np.testing.assert_array_equal(storage.read(rows), X[rows])
+
+
+@pytest.mark.parametrize("columns", [[0, 1, 2, 3], [1, 2], [1, 0, 2, 3], [0, 2, 3]], ids=str)
+def test_a_frame_over_rows_is_read_in_place_if_it_has_them_whole(columns):
+    X, _ = counts(50, 4)
+    storage = as_storage(pd.DataFrame({j: X[:, j] for j in columns}, copy=False), Pool(1))
+    np.testing.assert_array_equal(storage.read(slice(0, 50)), X[:, columns])
+    assert (storage.in_place() is not None) == (columns == [0, 1, 2, 3])
+
+
+def test_a_gap_is_found_in_a_frame_over_rows():
+    X, y = counts(300, 4)
+    X[-1, 2] = np.nan
+    model = fd.LogisticRegression().fit(pd.DataFrame(X, copy=False), y)
+    np.testing.assert_allclose(model.coef_, fd.LogisticRegression().fit(pd.DataFrame(X), y).coef_)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_position_outside_the_rows_is_refused(layout):
     X, _ = counts(40_000, 6)

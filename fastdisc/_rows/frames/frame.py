@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from fastdisc._rows.caching import cached
 from fastdisc._rows.frames.columns import Column, Kind, ValuesColumn, column_of
 from fastdisc._rows.pool import Pool
-from fastdisc._rows.storage import ColumnStorage, CsrStorage, Storage
+from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Storage, wrapped_array
 
 _VALUES_WORTH_THREADS = 1 << 20
 ENCODE_ADVICE = "Give the estimator basis=fd.basis.Table() and a frame, or encode it."
@@ -147,6 +147,8 @@ class Frame:
             columns = [own[1] if (own := each.sparse) else each.numbers for each in self.columns]
         except ValueError:
             return False
+        if (whole := wrapped_array(columns)) is not None and whole.flags.c_contiguous:
+            columns = list(whole.reshape(len(columns), -1))  # the same cells, as adjacent runs
 
         def has_gap(values: np.ndarray) -> bool:
             return values.dtype.kind == "f" and math.isnan(values.dot(values))
@@ -165,7 +167,9 @@ class Frame:
         if any(column and column.sparse for column in columns):
             cells = [(column and column.sparse) or _stored(column, zeros) for column in columns]
             return CsrStorage(from_columns(cells, self.n_rows))
-        return ColumnStorage([_numbers(column, zeros) for column in columns])
+        numbers = [_numbers(column, zeros) for column in columns]
+        whole = wrapped_array(numbers)
+        return ColumnStorage(numbers) if whole is None else DenseStorage(whole)
 
 
 def _numbers(column: Column | None, zeros: np.ndarray) -> np.ndarray:

@@ -55,6 +55,8 @@ class Guess(NamedTuple):
     n_steps: int = 0
     hessian: Preconditioner | None = None
     sample: Objective | None = None
+    #: x on all the rows, if the start has evaluated it.
+    point: Point | None = None
 
 
 class Start(ABC):
@@ -92,7 +94,7 @@ class Starter:
         guess, point, tried = self._guess(request), known, None
         if guess is not None and (known is None or guess.x is not known.x):
             guess = guess._replace(x=objective.penalty.feasible(guess.x))
-            tried = objective.at(guess.x)
+            tried = guess.point or objective.at(guess.x)
             if tried.is_finite and (is_textbook or tried.value <= (known or baseline).value):
                 point = tried
         if point is None:

@@ -23,6 +23,7 @@ from fastdisc._training.precondition.policy import Policy
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Status
 from fastdisc._training.starts.base import Guess, Request, Start, Starter
+from fastdisc._training.starts.moving_pass import refined
 from fastdisc._training.stopping import Evidence, StoppingTest
 
 _MOST_STEPS, _L1_TOL = 20, 3e-3
@@ -61,7 +62,8 @@ class Sample(Start):
         policy.begin(point.x, rule, guess.hessian)
         solution, step, _ = descend(point, rule, policy, test, _MOST_STEPS, unseen)
         x = solution.x + step.direction if solution.status.is_converged else solution.x
-        return Guess(x, hessian=_hessian(Context(sample, settings.rng, policy.context.centre), x))
+        hessian = _hessian(Context(sample, settings.rng, policy.context.centre), x)
+        return Guess(x) if hessian is None else refined(request, x, hessian, sample)
 
 
 def draw_sample(request: Request) -> Objective | None:
