@@ -30,7 +30,7 @@ _ROW_OVERHEAD = 16
 # Below the smaller size a second thread costs more than it saves; the larger still fits a cache.
 _BLOCK_SIZES = (1 << 17, 1 << 18)
 # Sparse blocks are never copied whole, and each costs more to set up.
-_SPARSE_BLOCK_SIZES = (1 << 17, 1 << 20)
+_SPARSE_BLOCK_SIZES = (1 << 19, 1 << 20)
 _MERGED_BLOCKS = 4
 _MOST_TASKS = 64
 _MOST_BYTES_OF_SUMS = 1 << 28
@@ -112,7 +112,7 @@ class MemoryRows(RowSource):
         work = self.n_stored + _ROW_OVERHEAD * self.n_rows
         least, most = _SPARSE_BLOCK_SIZES if self.is_sparse else _BLOCK_SIZES
         count = math.ceil(work / min(max(work / 16, least), most))
-        if self.is_sparse and count > 16:  # their few tasks must share them equally
+        if self.is_sparse and count > 1:  # their few tasks must share them equally
             count = 1 << round(math.log2(count))
         if stored is None or count <= 1:
             edges = [self.n_rows * part // max(count, 1) for part in range(count + 1)]
