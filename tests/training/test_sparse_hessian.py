@@ -231,6 +231,21 @@ def test_sentinels_give_the_minimum_or_a_warning(seed, route):
     assert not model.converged_ or model.objective_ < lowest * (1 + 1e-7)
 
 
+@pytest.mark.parametrize("seed", [0, 6, 29, 83])
+def test_an_old_heavy_block_hides_no_sentinel(seed, few_heavy_columns, monkeypatch):
+    """As that row is fitted, its column loses nearly all its curvature."""
+    X, y = mixed(300, 2, seed, levels=60)
+    X = X.assign(price=np.log(X.price.fillna(1)), year=X.year - 2000.0)
+    y = X.price.quantile(0.9) < X.price if seed % 2 else y
+    columns = ["price", "year"] if seed % 5 == 0 else ["price"]
+    X.loc[: seed % 3, columns] = -999_999_999 if seed % 2 else 999_999_999
+    model = fd.LogisticRegression(C=10.0 ** (seed % 7 - 2))
+    lowest = model.fit(X, y).objective_
+    monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", 0)
+    assert "implicit-hessian" in model.fit(X, y).route_
+    assert model.objective_ == pytest.approx(lowest, 1e-7)
+
+
 def test_rows_of_very_different_lengths():
     rng = np.random.default_rng(0)
     X = sp.csr_array(

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from fastdisc._kernels.jit import kernel, row_helper
+from fastdisc._kernels.jit import kernel, pasted
 from fastdisc._kernels.simd.elementary import exp_nonpositive
 
 
-@row_helper
-def _times(codes: Any, factors: Any, numbers: Any, i: int, v: np.ndarray) -> float:
-    a = b = 0.0  # two sums in turn keep the loop scalar, which is faster than gathers
+@pasted
+def _times(codes: Any, factors: Any, numbers: Any, i: int, v: Any, known: float) -> float:
+    a, b = known, 0.0  # two sums in turn keep the loop scalar, which is faster than gathers
     for slot in range(codes.shape[1]):
         a, b = b, a + v[codes[i, slot]] * (1.0 if factors is None else factors[i, slot])
     if numbers is not None:
@@ -27,7 +27,7 @@ def _times(codes: Any, factors: Any, numbers: Any, i: int, v: np.ndarray) -> flo
     return a + b
 
 
-@row_helper
+@pasted
 def _add_times(codes: Any, factors: Any, numbers: Any, i: int, value: float, sums: Any) -> None:
     for slot in range(codes.shape[1]):
         sums[codes[i, slot]] += value * (1.0 if factors is None else factors[i, slot])
@@ -47,7 +47,7 @@ def add_product(
     """
     total = 0.0
     for i in range(len(h)):
-        value = h[i] * (_times(codes, factors, numbers, i, v) + intercept)
+        value = h[i] * _times(codes, factors, numbers, i, v, intercept)
         total += value
         _add_times(codes, factors, numbers, i, value, sums)
     return total
@@ -56,7 +56,7 @@ def add_product(
 @kernel
 def add_scores(codes: Any, factors: Any, numbers: Any, v: np.ndarray, scores: np.ndarray) -> None:
     for i in range(len(scores)):
-        scores[i] += _times(codes, factors, numbers, i, v)
+        scores[i] = _times(codes, factors, numbers, i, v, scores[i])
 
 
 @kernel
@@ -71,9 +71,13 @@ def to_curvatures(scores: Any, labels: np.ndarray, weight: np.ndarray, damping: 
 
 @kernel
 def add_moments(codes: Any, factors: Any, numbers: Any, h: Any, sums: Any, squares: Any) -> None:
-    """Adds sum(h z), and if the codes have factors, the levels' sum(h z^2)."""
+    """Adds sum(h z), and sum(h z^2) but for levels without factors, where the two are equal."""
     for i in range(len(h)):
         _add_times(codes, factors, numbers, i, h[i], sums)
         if factors is not None:
             for slot in range(codes.shape[1]):
                 squares[codes[i, slot]] += h[i] * factors[i, slot] ** 2
+        if numbers is not None:
+            values, columns, centre = numbers
+            for j in range(len(columns)):
+                squares[np.uintp(columns[j])] += h[i] * (values[i, j] - centre[j]) ** 2

@@ -125,8 +125,8 @@ def add_heavy(
                 for group in range(dense.shape[1]):
                     lanes, a = _centred(X, row, origin, group) * weight, first
                     while a < end:
-                        at = np.intp(own[a])
-                        store(dense, at, group, load(dense, at, group) + lanes * values[a])
+                        level = np.intp(own[a])
+                        store(dense, level, group, load(dense, level, group) + lanes * values[a])
                         a += one
                 _add_pairs(own, starts, values, first, end, weight, lower)
 

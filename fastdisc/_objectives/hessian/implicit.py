@@ -45,11 +45,11 @@ class TableProducts:
         self._labels = [block.targets.labels.ravel().astype(float) for block in self._blocks]
         is_number = np.arange(len(heavy.centre)) < heavy.n_numbers
         self._heavy, self._places = heavy._replace(centre=heavy.centre * is_number), split.places
-        centre = heavy.centre[: heavy.n_numbers]
+        self._numbers, centre = heavy.columns[: heavy.n_numbers], heavy.centre[: heavy.n_numbers]
         self._arrays = [_for_kernels(block, centre) for block in self._blocks]
         #: By column, and 0 for the intercept.
         self.centre = np.zeros(rows.n_columns + 1)
-        self.centre[heavy.columns[: heavy.n_numbers]] = centre
+        self.centre[self._numbers] = centre
         #: The columns of `heavy_block`, with the intercept last.
         self.heavy_columns = heavy.columns[split.places]
 
@@ -64,7 +64,7 @@ class TableProducts:
     def damped_curvatures(self, x: np.ndarray, damping: float) -> tuple[Curvatures, np.ndarray]:
         """Each with `damping` times its row's squared error added.
 
-        Also gives each column's sum of h x, and then of h x^2, which is right only for a level.
+        Also gives each column's sum of h x, and then of h x^2.
         """
         v, intercept = np.append(x[:-1], 0.0), x[-1, 0] + self.centre @ x[:, 0]
 
@@ -75,9 +75,11 @@ class TableProducts:
             kernels.add_scores(*X, v, h)
             kernels.to_curvatures(h, self._labels[k], block.weight, damping)
             kernels.add_moments(*X, h, *sums)
-            sums[0, -1] = h.sum()
             if X[1] is None:
+                of_numbers = sums[1, self._numbers]
                 sums[1] = sums[0]
+                sums[1, self._numbers] = of_numbers
+            sums[:, -1] = h.sum()
             return h, sums
 
         curvatures, sums = zip(*self._pass(weigh), strict=True)

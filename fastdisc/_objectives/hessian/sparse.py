@@ -124,7 +124,7 @@ class Split:
         #: Each heavy rank's row in the block's matrix, which has the intercept last, and back.
         self.places = np.arange(self.heavy.size)
         self.places[[len(X.columns), -1]] = self.heavy.size - 1, len(X.columns)
-        self._light_counts = counts[others[n_heavy:]]
+        self._light_starts = np.append(0, counts[others[n_heavy:]].cumsum())
         rows.tally.rows += rows.n_rows
 
 
@@ -145,7 +145,7 @@ class Pattern(Split):
         super().__init__(rows, n_heavy, is_centred, exempt)
         if len((X := self._X).numbers) >= 2**32:
             raise TooLarge
-        starts = np.append(0, self._light_counts.cumsum())
+        starts = self._light_starts
         own, places = np.zeros((2, starts[-1]), np.uint32)
         self._by_column = ByColumn(starts, own, places, np.zeros(len(own) * bool(len(X.data))))
         if not kernels.fill_by_column(X, self.heavy.ranks, self.heavy.size, self._by_column):

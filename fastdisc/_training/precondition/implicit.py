@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -23,7 +24,7 @@ from fastdisc._objectives.hessian.implicit import Curvatures, TableProducts
 from fastdisc._objectives.hessian.sparse import Split
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import LEAST_OWN_FACTOR, Logistic
-from fastdisc._objectives.objective import Moments, check_squares
+from fastdisc._objectives.objective import Drift, Moments, check_squares
 from fastdisc._training import routes
 from fastdisc._training.linalg.cholesky import Cholesky
 from fastdisc._training.precondition.base import Context, Preconditioner
@@ -38,15 +39,31 @@ _SHARES_LEFT = 3e-3, 5e-2
 _DAMPING = 0.2
 #: The light columns take over much of the heavy ones' curvature, so only this share of A is used.
 _HEAVY_SHARE = 0.4
-#: A solve that takes more steps than this has cost more than a new A.
-_STEPS_FOR_A_FACTOR = 20
+#: A is summed again once it has served this many CG steps, which cost a few times as much; or once
+#: a column's curvature has changed by this factor, as it does when an outlier's row is fitted.
+_STEPS_FOR_A_FACTOR, _MOST_CHANGE = 50, 16
+
+
+@dataclass
+class _Factor:
+    """Of A, with the inverse of its diagonal, and the CG steps that it has served."""
+
+    cholesky: Cholesky
+    inverse_diagonal: np.ndarray
+    n_steps: int = 0
+
+    def serves(self, inverse_diagonal: np.ndarray) -> bool:
+        change = np.abs(np.log(inverse_diagonal) - np.log(self.inverse_diagonal)).max()
+        return self.n_steps < _STEPS_FOR_A_FACTOR and bool(change < math.log(_MOST_CHANGE))
 
 
 class ImplicitHessian(Preconditioner):
     name, is_whole, is_redrawn = "implicit-hessian", True, True
     _products: TableProducts
-    _factor: Cholesky
+    _factor: _Factor
     _objective: LinearObjective
+    #: After `decrement`: the step that the true Hessian gives.
+    _newtons: np.ndarray | None = None
 
     def __init__(
         self, objective: LinearObjective, x: np.ndarray, last: Preconditioner | None
@@ -61,12 +78,11 @@ class ImplicitHessian(Preconditioner):
         total, centre = np.maximum(sums[-1:], 1e-300), products.centre[:-1, None]
         mean = centre + sums[:-1, None] * (objective.fit_intercept / total)
         super().__init__(objective, Moments(total, mean, squares), centre)
-        self._x, self._n_steps, self.drift = x, 0, partial(exact_drift, objective, x)
+        self._x = x
         self._penalty = np.append(objective.penalty.diagonal(len(mean)), 0.0)
-        squares[products.heavy_columns] = 1.0
         check_squares(squares[:, None])
-        self._inverse_diagonal = 1 / (squares + self._penalty)
-        if known and known._n_steps <= _STEPS_FOR_A_FACTOR:
+        self._inverse_diagonal = 1 / np.maximum(squares + self._penalty, 1e-300)
+        if known and known._factor.serves(self._inverse_diagonal[products.heavy_columns]):
             self._factor = known._factor
         else:
             self._factor = self._heavy_factor(self._curvatures, _HEAVY_SHARE)
@@ -91,18 +107,17 @@ class ImplicitHessian(Preconditioner):
         context.implicit = cls(context.objective, x, context.implicit)
         return context.implicit, context.objective.pass_cost
 
-    def _heavy_factor(self, curvatures: Curvatures, share: float) -> Cholesky:
+    def _heavy_factor(self, curvatures: Curvatures, share: float) -> _Factor:
         matrix, heavy = self._products.heavy_block(curvatures), self._products.heavy_columns
-        squares, scale = np.zeros((len(self._penalty), 1)), np.ones(len(heavy))
-        squares[heavy, 0], scale[-1] = matrix.diagonal(), self._objective.fit_intercept
-        check_squares(squares)
+        scale = np.append(np.ones(len(heavy) - 1), self._objective.fit_intercept)
         matrix *= share
         matrix.flat[:: len(matrix) + 1] += self._penalty[heavy]
-        return Cholesky({(0, 0): matrix}, scale, self._objective.rows.pool)
+        cholesky = Cholesky({(0, 0): matrix}, scale, self._objective.rows.pool)
+        return _Factor(cholesky, self._inverse_diagonal[heavy])
 
     @property
     def may_hide_directions(self) -> bool:
-        return self._factor.is_nearly_singular
+        return self._factor.cholesky.is_nearly_singular
 
     def _times(self, curvatures: Curvatures, v: np.ndarray) -> np.ndarray:
         image = self._products.times(curvatures, v)
@@ -117,13 +132,14 @@ class ImplicitHessian(Preconditioner):
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         (least, most), loss = _SHARES_LEFT, max(self._objective.baseline.value, 1e-300)
-        solution, found, self._n_steps = _conjugate_gradient(
+        solution, found, n_steps = _conjugate_gradient(
             partial(self._times, self._curvatures),
-            partial(self._precondition, self._factor),
+            partial(self._precondition, self._factor.cholesky),
             gradient[:, 0],
-            lambda found: found * min(max(math.sqrt(found / loss), least), most),
+            share=lambda found: min(max(math.sqrt(found / loss), least), most),
         )
-        self._gain, self.solve_cost = found / loss, self._n_steps * self._objective.pass_cost / 2
+        self._factor.n_steps += n_steps
+        self._gain, self.solve_cost = found / loss, n_steps * self._objective.pass_cost / 2
         return solution[:, None]
 
     def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
@@ -133,7 +149,8 @@ class ImplicitHessian(Preconditioner):
         term is at most r't + |s|^2 / l2, as in `sparse.py`. So it does not rely on CG.
         """
         curvatures = self._products.exact_curvatures(self._objective, self._x)
-        factor, heavy = self._heavy_factor(curvatures, 1.0), self._products.heavy_columns
+        self._factor = self._heavy_factor(curvatures, 1.0)
+        factor, heavy = self._factor.cholesky, self._products.heavy_columns
         if factor.is_nearly_singular:
             return math.inf
         times, precondition = partial(self._times, curvatures), partial(self._precondition, factor)
@@ -148,8 +165,16 @@ class ImplicitHessian(Preconditioner):
             if not (n_left and left > allowed):
                 break
             size = float(residual @ precondition(residual)) * allowed / left / 2
-            d += _conjugate_gradient(times, precondition, residual, lambda _, size=size: size)[0]
+            d += _conjugate_gradient(times, precondition, residual, size)[0]
+        d += move
+        d[-1] -= self._centre[:, 0] @ d
+        self._newtons = -d[:, None]
         return found + left
+
+    def drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
+        """Under an old A, a step can leave out an outlier's direction. Newton's own shows it."""
+        own = step if self._newtons is None else self._newtons
+        return exact_drift(self._objective, self._x, x, own)
 
 
 def _products_of(objective: LinearObjective) -> TableProducts:
@@ -159,12 +184,16 @@ def _products_of(objective: LinearObjective) -> TableProducts:
 
 
 def _conjugate_gradient(
-    times: Product, precondition: Product, g: np.ndarray, allowed: Callable[[float], float]
+    times: Product,
+    precondition: Product,
+    g: np.ndarray,
+    size: float = 0.0,
+    share: Callable[[float], float] = lambda _: 0.0,
 ) -> tuple[np.ndarray, float, int]:
-    """d, g'd and the count of steps, once the residual's size is within `allowed(g'd)`."""
+    """d, g'd and the count of steps, once the residual is within `size` or a `share` of g'd."""
     steps = Recurrence(times, precondition, g.copy())
     solution, found, n_steps = np.zeros(len(g)), 0.0, 0
-    while n_steps < _MOST_CG_STEPS and steps.size > allowed(found):
+    while n_steps < _MOST_CG_STEPS and steps.size > max(size, share(found) * found):
         steps.aim()
         if not steps.curvature > 0:
             break
