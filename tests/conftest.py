@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -20,10 +21,17 @@ def data_folder():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _one_blas_thread():
-    """Every core runs tests, and BLAS threads that wait for a busy core take many times longer."""
-    with threadpool_limits(1, "blas"):
+def _one_thread_in_other_libraries():
+    """Every core runs tests, and BLAS or OpenMP threads that wait for one are very slow."""
+    with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _rare_garbage_collection():
+    """Compiling makes millions of objects, and each full collection would visit every import's."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """A slice of `make differential`, and checks that the tester can see a fault."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 import options
@@ -27,10 +28,20 @@ def test_a_singular_hessian_without_a_tiny_pivot_is_noticed():
     assert not trial.run(problems.draw_plain(4768)).faults
 
 
+@cache
+def outline(seed):
+    """Kept, since each search below draws hundreds of the same problems."""
+    problem = problems.draw(seed)
+    return problem.kind, problem.shape, frozenset(problem.traits)
+
+
+def first(kind, shape, suits):
+    own = (seed for seed in range(5000) if outline(seed)[:2] == (kind, shape))
+    return problems.draw(next(seed for seed in own if suits(outline(seed)[2])))
+
+
 def first_of(kind):
-    drawn = map(problems.draw, range(5000))
-    plain = (each for each in drawn if each.shape == "small" and not each.traits)
-    return next(each for each in plain if each.kind == kind)
+    return first(kind, "small", lambda traits: not traits)
 
 
 @pytest.mark.filterwarnings("ignore:The best C")
@@ -47,9 +58,7 @@ def test_the_oracle_sees_spoilt_weights(kind, monkeypatch):
 
 @pytest.mark.parametrize("option", options.CHANCES)
 def test_the_oracle_sees_an_ignored_option(option, monkeypatch):
-    drawn = map(problems.draw, range(5000))
-    own = (each for each in drawn if each.shape == "tiny" and each.kind == "logistic")
-    problem = next(each for each in own if {*each.traits} & {*options.CHANCES} == {option})
+    problem = first("logistic", "tiny", lambda traits: traits & {*options.CHANCES} == {option})
     with warnings.catch_warnings(action="ignore"):
         model, plain = problem.fit(), problems.draw_plain(problem.seed).fit()
     model.coef_, model.intercept_ = plain.coef_, plain.intercept_

@@ -1,14 +1,21 @@
 """Independent minima for the tests, in NumPy and SciPy alone."""
 
+import hashlib
+import pickle
+
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 import scipy.sparse.linalg
 from scipy.special import log_softmax
 
+_MINIMA = {}
+
 
 def log_probabilities(scores):
-    return log_softmax(np.c_[np.zeros(len(scores)), scores] if scores.shape[1] == 1 else scores, 1)
+    scores = np.c_[np.zeros(len(scores)), scores] if scores.shape[1] == 1 else scores
+    # NumPy sums over a row's few classes many times faster in Fortran order.
+    return np.ascontiguousarray(log_softmax(np.asfortranarray(scores), 1))
 
 
 def objective(X, y, coef, intercept, C=1.0, weight=1.0):
@@ -25,6 +32,17 @@ def minimum(X, y, C=1.0, weight=1.0, fit_intercept=True, must_finish=True):
     defeat it; without `must_finish` it then returns its best objective, which is only a ceiling.
     """
     X = X.toarray() if sp.issparse(X) else np.asarray(X, dtype=float)
+    # Many tests give the same problem to each solver, start and container in turn.
+    problem = X, y, C, weight, fit_intercept
+    if (key := hashlib.sha256(pickle.dumps(problem)).digest()) not in _MINIMA:
+        _MINIMA[key] = _newton(*problem)
+    best, has_finished = _MINIMA[key]
+    assert has_finished or not must_finish, "the independent solver did not finish"
+    return best
+
+
+def _newton(X, y, C, weight, fit_intercept):
+    """The best objective, and whether no step could lower it."""
     Z = np.c_[X - np.median(X, axis=0), np.ones(len(X))] if fit_intercept else X
     n_outputs = 1 if y.max() == 1 else y.max() + 1
     weight = np.broadcast_to(weight, len(y))
@@ -58,9 +76,8 @@ def minimum(X, y, C=1.0, weight=1.0, fit_intercept=True, must_finish=True):
         else:
             idle += 1
         if idle == 3:
-            return best
-    assert not must_finish, "the independent solver did not finish"
-    return best
+            return best, True
+    return best, False
 
 
 def excess(model, X, y, C=1.0, weight=1.0, lowest=None):

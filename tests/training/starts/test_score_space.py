@@ -115,9 +115,10 @@ def test_a_column_that_drowns_the_others_is_left_to_the_descent(scale, solve):
 def test_a_very_weak_penalty_does_not_stall(classes, C):
     X = 3 * sp.random_array((40, 200), density=0.1, random_state=np.random.default_rng(0))
     y = np.arange(40) % classes
-    ours, plain = (
-        fd.LogisticRegression(C=C, solver=solver).fit(X.tocsr(), y) for solver in ("auto", "lbfgs")
-    )
+    ours = fd.LogisticRegression(C=C).fit(X.tocsr(), y)
+    # A rotation of the rows into 40 columns has the same minimum, and a far smaller Hessian.
+    rotated = np.linalg.cholesky((X @ X.T).toarray())
+    plain = fd.LogisticRegression(C=C, solver="lbfgs").fit(rotated, y)
     assert ours.converged_
     assert ours.n_iter_ < 60
     assert ours.objective_ == pytest.approx(plain.objective_, rel=1e-7, abs=1e-16)
