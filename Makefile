@@ -19,8 +19,15 @@ lint: $(VENV)/.with-lint
 	$(BIN)/lint-imports
 
 # The two variables would hold the peers to an older BLAS kernel.
-bench: $(VENV)/.with-bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks $(ARGS)
+ADELIE_PYTHON ?= $(abspath $(VENV))/adelie/bin/python
+bench: $(VENV)/.with-bench $(VENV)/adelie
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE ADELIE_PYTHON=$(ADELIE_PYTHON) \
+		$(BIN)/pytest benchmarks $(ARGS)
+
+# adelie needs NumPy 1. Where it has no wheel, the benchmarks report it as missing.
+$(VENV)/adelie: | $(BIN)/pip
+	$(PYTHON) -m venv $@
+	-$@/bin/pip install --quiet --only-binary :all: adelie threadpoolctl
 
 # GPU_PYTHON may name an environment that has the right PyTorch already; see docs/how-to/gpu.md.
 GPU_PYTHON ?= $(BIN)/python
