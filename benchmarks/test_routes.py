@@ -53,7 +53,11 @@ CASES = {
         partial(workloads.sparse, 4000, 60_000),
         {"SCORES_LEAST_STIFFNESS": math.inf},
     ),
-    "tiny": (Logit(), partial(workloads.dense, 500, 10), {"TINY_MOST_WORK": 0}),
+    "newton": (
+        Logit(),
+        partial(workloads.dense, 30_000, 20, 10),
+        {"NEWTON_MOST_PASS_COST": (0, 0)},
+    ),
     "sample": (Logit(), workloads.dense, {"SAMPLE_LEAST_OPERATIONS": math.inf}),
     "auto-newton-cg": (Logit(C=100), partial(_counts, 4000, 60_000, True), {"CRAWL_GAIN": 0}),
     "l1-matrix": (Lasso(C=0.01), partial(workloads.dense, 200_000), {"L1_LARGEST_MATRIX": -1}),

@@ -59,11 +59,11 @@ def cluster(client):
         yield client
 
 
-@pytest.fixture(params=["with the tiny start", "without it"])
+@pytest.fixture(params=["with the Newton start", "without it"])
 def either_start(request, monkeypatch):
-    """Small test tables take the tiny start, and would never reach the route of large ones."""
+    """Small test tables take the Newton start, and would never reach the route of large ones."""
     if request.param == "without it":
-        monkeypatch.setattr("fastdisc._training.routes.TINY_MOST_WORK", 0)
+        monkeypatch.setattr("fastdisc._training.routes.NEWTON_MOST_PASS_COST", (0, 0))
 
 
 @pytest.fixture

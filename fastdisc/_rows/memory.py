@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._kernels.deferred import Deferred
-from fastdisc._kernels.layouts import Layout, Matrix, Picked
+from fastdisc._kernels.layouts import Entries, Layout, Matrix, Picked
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
@@ -130,6 +130,21 @@ class MemoryRows(RowSource):
         if (stored := self._storage.for_picking()) is None:
             return self.read(slice(0, self.n_rows))
         return self._matrix(Picked(stored, read_only(self.positions())))
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether kernels can read the rows where they are stored."""
+        return self._storage.in_place() is not None
+
+    def entries(self) -> Entries:
+        """Every row, of any layout. Dense rows are `numbers`, and stay in place if they can."""
+        if self.is_sparse:
+            return self.read(slice(0, self.n_rows)).entries()
+        X, rows = self._storage.in_place(), self.positions()
+        if X is None:
+            X, rows = self._read(slice(0, self.n_rows)), np.arange(self.n_rows)
+        none = np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint64), 0
+        return Entries(*none, np.asarray(X), np.arange(self.n_columns), rows)
 
     def _read(self, rows: Rows) -> Matrix:
         return self._storage.read(rows if self._selection is None else self._selection[rows])

@@ -43,8 +43,15 @@ SCORES_MOST_IMBALANCE = 1e7
 #: It leaves the rest to the descent once it has cost this many Hessians, and this many passes.
 SCORES_MOST_HESSIANS, SCORES_LEAST_PASSES = 5, 200
 
-#: [tiny] Entries of the rows' outer squares. Beyond this, arithmetic outweighs Python's overhead.
-TINY_MOST_WORK = 1 << 21
+#: [newton] The dearest pass, in nanoseconds: where a sample's start is a rival, as it is for two
+#: classes outside a table, and elsewhere, where the kept scores then take up to about 50 MB.
+NEWTON_MOST_PASS_COST = 1.1e6, 6e6
+#: Each step's Hessian may cost so many nanoseconds, and so many passes more.
+NEWTON_MOST_HESSIAN_COST = 8e5, 1.5
+#: From a good point the descent needs only a few passes, so it yields only to the shortest steps.
+NEWTON_MOST_COST_IF_WARM = 1.5e5
+#: Rows that cannot be read where they lie are copied, if they hold no more values than this.
+NEWTON_MOST_VALUES_COPIED = 1 << 20
 
 #: [sample] On fewer values than this, a pass costs less than setting up a sample.
 SAMPLE_LEAST_OPERATIONS = 1 << 20

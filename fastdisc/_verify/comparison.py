@@ -104,7 +104,7 @@ class Comparison:
         fit = partial(getattr(model, self.method), X, y, **params)
         with _without_warnings():
             model.set_params(**by_name.for_sample(X, params.get("sample_weight"), y))
-            if _took_tiny_start(fit()) and size < self.n_rows:
+            if _took_newton_start(fit()) and size < self.n_rows:
                 solvers = [key for key in model.get_params() if key.endswith("solver")]
                 model.set_params(**dict.fromkeys(solvers, "lbfgs"))
                 fit()
@@ -146,14 +146,14 @@ def _without_warnings() -> Iterator[None]:
         yield
 
 
-def _took_tiny_start(model: Any) -> bool:
+def _took_newton_start(model: Any) -> bool:
     """That start bypasses the kernels of a large fit, which a small sample is there to check.
 
     A grid with an L1 penalty runs those kernels anyway, and takes no other solver.
     """
     parts = getattr(model, "estimators_", [model])
     names = {name for part in parts for name in getattr(part, "route_", ())}
-    return "tiny" in names and not any(np.any(getattr(part, "l1_ratios_", 0)) for part in parts)
+    return "newton" in names and not any(np.any(getattr(part, "l1_ratios_", 0)) for part in parts)
 
 
 def _largest_in_time(

@@ -130,7 +130,7 @@ def test_a_missing_device(monkeypatch):
     for value in ("gpu", "cuda:x", 0):
         with pytest.raises(ValueError, match="device must be None, 'cpu', 'cuda' or 'cuda:N'"):
             Logit(device=value).fit(X, Y)
-    assert Logit(device="cpu").fit(X, Y).route_[0] == "tiny"
+    assert Logit(device="cpu").fit(X, Y).route_[0] == "newton"
     for name in ("torch", "cupy"):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ValueError, match="Import one of them first"):

@@ -254,5 +254,5 @@ def test_a_warm_start_and_a_summary_and_a_wrapper(backend):
     found, expected = (
         fd.OneVsOneClassifier(Logit(device=d)).fit(X, y) for d in (backend.device, None)
     )
-    assert "tiny" not in found.estimators_[0].route_
+    assert "newton" not in found.estimators_[0].route_
     np.testing.assert_allclose(found.coef_, expected.coef_, atol=1e-3)

@@ -13,7 +13,7 @@ from options import add_options
 import fastdisc as fd
 
 #: The chance of each shape, its range of rows, and its range of columns given the rows. The ranges
-#: straddle the thresholds of the tiny start, the sample, the span, the scores and merged rows.
+#: straddle the thresholds of the Newton start, the sample, the span, the scores and merged rows.
 SHAPES = {
     "tiny": (0.22, (8, 300), lambda n: (1, 8)),
     "small": (0.24, (300, 3000), lambda n: (3, 40)),
@@ -27,9 +27,13 @@ SHAPES = {
 }
 #: Other thresholds lie at sizes that the oracle cannot afford, so they are moved to these values.
 MOVED_THRESHOLDS = [
-    {"TINY_MOST_WORK": 0},
-    {"TINY_MOST_WORK": 0, "SAMPLE_LEAST_OPERATIONS": 0, "MOVING_PASS_LEAST_OPERATIONS": 0},
-    {"TINY_MOST_WORK": 0, "LEAST_BUDGET": 0, "FIRST_BUDGET_IN_PASSES": 1},
+    {"NEWTON_MOST_PASS_COST": (0, 0)},
+    {
+        "NEWTON_MOST_PASS_COST": (0, 0),
+        "SAMPLE_LEAST_OPERATIONS": 0,
+        "MOVING_PASS_LEAST_OPERATIONS": 0,
+    },
+    {"NEWTON_MOST_PASS_COST": (0, 0), "LEAST_BUDGET": 0, "FIRST_BUDGET_IN_PASSES": 1},
     {"NORMAL_EQUATIONS_MOST_PASSES": 0, "UNNOTICED_COST": 0},
     {"SPAN_MOST_ROWS": 50, "SUPPORT_MOST_ROWS": 50, "ROW_SPACE_MOST_ROWS": 80},
     {"HEAVY_PARAMETERS": (30, 60)},
@@ -38,7 +42,12 @@ MOVED_THRESHOLDS = [
     {"DRIFT_BOUND_MOST_COLUMNS": 5},
 ]
 #: Three classes on any dense columns then count as many.
-AS_MANY_CLASSES = {"_LEAST_CLASSES": 3, "_LEAST_COLUMNS": 1, "_LEAST_WORK": 0, "TINY_MOST_WORK": 0}
+AS_MANY_CLASSES = {
+    "_LEAST_CLASSES": 3,
+    "_LEAST_COLUMNS": 1,
+    "_LEAST_WORK": 0,
+    "NEWTON_MOST_PASS_COST": (0, 0),
+}
 KINDS = {
     "logistic": 0.24,
     "l1": 0.14,

@@ -37,7 +37,7 @@ CASES = [
         "sample",
         {},
         lambda: correlated(4000, 4, 3),
-        {"SAMPLE_LEAST_OPERATIONS": 0, "TINY_MOST_WORK": 0},
+        {"SAMPLE_LEAST_OPERATIONS": 0, "NEWTON_MOST_PASS_COST": (0, 0)},
     ),
     ("diagonal", {}, lambda: correlated(200, 30, 3), {"MOST_PARAMETERS": 10}),
     ("per-class", {}, lambda: correlated(500, 12, 6), {"MOST_PARAMETERS": 40}),
@@ -85,7 +85,7 @@ def uneven(coef, n_exempt=1):
     "case",
     [
         *(case for case in CASES if case[0] != "outlier-hessian"),
-        ("tiny", {}, tables.ordinary, {}),
+        ("newton", {}, tables.ordinary, {}),
         ("span", {}, lambda: wide(30, 200, 2), {}),
         ("score-space", {}, lambda: counts(60, 200), {}),
         ("rotated-columns", {}, readings, {}),

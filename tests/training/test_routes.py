@@ -122,7 +122,7 @@ CASES = [
     ("constant", Logit(solver="lbfgs"), lambda: SMALL),
     ("zero", Logit(solver="gd", step=5e-3), tables.ordinary),
     ("warm", Logit(warm_start=True), lambda: SMALL),
-    ("tiny", Logit(), lambda: SMALL),
+    ("newton", Logit(), lambda: SMALL),
     ("sample", Logit(), lambda: tables.flawed(["units"], 60_000, 8, 2, 0)),
     ("sample", Logit(C=0.01, **LASSO), lambda: tables.ordinary(60_000, 8)),
     ("span", Logit(), wide),
@@ -208,7 +208,7 @@ def test_streams_and_rankers_tell_their_routes():
 
 @pytest.mark.filterwarnings("ignore:The best C")
 @pytest.mark.parametrize(
-    ("name", "make"), [("tiny", tables.ordinary), ("span", wide), ("score-space", counts)]
+    ("name", "make"), [("newton", tables.ordinary), ("span", wide), ("score-space", counts)]
 )
 def test_cross_validation_takes_the_starts_of_a_single_fit(name, make):
     X, y = make()

@@ -32,7 +32,7 @@ LOSSES = [Logistic(), Softmax(3), SquaredError(3), SquaredHinge(3)]
 def few_heavy_columns(monkeypatch):
     """Small tables then go the way of large ones."""
     monkeypatch.setattr("fastdisc._training.routes.HEAVY_PARAMETERS", (8, 8))
-    monkeypatch.setattr("fastdisc._training.routes.TINY_MOST_WORK", 0)
+    monkeypatch.setattr("fastdisc._training.routes.NEWTON_MOST_PASS_COST", (0, 0))
     monkeypatch.setattr("fastdisc._objectives.costs.MOST_PARAMETERS", 40)
     monkeypatch.setattr("fastdisc._objectives.hessian.sparse._LEAST_IN_A_STRIP", 300)
     monkeypatch.setattr("fastdisc._rows.memory._SPARSE_BLOCK_SIZES", (4000, 4000))

@@ -75,23 +75,9 @@ class Terms:
             return NO_DRIFT
         if self.objective.loss.has_edge:
             return self._edge_drift(x, step)
-        pairs = self.objective.loss.pairs
-
-        def add(sums: tuple[list[float], list[float]], block: Block) -> None:
-            own = slice(*self.row.searchsorted([block.start, block.start + len(block.y)]))
-            row, pair = self.row[own] - block.start, self.pair[own]
-            scores, of_step = block.scores_and_changes([x], [step])
-            factors = self.objective.loss.steering_factors(scores, block.targets.labels).T
-            now = np.multiply(*_at_both_ends(factors, pairs, row, pair))
-            ratios = self.curvature[own] / np.maximum(now, 1e-40)
-            changes = np.zeros(factors.shape)
-            changes[: x.shape[1]] = of_step.T
-            moves = np.abs(np.subtract(*_at_both_ends(changes, pairs, row, pair)))
-            sums[0].append(ratios.max())
-            sums[1].append((ratios * moves).max())
-
-        ratios, moves = self.rows.for_products(x.shape[1]).reduce(lambda: ([1.0], [0.0]), add)
-        return Drift(float(max(ratios)), float(max(moves)))
+        return drift_of_terms(
+            self.objective, self.rows, self.row, self.pair, self.curvature, x, step
+        )
 
     def _edge_drift(self, x: np.ndarray, step: np.ndarray) -> Drift:
         if not len(self.row):
@@ -103,6 +89,33 @@ class Terms:
         curvature = np.zeros((len(chosen), x.shape[1]))
         curvature[places, self.pair[is_gone]] = self.weight[is_gone]
         return Drift(1.0, 0.0, LeavingRows(self.rows.select(chosen), curvature))
+
+
+def drift_of_terms(
+    objective: LinearObjective,
+    rows: MemoryRows,
+    row: np.ndarray,
+    pair: np.ndarray,
+    curvature: np.ndarray,
+    x: np.ndarray,
+    step: np.ndarray,
+) -> Drift:
+    """That of a smooth loss's Hessian from these terms, which are given as in `Terms`."""
+
+    def add(sums: tuple[list[float], list[float]], block: Block) -> None:
+        own = slice(*row.searchsorted([block.start, block.start + len(block.y)]))
+        places = objective.loss.pairs, row[own] - block.start, pair[own]
+        scores, of_step = block.scores_and_changes([x], [step])
+        factors = objective.loss.steering_factors(scores, block.targets.labels).T
+        ratios = curvature[own] / np.maximum(np.multiply(*_at_both_ends(factors, *places)), 1e-40)
+        changes = np.zeros(factors.shape)
+        changes[: x.shape[1]] = of_step.T
+        moves = np.abs(np.subtract(*_at_both_ends(changes, *places)))
+        sums[0].append(ratios.max())
+        sums[1].append((ratios * moves).max())
+
+    ratios, moves = rows.for_products(x.shape[1]).reduce(lambda: ([1.0], [0.0]), add)
+    return Drift(float(max(ratios)), float(max(moves)))
 
 
 def draw(

@@ -1,0 +1,395 @@
+/* The loops of kept_scores.pyx, which states what they compute and checks their arguments. */
+
+#include <math.h>
+
+#include "simd/elementary.h"
+
+enum { ENTRIES_AHEAD = 256, TERMS_AHEAD = 8 };
+
+/* A row is its centred numbers, a 1 for the intercept, and any sparse entries. */
+typedef struct {
+    const int64_t *rows;
+    int64_t n_rows;
+    const void *numbers;
+    int64_t n_numbers, is_single;
+    const double *centre;
+    /* Entries have indices below n_sparse, and no data if they are all 1. Without indptr, each row
+       has `stride` of them. */
+    int64_t n_sparse, stride;
+    const uint32_t *indices;
+    const double *data;
+    const uint64_t *indptr;
+    /* With one output, a second class follows it, whose score is 0. */
+    int64_t n_outputs, n_classes;
+    /* These are padded to whole tiles, with a weight of 0. */
+    const double *labels, *weight;
+    /* For each tile and output, TILE values; and then for each tile and class. */
+    double *scores, *changes, *lengths;
+    double *chances, *factors;
+} Problem;
+
+/* The vectors of each output are its dense part, with the intercept last, and then its sparse part.
+   Sums have LANES values for each dense column. A sweep skips whatever is NULL. */
+typedef struct {
+    double taken, length;
+    /* Whether the probabilities are still to be found. If not, neither are `value` and `slope`. */
+    int64_t is_new;
+    const double *direction, *inverse_diagonal;
+    double *gradient, *diagonal;
+    double *spare;
+    double value, slope;
+} Sweep;
+
+typedef struct {
+    int64_t row, pair;
+    double weight, curvature;
+} Term;
+
+INLINE uint64_t first_entry(const Problem *p, int64_t row) {
+    return p->indptr ? p->indptr[row] : (uint64_t)(row * p->stride);
+}
+
+INLINE double entry_value(const double *data, uint64_t at, int is_squared) {
+    return !data ? 1 : is_squared ? data[at] * data[at] : data[at];
+}
+
+INLINE void add_entry_dots(
+    const Problem *p, const int64_t *rows, const double *data, const double *factors,
+    int is_squared, double *out
+) {
+    const uint32_t *indices = p->indices;
+#define PRODUCT(at) (entry_value(data, at, is_squared) * factors[indices[at]])
+    EACH_ROW(i) {
+        uint64_t at = first_entry(p, rows[i]), end = first_entry(p, rows[i] + 1);
+        double sum = out[i];
+        prefetch(indices + at + ENTRIES_AHEAD);
+        for (; at + 4 <= end; at += 4)
+            sum += (PRODUCT(at) + PRODUCT(at + 1)) + (PRODUCT(at + 2) + PRODUCT(at + 3));
+        for (int rest = 0; rest < 3 && at < end; rest++, at++) sum += PRODUCT(at);
+        out[i] = sum;
+    }
+#undef PRODUCT
+}
+
+/* sums += value * the entries from `at` to `end` */
+INLINE void scatter(
+    const uint32_t *indices, const double *data, uint64_t at, uint64_t end, double value,
+    int is_squared, double *sums
+) {
+#define ADD(at) (sums[indices[at]] += value * entry_value(data, at, is_squared))
+    for (; at + 4 <= end; at += 4) ADD(at), ADD(at + 1), ADD(at + 2), ADD(at + 3);
+    for (int rest = 0; rest < 3 && at < end; rest++, at++) ADD(at);
+#undef ADD
+}
+
+INLINE void add_entries(
+    const Problem *p, const int64_t *rows, const double *data, const double *values,
+    int is_squared, double *sums
+) {
+    EACH_ROW(i) {
+        uint64_t at = first_entry(p, rows[i]), end = first_entry(p, rows[i] + 1);
+        scatter(p->indices, data, at, end, values[i], is_squared, sums);
+    }
+}
+
+/* out = the tile's rows, or their squares, times each output's vector */
+INLINE void multiply(
+    const Problem *p, const int64_t *rows, const double *tile, const double *vectors,
+    int is_squared, double *out
+) {
+    int64_t n_dense = p->n_numbers + 1;
+    for (int64_t k = 0; k < p->n_outputs; k++, out += TILE, vectors += n_dense + p->n_sparse) {
+        combine_columns(tile, n_dense, vectors, is_squared, out);
+        if (p->n_sparse && p->data)
+            add_entry_dots(p, rows, p->data, vectors + n_dense, is_squared, out);
+        else if (p->n_sparse)
+            add_entry_dots(p, rows, NULL, vectors + n_dense, 0, out);
+    }
+}
+
+/* sums += the tile's rows, or their squares, transposed, times each output's values */
+INLINE void add_transposed(
+    const Problem *p, const int64_t *rows, const double *tile, const double *values,
+    int is_squared, double *sums
+) {
+    int64_t n_dense = p->n_numbers + 1, n_lanes = LANES * n_dense;
+    for (int64_t k = 0; k < p->n_outputs; k++, values += TILE, sums += n_lanes + p->n_sparse) {
+        add_column_dots(tile, n_dense, values, is_squared, sums);
+        if (p->n_sparse && p->data)
+            add_entries(p, rows, p->data, values, is_squared, sums + n_lanes);
+        else if (p->n_sparse)
+            add_entries(p, rows, NULL, values, 0, sums + n_lanes);
+    }
+}
+
+/* Each loss sets the probabilities at scores + length * changes, and adds to the rows' `values`. */
+#define LOSS_ARGUMENTS                                                                             \
+    const double *__restrict scores, const double *__restrict changes, double length,              \
+    const double *__restrict labels, const double *__restrict weight, double *__restrict chances,  \
+    double *__restrict values
+#define EACH_CLASS(k, at, count) for (int64_t k = 0, at = 0; k < (count); k++, at += TILE)
+
+INLINE void logistic(LOSS_ARGUMENTS) {
+    double now[TILE], tails[TILE];
+    EACH_ROW(i) {
+        now[i] = scores[i] + length * changes[i];
+        tails[i] = exp_of_nonpositive(-fabs(now[i]));
+    }
+    EACH_ROW(i) {
+        double margin = (1 - 2 * labels[i]) * now[i];
+        double larger = 1 / (1 + tails[i]), smaller = tails[i] * larger;
+        values[i] += weight[i] * (log1p_of_fraction(tails[i]) - (margin < 0 ? margin : 0));
+        chances[i] = now[i] < 0 ? smaller : larger;
+        chances[TILE + i] = now[i] < 0 ? larger : smaller;
+    }
+}
+
+INLINE void softmax(int64_t n_outputs, LOSS_ARGUMENTS) {
+    double top[TILE], behind[TILE], others[TILE], share[TILE];
+    EACH_ROW(i) top[i] = -INFINITY, others[i] = 0;
+    EACH_CLASS(k, at, n_outputs) EACH_ROW(i) {
+        double score = chances[at + i] = scores[at + i] + length * changes[at + i];
+        top[i] = score > top[i] ? score : top[i];
+    }
+    EACH_ROW(i) behind[i] = top[i] - chances[(int64_t)labels[i] * TILE + i];
+    EACH_CLASS(k, at, n_outputs) EACH_ROW(i) {
+        double odds = chances[at + i] = exp_of_nonpositive(chances[at + i] - top[i]);
+        others[i] += labels[i] == (double)k ? 0 : odds;
+    }
+    EACH_ROW(i) {
+        double own = exp_of_nonpositive(-behind[i]);
+        values[i] += weight[i] * (log1p_of_positive(others[i] + (own - 1)) + behind[i]);
+        share[i] = 1 / (others[i] + own);
+    }
+    EACH_CLASS(k, at, n_outputs) EACH_ROW(i) chances[at + i] *= share[i];
+}
+
+/* The loss's derivatives by the scores. For the label, p - 1 would lose its digits near 1. */
+INLINE void find_slopes(
+    const Problem *p, const double *__restrict labels, const double *__restrict weight,
+    const double *__restrict chances, double *__restrict slopes
+) {
+    double others[TILE];
+    EACH_ROW(i) others[i] = (labels[i] == 0 ? 0.0 : 1.0) * chances[i];
+    for (int64_t k = 1; k < p->n_classes; k++)
+        EACH_ROW(i) others[i] += (labels[i] == (double)k ? 0.0 : 1.0) * chances[k * TILE + i];
+    EACH_CLASS(k, at, p->n_outputs) EACH_ROW(i) {
+        double chance = chances[at + i], of_label = -others[i];
+        slopes[at + i] = weight[i] * (labels[i] == (double)k ? of_label : chance);
+    }
+}
+
+INLINE double total_of(const double *values) {
+    double total = 0;
+    EACH_ROW(i) total += values[i];
+    return total;
+}
+
+/* The positions of the tile that begins at `first`. The last row stands in for any beyond it. */
+INLINE const int64_t *tile_rows(const Problem *p, int64_t first, int64_t *spare) {
+    if (first + TILE <= p->n_rows) return p->rows + first;
+    EACH_ROW(i) spare[i] = p->rows[first + i < p->n_rows ? first + i : p->n_rows - 1];
+    return spare;
+}
+
+CLONED_WITH_FMA static void sweep_tiles(const Problem *p, int64_t first, int64_t end, Sweep *s) {
+    int64_t n_values = p->n_outputs * TILE, spare_rows[2][TILE];
+    double *slopes = s->spare, *tile = slopes + n_values, taken = s->taken;
+    double values[TILE] = {0}, along[TILE] = {0}, length = s->length;
+    EACH_ROW(i) tile[p->n_numbers * TILE + i] = 1;
+    for (int64_t t = first; t < end; t++) {
+        const int64_t *rows = tile_rows(p, t * TILE, spare_rows[0]);
+        const int64_t *later = tile_rows(p, (t + 1) * TILE, spare_rows[1]);
+        const double *labels = p->labels + t * TILE, *weight = p->weight + t * TILE;
+        double *scores = p->scores + t * n_values, *changes = p->changes + t * n_values;
+        double *chances = p->chances + t * p->n_classes * TILE;
+        if (p->n_numbers && (s->direction || s->gradient || s->diagonal || s->inverse_diagonal)) {
+            if (p->is_single) load_floats(p->numbers, p->n_numbers, rows, later, p->centre, tile);
+            else load_doubles(p->numbers, p->n_numbers, rows, later, p->centre, tile);
+        }
+        if (s->direction) {
+            for (int64_t at = 0; at < n_values; at++) scores[at] += taken * changes[at];
+            multiply(p, rows, tile, s->direction, 0, changes);
+        }
+        if (s->is_new && p->n_outputs == 1)
+            logistic(scores, changes, length, labels, weight, chances, values);
+        else if (s->is_new)
+            softmax(p->n_outputs, scores, changes, length, labels, weight, chances, values);
+        find_slopes(p, labels, weight, chances, slopes);
+        EACH_CLASS(k, at, s->is_new * p->n_outputs) EACH_ROW(i)
+            along[i] += slopes[at + i] * changes[at + i];
+        if (s->gradient) add_transposed(p, rows, tile, slopes, 0, s->gradient);
+        if (s->diagonal) {
+            EACH_CLASS(k, at, p->n_outputs) EACH_ROW(i)
+                slopes[at + i] = weight[i] * chances[at + i] * (1 - chances[at + i]);
+            add_transposed(p, rows, tile, slopes, 1, s->diagonal);
+        }
+        if (s->inverse_diagonal)
+            multiply(p, rows, tile, s->inverse_diagonal, 1, p->lengths + t * n_values);
+    }
+    s->value = total_of(values), s->slope = total_of(along);
+}
+
+/* Sets the factors f, and each row's sum over pairs of f_a f_b (length_a + length_b) * weight.
+   Returns the total of those sizes. */
+INLINE double size_rows(const Problem *p, double memory, double least_own, double *sizes) {
+    double totals[TILE] = {0};
+    for (int64_t t = 0; t * TILE < p->n_rows; t++) {
+        const double *__restrict labels = p->labels + t * TILE;
+        const double *__restrict chances = p->chances + t * p->n_classes * TILE;
+        const double *__restrict lengths = p->lengths + t * p->n_outputs * TILE;
+        double *__restrict factors = p->factors + t * p->n_classes * TILE;
+        double before[TILE], long_before[TILE], size[TILE];
+        EACH_CLASS(k, at, p->n_classes) EACH_ROW(i) {
+            double least = labels[i] == (double)k ? least_own : 0, old = memory * factors[at + i];
+            least = old > least ? old : least;
+            factors[at + i] = chances[at + i] > least ? chances[at + i] : least;
+        }
+        EACH_ROW(i) {
+            before[i] = factors[i], long_before[i] = factors[i] * lengths[i];
+            size[i] = p->n_outputs == 1 ? long_before[i] * factors[TILE + i] : 0;
+        }
+        for (int64_t at = TILE; at < p->n_outputs * TILE; at += TILE) EACH_ROW(i) {
+            size[i] += factors[at + i] * (lengths[at + i] * before[i] + long_before[i]);
+            before[i] += factors[at + i], long_before[i] += factors[at + i] * lengths[at + i];
+        }
+        EACH_ROW(i) totals[i] += sizes[t * TILE + i] = size[i] * p->weight[t * TILE + i];
+    }
+    return total_of(totals);
+}
+
+/* Sizes the rows, and finds the chance for each unit of size that draws about `count` terms. */
+CLONED_WITH_FMA static double rate_for(
+    const Problem *p, double count, double memory, double least_own, double *sizes
+) {
+    double total = size_rows(p, memory, least_own, sizes), last = INFINITY;
+    /* No chance exceeds 1, so what outliers cannot use goes to the other rows. */
+    for (int round = 0; round < 4 && count < INFINITY && total < 0.7 * last; round++) {
+        double most = total / count * p->n_outputs, totals[TILE] = {0};
+        for (int64_t first = 0; first < p->n_rows; first += TILE)
+            EACH_ROW(i) totals[i] += sizes[first + i] < most ? sizes[first + i] : most;
+        last = total, total = total_of(totals);
+    }
+    return count / total;
+}
+
+/* Random bits that depend on `counter` alone (the SplitMix64 mixing function). */
+INLINE uint64_t mixed_bits(uint64_t counter) {
+    uint64_t bits = counter * 0x9E3779B97F4A7C15u;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9u;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBu;
+    return bits ^ bits >> 31;
+}
+
+/* Lays the chances of a row's terms end to end, and draws those that cover mark, mark + 1, ... */
+INLINE Term *draw_from_row(
+    const Problem *p, int64_t row, double mark, double rate, Term *next, const Term *end
+) {
+    int64_t n_classes = p->n_classes, n_outputs = p->n_outputs, t = row / TILE;
+    const double *factors = p->factors + t * n_classes * TILE + row % TILE;
+    const double *lengths = p->lengths + t * n_outputs * TILE + row % TILE;
+    double weight = p->weight[row], before = 0, long_before = 0;
+    for (int64_t b = 1; b < n_classes; b++) {
+        double factor = factors[b * TILE], length = b < n_outputs ? lengths[b * TILE] : 0;
+        before += factors[(b - 1) * TILE];
+        long_before += factors[(b - 1) * TILE] * lengths[(b - 1) * TILE];
+        double all_with_b = rate * weight * factor * (length * before + long_before);
+        if (all_with_b <= mark) {
+            mark -= all_with_b;
+            continue;
+        }
+        for (int64_t a = 0; a < b && next < end; a++) {
+            double curvature = factors[a * TILE] * factor;
+            double chance = rate * weight * curvature * (lengths[a * TILE] + length);
+            if (curvature > 0 && (mark -= chance = chance < 1 ? chance : 1) < 0) {
+                int64_t pair = a * (2 * n_classes - a - 1) / 2 + b - a - 1;
+                *next++ = (Term){row, pair, weight * curvature / chance, curvature};
+                mark += 1;
+            }
+        }
+    }
+    return next;
+}
+
+/* Most rows' chances end before their random mark, and cost nothing more. Returns the count. */
+CLONED_WITH_FMA static int64_t draw_terms(
+    const Problem *p, int64_t first, int64_t end, const double *sizes, double rate, uint64_t seed,
+    Term *terms, int64_t room
+) {
+    Term *next = terms;
+    for (int64_t start = first * TILE; start < end * TILE; start += TILE) {
+        int n_hit = 0, hits[TILE];
+        double marks[TILE];
+        for (int i = 0; i < TILE; i += 2) {
+            uint64_t bits = mixed_bits(seed + start + i);
+            marks[i] = (uint32_t)bits / 4294967296.0, marks[i + 1] = (bits >> 32) / 4294967296.0;
+        }
+        EACH_ROW(i) hits[n_hit] = i, n_hit += marks[i] < rate * sizes[start + i];
+        for (int hit = 0; hit < n_hit && start + hits[hit] < p->n_rows; hit++)
+            next = draw_from_row(p, start + hits[hit], marks[hits[hit]], rate, next, terms + room);
+    }
+    return next - terms;
+}
+
+/* Adds half of the outer square of a row's entries. Two at a time share the loop over the rest. */
+INLINE void add_entry_pairs(
+    const Problem *p, const double *data, uint64_t start, uint64_t end, double weight, double *sums
+) {
+    const uint32_t *indices = p->indices;
+    for (uint64_t a = start + (end - start) % 2; a < end; a += 2) {
+        double *first = sums + indices[a] * p->n_sparse;
+        double *second = sums + indices[a + 1] * p->n_sparse;
+        double u = entry_value(data, a, 0), v = entry_value(data, a + 1, 0);
+        double of_first = weight * u, of_second = weight * v;
+        for (uint64_t b = start; b < a; b++) {
+            double value = entry_value(data, b, 0);
+            first[indices[b]] += of_first * value, second[indices[b]] += of_second * value;
+        }
+        first[indices[a]] += of_first * u / 2, second[indices[a + 1]] += of_second * v / 2;
+        second[indices[a]] += of_second * u;
+    }
+    if ((end - start) % 2)
+        sums[indices[start] * (p->n_sparse + 1)] += weight * entry_value(data, start, 1) / 2;
+}
+
+/* Adds the outer squares of some terms, each times its weight, in three parts: `dense` for the
+   numbers and the intercept, with `width` columns; `mixed`, with a row like those for each sparse
+   index; and `sparse`, which is still to be added to its transpose. */
+CLONED_WITH_FMA static void add_terms(
+    const Problem *p, const Term *terms, const int64_t *order, int64_t count, int64_t width,
+    double *spare, double *dense, double *mixed, double *sparse
+) {
+    int64_t n_numbers = p->n_numbers, row_bytes = n_numbers * (p->is_single ? 4 : 8);
+    const uint32_t *indices = p->indices;
+    const double *data = p->data, *__restrict centre = p->centre;
+    for (int64_t first = 0; first < count; first += TILE) {
+        int64_t height = count - first < TILE ? count - first : TILE;
+        for (int64_t i = 0; i < height; i++) {
+            const Term *term = terms + order[first + i];
+            int64_t row = p->rows[term->row], ahead = first + i + TERMS_AHEAD;
+            int64_t later = p->rows[terms[order[ahead < count ? ahead : 0]].row];
+            double root = sqrt(term->weight), *__restrict z = spare + i * width;
+            for (int64_t at = 0; at < row_bytes; at += 64)
+                prefetch((const char *)p->numbers + later * row_bytes + at);
+            if (p->is_single)
+                for (int64_t j = 0; j < n_numbers; j++)
+                    z[j] = root * (((const float *)p->numbers)[row * n_numbers + j] - centre[j]);
+            else
+                for (int64_t j = 0; j < n_numbers; j++)
+                    z[j] = root * (((const double *)p->numbers)[row * n_numbers + j] - centre[j]);
+            z[n_numbers] = root;
+            if (!p->n_sparse) continue;
+            uint64_t start = first_entry(p, row), end = first_entry(p, row + 1);
+            prefetch(indices + first_entry(p, later));
+            prefetch(indices + first_entry(p, later + 1));
+            for (uint64_t a = start; a < end; a++) {
+                double value = entry_value(data, a, 0), factor = term->weight * value;
+                if (n_numbers) add_multiple(root * value, z, width, mixed + indices[a] * width);
+                else mixed[indices[a] * width] += factor;
+            }
+            if (data) add_entry_pairs(p, data, start, end, term->weight, sparse);
+            else add_entry_pairs(p, NULL, start, end, term->weight, sparse);
+        }
+        add_outer_squares(spare, height, n_numbers + 1, width, dense);
+    }
+}

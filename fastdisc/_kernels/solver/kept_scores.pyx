@@ -1,0 +1,487 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+"""Newton steps for logistic or softmax regression, on rows whose scores are kept between calls.
+
+A row of Z is [row - centre, 1]. On a move from the point x along d, the scores are Z x + t Z d, so
+once both products are kept, a trial at any length t reads no rows.
+
+The Hessian has a term weight * f_a f_b z z' for each row z and pair of classes, where the factors f
+are probabilities. A sample draws terms with chances in proportion to that curvature times the row's
+squared *length*, the sum of z^2 over the Hessian's diagonal.
+
+A point has a row for each output, and the intercept last. The loops are in kept_scores.h.
+"""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf
+
+cdef extern from "solver/kept_scores.h" nogil:
+    enum:
+        TILE, LANES, BLOCK_WIDTH
+
+    ctypedef struct Problem:
+        const int64_t* rows
+        int64_t n_rows, n_numbers, is_single, n_sparse, stride, n_outputs, n_classes
+        const void* numbers
+        const double* centre
+        const uint32_t* indices
+        const double* data
+        const uint64_t* indptr
+        const double* labels
+        const double* weight
+        double* scores
+        double* changes
+        double* lengths
+        double* chances
+        double* factors
+
+    ctypedef struct Sweep:
+        double taken, length, value, slope
+        int64_t is_new
+        const double* direction
+        const double* inverse_diagonal
+        double* gradient
+        double* diagonal
+        double* spare
+
+    ctypedef struct Term:
+        int64_t row, pair
+        double weight, curvature
+
+    double any_order_dot(const double*, const double*, int64_t)
+    void sweep_tiles(const Problem*, int64_t, int64_t, Sweep*)
+    double rate_for(const Problem*, double, double, double, double*)
+    int64_t draw_terms(
+        const Problem*, int64_t, int64_t, const double*, double, uint64_t, Term*, int64_t
+    )
+    void add_terms(
+        const Problem*, const Term*, const int64_t*, int64_t, int64_t,
+        double*, double*, double*, double*,
+    )
+
+TERM = np.dtype([("row", np.int64), ("pair", np.int64), ("weight", float), ("curvature", float)])
+# A squared pivot below this share of its diagonal is mostly rounding error.
+cdef double LEAST_PIVOT = 1e-11
+
+
+cdef inline int64_t whole_lines(int64_t count) noexcept:
+    return (count + 7) // 8 * 8
+
+
+cdef inline void add_row(double sign, const double* row, int64_t count, double* sums) noexcept:
+    cdef int64_t j
+    for j in range(count):
+        sums[j] += sign * row[j]
+
+
+cdef class KeptScores:
+    """Of `Entries` whose indices and columns are known to be at most len(penalty) - 1.
+
+    `n_tasks` are those of a pass and of a sample. `share(function, tasks)` may run them in threads.
+    A sample holds at most `most_terms`. The first trial is at the point x.
+    """
+
+    #: At the last trial: its length along the move, the objective, and its slope there.
+    cdef readonly double length, value, slope
+    #: The last sample's matrix for each pair of classes.
+    cdef readonly object grams
+    cdef readonly int64_t n_rows_read
+    #: Sweeps with a gradient until the lengths are new: the first sums the diagonal.
+    cdef public int64_t sweeps_to_lengths
+
+    cdef Problem p
+    cdef Sweep request
+    cdef object share, terms, matrix
+    cdef list arrays
+    cdef int64_t n_tiles, width, padded, n_free, held, n_sweepers, n_drawers, most_terms
+    cdef int64_t sums_size, sweep_size, gram_size, draw_size
+    cdef bint has_gradient
+    cdef double rate
+    cdef uint64_t seed
+    cdef const int64_t* columns
+    cdef const double* penalty
+    cdef Term* drawn
+    cdef int64_t* n_drawn
+    cdef double* sizes
+    cdef double* sweep_rooms
+    cdef double* draw_rooms
+    cdef double* matrices
+    cdef double* lower
+    # Points, and two vectors in the order of `Sweep`.
+    cdef double* origin
+    cdef double* direction
+    cdef double* step
+    cdef double* gradient
+    cdef double* spare
+    cdef double* split_direction
+    cdef double* inverse_diagonal
+
+    def __init__(
+        self, X, y, weight, centre, penalty, x, bint fit_intercept, int64_t most_terms,
+        n_tasks, share,
+    ):
+        cdef Problem* p = &self.p
+        cdef int64_t i, n_rows = len(X.rows), n_held = len(X.numbers)
+        p.n_outputs, self.width = x.shape
+        p.n_rows, p.n_classes, p.n_numbers = n_rows, max(p.n_outputs, 2), len(centre)
+        self.n_sweepers, self.n_drawers = n_tasks
+        if not (
+            0 < n_rows == len(y) == len(weight)
+            and 0 < min(p.n_outputs, self.n_sweepers, self.n_drawers, most_terms)
+            and len(X.columns) == X.numbers.shape[1] == p.n_numbers < self.width == len(penalty)
+            and len(X.data) in (0, len(X.indices))
+            and (len(X.indptr) == n_held + 1 or len(X.indices) == n_held * X.stride)
+        ):
+            raise ValueError("The arrays differ in length.")
+        self.arrays, self.share, self.most_terms = [], share, most_terms
+        self.n_tiles, self.n_free = (n_rows + TILE - 1) // TILE, self.width - 1 + fit_intercept
+        p.is_single, p.stride = X.numbers.dtype == np.float32, X.stride
+        p.n_sparse = self.width if len(X.indices) else 0
+        p.rows = <const int64_t*>self.kept(X.rows, np.int64)
+        p.numbers = self.kept(X.numbers, np.float32 if p.is_single else float)
+        p.centre = <const double*>self.kept(centre, float)
+        p.indices = <const uint32_t*>self.kept(X.indices, np.uint32)
+        p.data = <const double*>self.kept(X.data, float)
+        p.indptr = <const uint64_t*>self.kept(X.indptr, np.uint64)
+        self.penalty = <const double*>self.kept(penalty, float)
+        self.columns = <const int64_t*>self.kept([*X.columns.tolist(), self.width - 1], np.int64)
+        self.allocate()
+        cdef const int64_t* labels = <const int64_t*>self.kept(y, np.int64)
+        for i in range(n_rows):
+            if not (0 <= p.rows[i] < n_held and 0 <= labels[i] < p.n_classes):
+                raise ValueError("A position or a label is out of range.")
+            (<double*>p.labels)[i] = labels[i] if p.n_outputs > 1 else 1 - labels[i]
+        self.arrays.pop()
+        memcpy(<double*>p.weight, self.kept(weight, float), n_rows * sizeof(double))
+        memcpy(self.step, self.kept(x, float), p.n_outputs * self.width * sizeof(double))
+        self.sweeps_to_lengths = 2
+        self.turn(True)
+        self.sweep(False, False, False, True)
+
+    cdef void* kept(self, array, dtype) except? NULL:
+        array = np.ascontiguousarray(array, dtype).ravel()
+        self.arrays.append(array if array.flags.aligned else array.copy())
+        cdef const unsigned char[::1] memory = self.arrays[len(self.arrays) - 1].view(np.uint8)
+        return <void*>&memory[0] if len(memory) else NULL
+
+    cdef double* zeros(self, int64_t count) except NULL:
+        """From the start of a cache line."""
+        cdef size_t address = <size_t>self.kept(np.zeros(count + 8), float)
+        return <double*>((address + 63) // 64 * 64)
+
+    cdef allocate(self):
+        cdef Problem* p = &self.p
+        cdef int64_t height = self.n_tiles * TILE, n_scores = p.n_outputs * height
+        cdef int64_t n_pairs = p.n_classes * (p.n_classes - 1) // 2, n_dense = p.n_numbers + 1
+        self.sizes = self.zeros(3 * height + 3 * n_scores + 2 * p.n_classes * height)
+        p.labels, p.weight = self.sizes + height, self.sizes + 2 * height
+        p.scores = self.sizes + 3 * height
+        p.changes, p.lengths = p.scores + n_scores, p.scores + 2 * n_scores
+        p.chances = p.scores + 3 * n_scores
+        p.factors = p.chances + p.n_classes * height
+
+        cdef int64_t size = p.n_outputs * (n_dense + self.width)
+        self.origin = self.zeros(7 * size)
+        self.direction, self.step = self.origin + size, self.origin + 2 * size
+        self.gradient, self.spare = self.origin + 3 * size, self.origin + 4 * size
+        self.split_direction, self.inverse_diagonal = self.origin + 5 * size, self.origin + 6 * size
+
+        # A sweep's task has its value and slope, two sets of sums, and spare room.
+        self.sums_size = whole_lines(p.n_outputs * (LANES * n_dense + p.n_sparse))
+        self.sweep_size = 8 + 2 * self.sums_size + (p.n_outputs + n_dense) * TILE
+        self.sweep_rooms = self.zeros(self.n_sweepers * self.sweep_size)
+
+        # A sample's task has spare rows, the parts of `add_terms`, and its terms' order by pair.
+        self.padded = (p.n_numbers // BLOCK_WIDTH + 1) * BLOCK_WIDTH
+        self.gram_size = (self.padded + p.n_sparse) * self.padded + p.n_sparse * p.n_sparse
+        self.draw_size = whole_lines(
+            TILE * self.padded + self.gram_size + self.most_terms + n_pairs + 2
+        )
+        self.draw_rooms = self.zeros(self.n_drawers * self.draw_size)
+        self.n_drawn = <int64_t*>self.zeros(self.n_drawers)
+        self.terms = np.empty((self.n_drawers, self.most_terms), TERM)
+        self.drawn = <Term*>self.kept(self.terms, TERM)
+        by_task = np.zeros((self.n_drawers, n_pairs, self.width, self.width))
+        self.grams, self.matrices = by_task[0], <double*>self.kept(by_task, float)
+        self.matrix = np.zeros(((p.n_classes - 1) * self.n_free,) * 2)
+        self.lower = <double*>self.kept(self.matrix, float)
+
+    cdef run(self, function, int64_t n_tasks):
+        return function(0) if n_tasks == 1 else self.share(function, range(n_tasks))
+
+    def point(self, bint adds_step):
+        """The last trial's, perhaps plus the step from `aim`."""
+        cdef int64_t at
+        x = np.empty((self.p.n_outputs, self.width))
+        cdef double[::1] flat = x.reshape(-1)
+        for at in range(len(flat)):
+            flat[at] = self.origin[at] + self.length * self.direction[at]
+            flat[at] += self.step[at] if adds_step else 0
+        return x
+
+    def turn(self, bint with_gradient):
+        """Begins a move from the last trial along the step from `aim`, and tries a length of 1."""
+        cdef int64_t at
+        for at in range(self.p.n_outputs * self.width):
+            self.origin[at] += self.length * self.direction[at]
+            self.direction[at] = self.step[at]
+        self.split(self.direction, self.split_direction)
+        self.request.taken, self.length = self.length, 1
+        self.sweep(True, True, with_gradient, with_gradient)
+
+    def try_length(self, double length):
+        self.length = length
+        self.sweep(False, True, False, False)
+
+    def find_gradient(self):
+        if not self.has_gradient:
+            self.sweep(False, False, True, True)
+
+    cdef sweep(self, bint turns, bint is_new, bint with_gradient, bint may_measure):
+        cdef int64_t j, k, at, task, stage = self.sweeps_to_lengths if may_measure else 0
+        cdef Sweep* s = &self.request
+        cdef double* sums = self.sweep_rooms
+        cdef double x
+        s.length, s.is_new = self.length, is_new
+        s.direction = self.split_direction if turns else NULL
+        s.gradient = sums + 8 if with_gradient else NULL
+        s.diagonal = sums + 8 + self.sums_size if stage == 2 else NULL
+        s.inverse_diagonal = self.inverse_diagonal if stage == 1 else NULL
+        self.run(self._sweep_task, self.n_sweepers)
+        self.n_rows_read += self.p.n_rows * (turns or may_measure)
+        self.sweeps_to_lengths -= stage > 0
+        for task in range(1, self.n_sweepers):
+            add_row(1, sums + task * self.sweep_size, 8 + 2 * self.sums_size, sums)
+        if is_new:
+            self.value, self.slope, self.has_gradient = sums[0], sums[1], False
+        if with_gradient:
+            self.join(s.gradient, self.gradient)
+            self.has_gradient = True
+        if stage == 2:
+            self.join(s.diagonal, self.spare)
+        for at in range(self.p.n_outputs * self.width):
+            j, x = at % self.width, self.origin[at] + self.length * self.direction[at]
+            if is_new:
+                self.value += self.penalty[j] * x * x / 2
+                self.slope += self.penalty[j] * x * self.direction[at]
+            if with_gradient:
+                self.gradient[at] += self.penalty[j] * x
+            if stage == 2:
+                self.spare[at] += self.penalty[j]
+                self.spare[at] = 1 / self.spare[at] if self.spare[at] > 1e-280 else 0
+        if stage == 2:
+            self.split(self.spare, self.inverse_diagonal)
+
+    def _sweep_task(self, int64_t task):
+        if not 0 <= task < self.n_sweepers:
+            raise IndexError(task)
+        cdef int64_t shift = task * self.sweep_size, count = self.n_sweepers, n_tiles = self.n_tiles
+        cdef double* room = self.sweep_rooms + shift
+        cdef Sweep s = self.request
+        s.gradient = s.gradient + shift if s.gradient else NULL
+        s.diagonal = s.diagonal + shift if s.diagonal else NULL
+        s.spare = room + 8 + 2 * self.sums_size
+        with nogil:
+            memset(room, 0, (8 + 2 * self.sums_size) * sizeof(double))
+            sweep_tiles(&self.p, n_tiles * task // count, n_tiles * (task + 1) // count, &s)
+        room[0], room[1] = s.value, s.slope
+
+    cdef void split(self, const double* point, double* into) noexcept:
+        """In the order of `Sweep`. The last sparse index stands for no column, and so stays 0."""
+        cdef int64_t j, k, n_dense = self.p.n_numbers + 1, n_sparse = self.p.n_sparse
+        for k in range(self.p.n_outputs):
+            for j in range(n_dense):
+                into[j] = point[k * self.width + self.columns[j]]
+            for j in range(n_sparse - 1):
+                into[n_dense + j] = point[k * self.width + j]
+            into += n_dense + n_sparse
+
+    cdef void join(self, const double* sums, double* into) noexcept:
+        cdef int64_t j, k, n_lanes = LANES * (self.p.n_numbers + 1), n_sparse = self.p.n_sparse
+        for k in range(self.p.n_outputs):
+            for j in range(self.width):
+                into[k * self.width + j] = sums[n_lanes + j] if j < n_sparse - 1 else 0
+            for j in range(n_lanes):
+                into[k * self.width + self.columns[j // LANES]] += sums[j]
+            sums += n_lanes + n_sparse
+
+    def sample(self, double count, uint64_t seed, double memory, double least_own):
+        """Sets `grams` from about `count` terms at the last trial, or from all if it is infinite.
+
+        A factor keeps the share `memory` of its last value, and the label's is `least_own` or more.
+        """
+        cdef int64_t task, size = self.grams.size
+        with nogil:
+            self.rate = rate_for(&self.p, count, memory, least_own, self.sizes)
+        self.seed = seed
+        self.run(self._draw_task, self.n_drawers)
+        for task in range(self.n_drawers):
+            if task:
+                add_row(1, self.matrices + task * size, size, self.matrices)
+            self.n_rows_read += min(self.n_drawn[task], self.p.n_rows // self.n_drawers)
+
+    def sampled_terms(self):
+        """In the order of their rows."""
+        return np.concatenate([own[: self.n_drawn[task]] for task, own in enumerate(self.terms)])
+
+    def largest_move(self):
+        """The most by which the last move changed the gap between the scores of a term's row."""
+        cdef int64_t task, at, k, row, n_outputs = self.p.n_outputs
+        cdef double highest, lowest, change, largest = 0
+        for task in range(self.n_drawers):
+            for at in range(self.n_drawn[task]):
+                row = self.drawn[task * self.most_terms + at].row
+                highest = -INFINITY if n_outputs > 1 else 0
+                lowest = -highest
+                for k in range(n_outputs):
+                    change = self.p.changes[(row // TILE * n_outputs + k) * TILE + row % TILE]
+                    if n_outputs == 1 or self.is_in_doubt(row, k):
+                        highest, lowest = max(highest, change), min(lowest, change)
+                largest = max(largest, highest - lowest)
+        return self.length * largest
+
+    cdef bint is_in_doubt(self, int64_t row, int64_t k) noexcept:
+        return self.p.factors[(row // TILE * self.p.n_classes + k) * TILE + row % TILE] > 1e-6
+
+    def _draw_task(self, int64_t task):
+        if not 0 <= task < self.n_drawers:
+            raise IndexError(task)
+        cdef const Problem* p = &self.p
+        cdef int64_t at, pair, count, n_pairs = p.n_classes * (p.n_classes - 1) // 2
+        cdef int64_t first = self.n_tiles * task // self.n_drawers, cells = self.width * self.width
+        cdef int64_t end = self.n_tiles * (task + 1) // self.n_drawers
+        cdef Term* terms = self.drawn + task * self.most_terms
+        cdef double* spare = self.draw_rooms + task * self.draw_size
+        cdef double* dense = spare + TILE * self.padded
+        cdef double* mixed = dense + self.padded * self.padded
+        cdef int64_t* order = <int64_t*>(dense + self.gram_size)
+        cdef int64_t* starts = order + self.most_terms
+        with nogil:
+            count = draw_terms(
+                p, first, end, self.sizes, self.rate, self.seed, terms, self.most_terms
+            )
+            self.n_drawn[task] = count
+            memset(starts, 0, (n_pairs + 2) * sizeof(int64_t))
+            for at in range(count):
+                starts[terms[at].pair + 2] += 1
+            for pair in range(n_pairs):
+                starts[pair + 2] += starts[pair + 1]
+            for at in range(count):
+                order[starts[terms[at].pair + 1]] = at
+                starts[terms[at].pair + 1] += 1
+            for pair in range(n_pairs):
+                memset(dense, 0, self.gram_size * sizeof(double))
+                add_terms(
+                    p, terms, order + starts[pair], starts[pair + 1] - starts[pair], self.padded,
+                    spare, dense, mixed, mixed + p.n_sparse * self.padded,
+                )
+                self.assemble(dense, self.matrices + (task * n_pairs + pair) * cells)
+
+    cdef void assemble(self, const double* dense, double* matrix) noexcept nogil:
+        """From the three parts of `add_terms`, which lie one after another."""
+        cdef int64_t a, b, size = self.width, width = self.padded, n_sparse = self.p.n_sparse
+        cdef const int64_t* columns = &self.columns[0]
+        cdef const double* mixed = dense + width * width
+        cdef const double* sparse = mixed + n_sparse * width
+        for a in range(n_sparse - 1):
+            for b in range(n_sparse - 1):
+                matrix[a * size + b] = sparse[a * n_sparse + b] + sparse[b * n_sparse + a]
+        for a in range(self.p.n_numbers + 1):
+            for b in range(n_sparse - 1):
+                matrix[columns[a] * size + b] = matrix[b * size + columns[a]] = mixed[b * width + a]
+        for a in range(self.p.n_numbers + 1):
+            for b in range(a + 1):
+                matrix[columns[a] * size + columns[b]] = dense[a * width + b]
+                matrix[columns[b] * size + columns[a]] = dense[a * width + b]
+
+    def factorise(self):
+        """The Hessian from `grams` and the penalty. False if it is too near singular.
+
+        Adding a constant to every class's weight changes no probability, so the best-known class
+        is held at 0. The penalty is then that of the weights less their mean over the classes.
+        """
+        cdef int64_t a, b, i, first, second, n_classes = self.p.n_classes, n_free = self.n_free
+        cdef int64_t size = (n_classes - 1) * n_free, cells = self.width * self.width
+        cdef double ridge, pivot, share = 1.0 / n_classes if n_classes > 2 else 1.0
+        cdef const double* gram = self.matrices
+        cdef const double* row
+        self.held = self.best_known_class()
+        memset(self.lower, 0, size * size * sizeof(double))
+        for a in range(n_classes):
+            for b in range(a + 1, n_classes):
+                first, second = (a - (a > self.held)) * n_free, (b - (b > self.held)) * n_free
+                for i in range(n_free):
+                    row, ridge = gram + i * self.width, share * self.penalty[i]
+                    if a != self.held:
+                        self.add_block_row(1, row, ridge, i, first, first)
+                    if b != self.held:
+                        self.add_block_row(1, row, ridge, i, second, second)
+                    if a != self.held and b != self.held:
+                        self.add_block_row(-1, row, ridge, i, second, first)
+                gram += cells
+        for i in range(size):
+            self.spare[i] = LEAST_PIVOT * self.lower[i * size + i]
+        factor, has_failed = dpotrf(self.matrix.T, 0, 0, 1)
+        self.matrix.T[:] = factor  # nothing moves if LAPACK worked in place
+        for i in range(size):
+            pivot = self.lower[i * size + i]
+            if has_failed or not pivot * pivot > self.spare[i]:
+                return False
+        return True
+
+    cdef void add_block_row(
+        self, double sign, const double* row, double ridge, int64_t i, int64_t top, int64_t left
+    ) noexcept:
+        cdef double* sums = self.lower + (top + i) * (self.p.n_classes - 1) * self.n_free + left
+        add_row(sign, row, self.n_free, sums)
+        sums[i] += sign * ridge
+
+    cdef int64_t best_known_class(self) noexcept:
+        """The one whose intercept has the most curvature; or with one output, that without any."""
+        cdef int64_t a, b, best = 0, n_classes = self.p.n_classes, cells = self.width * self.width
+        cdef const double* corner = self.matrices + cells - 1
+        if self.p.n_outputs == 1:
+            return 1
+        memset(self.spare, 0, n_classes * sizeof(double))
+        for a in range(n_classes):
+            for b in range(a + 1, n_classes):
+                self.spare[a] += corner[0]
+                self.spare[b] += corner[0]
+                corner += cells
+            best = a if self.spare[a] > self.spare[best] else best
+        return best
+
+    def aim(self):
+        """Finds the step -inv(H) g at the last trial, by the last factor.
+
+        Returns the decrease that it promises, and the penalty's bound on the gap.
+        """
+        cdef int64_t a, j, k, n_outputs = self.p.n_outputs, width = self.width, n_free = self.n_free
+        cdef int64_t size = (self.p.n_classes - 1) * n_free
+        cdef double* solved = self.spare
+        cdef double mean, slope, bound = 0
+        cdef const double* row
+        for a in range(size):
+            k, row = a // n_free, self.lower + a * size
+            slope = self.gradient[(k + (k >= self.held)) * width + a % n_free]
+            solved[a] = -(slope + any_order_dot(row, solved, a)) / row[a]
+        estimate = any_order_dot(solved, solved, size) / 2
+        memset(self.step, 0, n_outputs * width * sizeof(double))
+        for a in range(size - 1, -1, -1):
+            k, row = a // n_free, self.lower + a * size
+            solved[a] /= row[a]
+            add_row(-solved[a], row, a, solved)
+            self.step[(k + (k >= self.held)) * width + a % n_free] = solved[a]
+        for j in range(width):
+            mean = 0
+            for k in range(n_outputs if n_outputs > 1 else 0):
+                mean += self.step[k * width + j] / n_outputs
+            for k in range(n_outputs):
+                self.step[k * width + j] -= mean
+                slope = self.gradient[k * width + j]
+                if j < width - 1:
+                    bound += slope * slope / self.penalty[j] / 2 if self.penalty[j] else INFINITY
+        return estimate, bound
