@@ -34,6 +34,8 @@ _COLUMN_TILE_ROWS, _BLAS_TILE_ROWS = 512, 64
 # On other widths BLAS is as fast, and needs no compiling.
 _WIDTHS_FOR_THE_GRAM_KERNEL = range(16, 257)
 _MOST_BITS_KEPT = 17
+# A comparison of every index is this many times sooner than a look-up.
+_MOST_COLUMNS_COMPARED = 8
 
 
 class BlockMatrix(ABC):
@@ -142,6 +144,10 @@ class BlockMatrix(ABC):
     def entries(self) -> Entries:
         """The rows of a sparse layout, where they are, as the kernels of its Hessian take them."""
         raise NotImplementedError
+
+    def rows_holding(self, columns: np.ndarray) -> np.ndarray:
+        """Rising positions, among which are all the rows with a value in any of these columns."""
+        return np.arange(self.n_rows)
 
     @abstractmethod
     def rows(self, rows: slice) -> Self: ...
@@ -332,6 +338,14 @@ class SparseMatrix(BlockMatrix):
 
     def add_class_moments(self, targets: Targets, sums: np.ndarray) -> None:
         algebra.add_sparse_class_moments(self.arrays, targets.y, targets.weight, sums)
+
+    def rows_holding(self, columns: np.ndarray) -> np.ndarray:
+        _, indices, indptr = self.arrays
+        if len(columns) <= _MOST_COLUMNS_COMPARED:
+            found = [np.flatnonzero(indices == column) for column in columns.tolist()]
+        else:
+            found = [np.flatnonzero((np.bincount(columns, None, self.n_columns) > 0)[indices])]
+        return np.unique(indptr.view(np.int64).searchsorted(np.concatenate(found), "right") - 1)
 
     def rows(self, rows: slice) -> Self:
         data, indices, indptr = self.arrays

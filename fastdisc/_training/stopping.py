@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 from fastdisc._objectives.objective import Drift, Objective
 from fastdisc._training import routes
 from fastdisc._training.directions import Step
+from fastdisc._training.exempt_columns import ExemptColumns
 from fastdisc._training.precondition.base import Preconditioner
 from fastdisc._training.result import OBJECTIVE_FLOOR, Status
 from fastdisc.optimize._line_search import Point
@@ -132,6 +134,10 @@ class GapTest(StoppingTest):
             gap, distrust = self._beside_exempt_columns(step, target, distrust)
         return gap, distrust, is_stale
 
+    @cached_property
+    def _exempt(self) -> ExemptColumns:
+        return ExemptColumns(self._objective)
+
     @property
     def _has_exempt_columns(self) -> bool:
         return len(self._objective.penalty.exempt_columns) > 0
@@ -147,7 +153,7 @@ class GapTest(StoppingTest):
             return forecast * distrust, distrust
         is_exempt = np.zeros((len(x), 1), bool)
         is_exempt[penalty.exempt_columns] = is_exempt[-1] = True
-        hessian_times = objective.hessian_at(x)
+        hessian_times, drift = self._exempt.at(x, rough)
         move, is_solved = truncated_cg(
             lambda direction: hessian_times(direction) * is_exempt,
             lambda residual: rough.solve(residual) * is_exempt,
@@ -157,7 +163,7 @@ class GapTest(StoppingTest):
         of_exempt = 5 * abs(float(np.vdot(gradient, move))) if is_solved else 2 * target
         gap = of_exempt + penalty.penalised_gap((gradient + hessian_times(move))[:-1])
         if gap <= target:
-            gap = _by_hessian(gap, objective.drift(x, move), target)
+            gap = _by_hessian(gap, drift(move), target)
         return gap, gap / forecast
 
 

@@ -75,7 +75,8 @@ def test_every_source(fit):
     assert fit(X, y).objective_ == pytest.approx(Logit().fit(rotated, y).objective_, 1e-7)
 
 
-def test_large_data_keeps_its_sample_start():
+def test_large_data_keeps_its_sample_start(monkeypatch):
+    monkeypatch.setattr(routes, "NEWTON_MOST_PASS_COST", (0, 0))
     X, rotated, y = calls(200_000)
     model = Logit().fit(X, y)
     assert model.objective_ == pytest.approx(Logit().fit(rotated, y).objective_, 1e-7)

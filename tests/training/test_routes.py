@@ -172,6 +172,8 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[1]!r}")
 def test_the_route_runs_and_reaches_the_minimum(case, monkeypatch):
     name, estimator, make, *thresholds = case
+    if name != "newton":  # it would take most tables of a test's size
+        monkeypatch.setattr(routes, "NEWTON_MOST_PASS_COST", (0, 0))
     for threshold, value in dict(*thresholds).items():
         monkeypatch.setattr(routes if hasattr(routes, threshold) else costs, threshold, value)
     if name in ("float32", "sampled-classes"):
@@ -194,7 +196,7 @@ def test_the_table_and_the_manual_list_every_route():
 
 
 def test_names_come_in_order_and_are_saved(tmp_path):
-    model = Logit().fit(*tables.ordinary(60_000, 8))
+    model = Logit(solver="lbfgs").fit(*tables.ordinary(60_000, 8))
     assert model.route_ == ("sample", "sampled-hessian", "lbfgs")
     fd.save(model, tmp_path / "model")
     assert fd.load(tmp_path / "model").route_ == model.route_

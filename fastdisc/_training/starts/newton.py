@@ -87,6 +87,8 @@ class Newton(Start):
             return False
         if not (rows.is_in_place or rows.n_stored <= routes.NEWTON_MOST_VALUES_COPIED):
             return False
+        if math.isinf(objective.hessian_cost):
+            return False
         plan = _Plan.of(objective)
         of_hessian = plan.of_terms + plan.of_matrices + plan.of_factor
         has_rival = objective.loss.n_outputs == 1 and not rows.matrix_type.has_collinear_columns
@@ -105,6 +107,7 @@ class Newton(Start):
         for value in method.steps(settings.usable_tol, most, seed):
             rows.tally.rows, n_steps = counted + method.n_rows_read, n_steps + 1
             request.progress.record(value)
+        rows.tally.rows = counted + method.n_rows_read
         if not n_steps:
             return None
         x = objective.project(method.point(method.has_finished))
