@@ -16,6 +16,7 @@ X, y = tables.ordinary(60_000, 20)
 def fit(monkeypatch):
     def fit(X, y, moves, **options):
         monkeypatch.setattr(routes, "MOVING_PASS_LEAST_OPERATIONS", 0 if moves else np.inf)
+        monkeypatch.setattr(routes, "NEWTON_MOST_PASS_COST", (0, 0))
         return fd.LogisticRegression(**options).fit(X, y)
 
     return fit
