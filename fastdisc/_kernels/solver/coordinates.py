@@ -104,17 +104,16 @@ def _prefetch_start(columns: Columns, e: int) -> None:
 
 @kernel
 def push_moves(columns: Columns, chosen: np.ndarray, moves: np.ndarray, scores: np.ndarray) -> None:
-    for place, e in enumerate(chosen):
-        _prefetch_start(columns, chosen[min(place + 1, len(chosen) - 1)])
-        _push(columns, e, moves[e], scores)
+    for e in chosen:
+        if moves[e] != 0.0:
+            _push(columns, e, moves[e], scores)
 
 
 @kernel
 def pull_slopes(columns: Columns, chosen: np.ndarray, pulls: np.ndarray, out: np.ndarray) -> None:
     """The chosen weights' entries of X' pulls, where `pulls` is outputs by rows."""
     data, rows, indptr = columns.values
-    for place, e in enumerate(chosen):
-        _prefetch_start(columns, chosen[min(place + 1, len(chosen) - 1)])
+    for e in chosen:
         j, own, total = columns.column[e], pulls[columns.output[e]], 0.0
         for entry in range(indptr[j], indptr[j + 1]):
             total += data[entry] * own[rows[entry]]
@@ -135,8 +134,7 @@ def column_curvatures(
     `own` is the diagonal of each row's Hessian, outputs by rows; `by_row` is p, rows by outputs.
     """
     data, rows, indptr = columns.values
-    for place, e in enumerate(chosen):
-        _prefetch_start(columns, chosen[min(place + 1, len(chosen) - 1)])
+    for e in chosen:
         j, k = columns.column[e], columns.output[e]
         first = second = 0.0
         for entry in range(indptr[j], indptr[j + 1]):

@@ -27,7 +27,7 @@ _MOST_BLOCK_VALUES = 1 << 23
 # Without this share of the diagonal, a block's inverse would send CG along repeated columns.
 _BLOCK_RIDGE = 1e-3
 # A smaller task costs more to hand to a thread than it saves.
-_LEAST_TASK_VALUES, _MOST_TASKS = 1 << 18, 8
+_LEAST_TASK_VALUES, _MOST_TASKS = 1 << 19, 8
 # A shared sweep needs this many values for each score, as it copies and merges the scores.
 _LEAST_VALUES_PER_SCORE = 8
 # Its halves may cancel this share of their gains.
@@ -67,15 +67,17 @@ class ColumnQuadratic(Quadratic):
         self._lengths = (values.indptr[working.column + 1] - values.indptr[working.column]).view(
             "i8"
         )
+        self._n_values, everything = int(self._lengths.sum()), np.arange(len(diagonal))
+        self._halves = self._parts(everything, 2)
         rows.pool.map(
             lambda part: coordinates.column_curvatures(
                 self._columns, part, own, factors, diagonal, cross
             ),
-            self._parts(np.arange(len(diagonal))),
+            self._parts(everything),
         )
         self._eliminate(diagonal, cross, corner)
         self._own, self._rng = own, np.random.default_rng(0)
-        self._may_share = self._lengths.sum() >= _LEAST_VALUES_PER_SCORE * own.size
+        self._may_share = self._n_values >= _LEAST_VALUES_PER_SCORE * own.size
         self._edges = working.output.searchsorted(np.arange(n_outputs + 1))
 
     @cached_property
@@ -105,9 +107,11 @@ class ColumnQuadratic(Quadratic):
 
     def _parts(self, chosen: np.ndarray, most: int = _MOST_TASKS) -> list[np.ndarray]:
         """These weights as tasks of equal work, which do not depend on the threads."""
-        ends, work = self._lengths[chosen].cumsum(), int(self._lengths[chosen].sum())
-        count = max(min(work // _LEAST_TASK_VALUES, most), 1)
-        return np.split(chosen, ends.searchsorted(work * np.arange(1, count) // count))
+        count = min(self._n_values // _LEAST_TASK_VALUES, most)
+        if count < 2 or not len(chosen):
+            return [chosen]
+        ends = self._lengths[chosen].cumsum()
+        return np.split(chosen, ends.searchsorted(ends[-1] * np.arange(1, count) // count))
 
     def _scores(self, moves: np.ndarray) -> np.ndarray:
         rows = self._objective.rows
@@ -119,7 +123,7 @@ class ColumnQuadratic(Quadratic):
 
         rows.pool.check_abandoned()
         # Each task has scores of its own, so more than two would mostly add to the memory.
-        return reduce(iadd, rows.pool.map(push, self._parts(np.flatnonzero(moves), 2)))
+        return reduce(iadd, rows.pool.map(push, self._halves))
 
     def _pulls(self, scores: np.ndarray) -> np.ndarray:
         """Each row's Hessian times its scores."""
