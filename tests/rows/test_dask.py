@@ -169,6 +169,24 @@ def test_a_killed_worker_changes_nothing(cluster, rounds):
     np.testing.assert_array_equal(model.coef_, expected.coef_)
 
 
+def test_a_cluster_that_has_lost_every_worker_is_an_error(rounds, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    monkeypatch.setattr("fastdisc._rows.chunked.dask_waiting._SECONDS_BETWEEN_LOOKS", 0.05)
+    options = {"n_workers": 2, "processes": False, "host": "127.0.0.1", "silence_logs": 50}
+    web = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"}),
+        LocalCluster(protocol="tcp", **options, **web) as own,
+        Client(own, set_as_default=False) as client,
+        dask.config.set(scheduler=client),
+    ):
+        workers = list(own.workers.values())
+        rounds[0] = lambda count: count == 1 and [own.sync(each.close) for each in workers]
+        with pytest.raises(RuntimeError, match="lost all its workers"):
+            fd.LogisticRegression().fit(da.from_array(X, 500), Y)
+
+
 @pytest.mark.parametrize("estimator", BATCH_ESTIMATORS, ids=repr)
 def test_prediction_is_lazy(estimator):
     model, read = clone(estimator).fit(X, Y), []

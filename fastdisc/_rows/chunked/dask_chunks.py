@@ -20,6 +20,7 @@ from numba.core.dispatcher import Dispatcher
 from fastdisc._rows.by_row import as_cells
 from fastdisc._rows.chunked.chunks import NO_ROWS, Chunk, Chunks, Regroup, Result, Schema
 from fastdisc._rows.chunked.dask_order import warn_of_outputs, warn_of_pairing
+from fastdisc._rows.chunked.dask_waiting import computed, current_client
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import Batch, is_dask, naming
 
@@ -66,7 +67,7 @@ class DaskChunks(Chunks):
         if lengths is None:
             look = dask.delayed(_length_and_survey)
             found = [look(block["X"], survey, number) for number, block in enumerate(self._blocks)]
-            lengths, surveys = zip(*dask.compute(*found), strict=True)
+            lengths, surveys = zip(*computed(dask.delayed(list)(found)), strict=True)
         self._edges = [0, *accumulate(lengths)]
         self.n_rows = self._edges[-1]
         self.surveys: list[Any] = list(compress(surveys if survey else (), lengths))
@@ -125,7 +126,7 @@ class DaskChunks(Chunks):
         while len(results) > 1:
             groups = (results[at : at + _FAN_IN] for at in range(0, len(results), _FAN_IN))
             results = [dask.delayed(_merge)(job, *group) for group in groups]
-        total: Result = results[0].compute(optimize_graph=False)
+        total: Result = computed(results[0])
         return total
 
     def mapped(self, change: Callable[[Batch, int], Batch]) -> DaskChunks:
@@ -211,7 +212,7 @@ def _named(*parts: Any, names: list[str]) -> dict[str, Any]:
 
 
 def _is_cluster() -> bool:
-    return hasattr(dask.base.get_scheduler(), "__self__")
+    return current_client() is not None
 
 
 def _held(blocks: Sequence[Any]) -> list[Any]:
@@ -232,7 +233,8 @@ def _known_lengths(collection: Any) -> Sequence[int] | None:
 def _measured(collection: Any) -> tuple[list[Any], Sequence[int]]:
     """The blocks, and their numbers of rows."""
     blocks = _blocks_of(collection)
-    return blocks, _known_lengths(collection) or dask.compute(*(own.shape[0] for own in blocks))
+    lengths = _known_lengths(collection)
+    return blocks, lengths or computed(dask.delayed(list)([own.shape[0] for own in blocks]))
 
 
 def _cut_like(values: Any, edges: list[int], name: str) -> list[Any]:
