@@ -31,7 +31,7 @@ def check_pooling(min_count: Any, max_levels: Any) -> None:
         check_count("max_levels", max_levels, 1, 2**31 - 1)
 
 
-_CACHES = ("_places", "_by_cleaned")
+_CACHES = ("_known_places", "_by_cleaned")
 
 
 class Categorical(Basis):
@@ -86,6 +86,7 @@ class Categorical(Basis):
             raise ValueError(f"reference names {unknown}, which are not among the basis's columns.")
         for name in _CACHES:
             self.__dict__.pop(name, None)
+        self._known_places = []
         self.levels_: list[np.ndarray] = []
         self.references_: list[list[Any]] = []
         self.has_other_: list[bool] = []
@@ -112,11 +113,18 @@ class Categorical(Basis):
         return [level for level in seen if level in most]
 
     @cached_property
+    def _known_places(self) -> list[dict[Any, int]]:
+        return []
+
+    @property
     def _places(self) -> list[dict[Any, int]]:
-        return [
-            dict(zip(own.tolist(), range(len(own)), strict=True)) | dict.fromkeys(left_out, -1)
-            for own, left_out in zip(self.levels_, self.references_, strict=True)
-        ]
+        """Filled in on first use, in a list that the fit made, so `transform` sets no attribute."""
+        if not (places := self._known_places):
+            places[:] = [
+                dict(zip(own.tolist(), range(len(own)), strict=True)) | dict.fromkeys(left_out, -1)
+                for own, left_out in zip(self.levels_, self.references_, strict=True)
+            ]
+        return places
 
     @cached_property
     def _by_cleaned(self) -> list[dict[Any, Any]]:

@@ -166,7 +166,9 @@ def test_a_real_table_reaches_the_one_hot_minimum(name, data_folder):
     coded, y = list(X) if name == "amazon" else CODES.get(name, []), y.to_numpy(int)
     model = Logit(basis=Table(categorical=coded) if coded else None).fit(X, y)
     assert model.converged_
-    assert model.n_passes_ <= 30
+    if name == "amazon":  # its Hessian is not stored, so each of CG's products is a pass
+        assert model.n_iter_ <= 8
+    assert model.n_passes_ <= (80 if name == "amazon" else 30)
     matrix, tight = one_hot(X, coded), clone(model).set_params(tol=1e-15).fit(X, y)
     lowest = exact.objective(matrix, y, tight.coef_, tight.intercept_)
     assert exact.newton_decrement(matrix, y, tight.coef_, tight.intercept_) < 1e-10 * lowest
