@@ -54,6 +54,7 @@ def pytest_addoption(parser):
     parser.addoption("--plot", metavar="FILE", help="draw the case logistic: distance against time")
     parser.addoption("--case", action="append", choices=report.TARGETS, help="run only this case")
     parser.addoption("--peers", default="", metavar="REGEX", help="logistic peers to race")
+    parser.addoption("--all-peers", action="store_true", help="leave none out of the case real")
 
 
 def pytest_configure(config):

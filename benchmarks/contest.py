@@ -78,7 +78,7 @@ class Contest:
         self._longest, self._slack = min(longest(first), LONGEST), slack
         reached, ours = {}, [first]
         for name, tol in peers.items():
-            reached |= (found := self._search(name, tol or PEERS[name].first_tol, quality))
+            reached |= (found := self._search(name, tol or self._first_tol(name), quality))
             if found and self._best > _SLOW:
                 ours.append(self._our_turn())
         if self._best <= _SLOW:
@@ -91,6 +91,10 @@ class Contest:
         for file, _ in self._inputs.values():
             file.unlink()
         return distance
+
+    def _first_tol(self, name):
+        """Looser than usual where there is time for just one stop, so that the stop proves more."""
+        return PEERS[name].first_tol * (100 if min(self._best, self._longest) > 1 else 1)
 
     def _to_beat(self):
         """A quick peer gets more slack, as it may yet prove faster on one thread."""
@@ -111,7 +115,7 @@ class Contest:
             try:
                 last = search(partial(self._attempt, entry), tol, quality, self._to_beat())
             except ChildProcessError as error:
-                self._note(f"{name}, {layout} ({error})")
+                self._note(f"{name}, {layout} ({error})", absence="failed")
                 continue
             if last.distance is None:
                 facts = {"is_rival": True, "is_stopped": True}

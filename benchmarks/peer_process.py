@@ -83,9 +83,14 @@ def _prepared(name, file, layout):
     if name != "glmnet":  # which warms itself up
         # A fit to a few rows of each class does the late imports and compiling.
         rows = np.concatenate([np.flatnonzero(y == label)[:3] for label in range(y.max() + 1)])
-        few = X.iloc[rows] if layout == "frame" else LAYOUTS[layout](X[:, :10][rows])
+        few = X.iloc[rows] if layout == "frame" else LAYOUTS[layout](_fullest_columns(X[rows]))
         peer.prepare(module, few, y[rows], C, l1_ratio)(0.1, os.cpu_count())
     return peer.prepare(module, X, y, C, l1_ratio)
+
+
+def _fullest_columns(X):
+    """Ten of them. Snap ML aborts on a matrix without entries."""
+    return X[:, np.sort(np.argsort(np.ravel((X != 0).sum(axis=0)))[-10:])]
 
 
 def _answer(name, file, layout, tol, n_threads, limit):

@@ -26,6 +26,8 @@ class Row(NamedTuple):
     #: Whether the fit was stopped, so that it takes longer than `seconds`.
     is_stopped: bool = False
     n_rows: int = 0
+    #: Why there are no `seconds`.
+    absence: str = "missing"
 
 
 class Target(NamedTuple):
@@ -296,7 +298,7 @@ def _time(row):
 
 def _line(row):
     if row.seconds is None:
-        return f"  {row.name:<72}{'missing':>10}"
+        return f"  {row.name:<72}{row.absence:>10}"
     distance = "" if row.distance is None else f"{row.distance:.0e}"
     memory = "" if row.memory is None else f"{row.memory / 1e6:.0f} MB"
     return f"  {row.name:<72}{_time(row)}{distance:>15}{memory:>13}".rstrip()

@@ -25,11 +25,11 @@ RIVALS = {
     # On the dense table's correlated columns, skglm is too slow to wait for.
     "l1-dense": {"glum": 1e-3, "multi-core LIBLINEAR": None, "adelie": 1e-8, "glmnet": 1e-8},
     "l1-sparse": {
-        "multi-core LIBLINEAR": 1e-3,
+        "liblinear": 3e-2,
+        "multi-core LIBLINEAR": 1e-2,
         "glmnet": 1e-7,
         "adelie": 1e-7,
         "skglm": None,
-        "liblinear": 1e-3,
     },
 }
 

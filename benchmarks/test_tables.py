@@ -41,7 +41,7 @@ RIVALS = {
     "flights-few-levels": {"glum": 1e-2, "newton-cholesky": 1e-2, "newton-cg": 1e-5},
     "amazon": dict.fromkeys(["newton-cg", "lbfgs", "liblinear", "Snap ML"]),
     "kdd99": FAVOURITES["kdd99"],
-    "clicks": {"multi-core LIBLINEAR": 1e-6, "newton-cg": 1e-6},
+    "clicks": {"multi-core LIBLINEAR": 1e-6, "newton-cg": 1e-6, "adelie": 1e-8, "glmnet": 1e-8},
 }
 
 

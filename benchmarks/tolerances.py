@@ -9,7 +9,7 @@ QUALITY = 1e-6
 EXACT = 1e-7
 _LOOSEST, _TIGHTEST = 1e3, 1e-17
 #: After this many stopped tries, or seconds in them, looser tolerances are no longer tried.
-_MOST_STOPS, _MOST_WASTED = 3, 3
+_MOST_STOPS, _MOST_WASTED = 3, 2
 
 
 class Try(NamedTuple):
