@@ -154,10 +154,10 @@ class _Method:
 
     def steps(self, tol: float, most: int, seed: int) -> Iterator[float]:
         """The objective after each; the last one's is a forecast if the fit `has_finished`."""
-        scores, tol = self._scores, tol * (_SHARE_OF_TOL_IF_EXACT if self._is_exact else 1)
+        scores, share = self._scores, _SHARE_OF_TOL_IF_EXACT if self._is_exact else 1
         last_estimate, gain, is_settled, has_new_lengths = 0.0, 0.0, False, self._is_exact
         for n_steps in range(most):
-            value, target = scores.value, tol * scores.value
+            value, target = scores.value, tol * scores.value * (share if n_steps else 1)
             # The gap should shrink in this step at the `rate` of the last.
             if is_settled and not self._is_exact:
                 estimate, bound = scores.aim()
