@@ -111,6 +111,8 @@ class MemoryRows(RowSource):
         """Blocks of equal work. They depend on the data's shape, never on the thread count."""
         work = self.n_stored + _ROW_OVERHEAD * self.n_rows
         least, most = _SPARSE_BLOCK_SIZES if self.is_sparse else _BLOCK_SIZES
+        if stored is not None and self._selection is not None:  # such a block may be copied
+            least = _BLOCK_SIZES[0]
         count = math.ceil(work / min(max(work / 16, least), most))
         if self.is_sparse and count > 1:  # their few tasks must share them equally
             count = 1 << round(math.log2(count))
