@@ -134,7 +134,7 @@ class Penalty:
 
     def value(self, coef: np.ndarray) -> float:
         if self._l2_factors is not None:
-            smooth = self.l2 / 2 * float(np.einsum("jk,jk,jo->", coef, coef, self._l2_factors))
+            smooth = self.l2 / 2 * float(np.vdot(coef.T, (coef * self._l2_factors).T))
             return smooth + float(self.l1_terms(coef).sum()) if self.l1 else smooth
         flat = coef.ravel("K")
         smooth = self.l2 / 2 * float(np.vdot(flat, flat))
