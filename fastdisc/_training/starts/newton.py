@@ -17,7 +17,6 @@ import numpy as np
 
 from fastdisc._kernels.solver.kept_scores import KeptScores
 from fastdisc._objectives import costs
-from fastdisc._objectives.hessian.grams import exact_drift
 from fastdisc._objectives.hessian.terms import drift_of_terms
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import LEAST_OWN_FACTOR, Logistic, Softmax
@@ -222,10 +221,8 @@ class _Method:
         by_end, sums = matrices[:, -1, -1].repeat(2), matrices[:, -1].sum(axis=0)
         total = np.bincount(objective.loss.pairs.ravel(), by_end)[: objective.shape[1]] + 1e-300
         mean = self._centre + sums[:-1] * (objective.fit_intercept / max(sums[-1], 1e-300))
-        if self._is_exact:
-            drift = partial(exact_drift, objective, self.point(adds_step=False))
-        else:
-            drift = partial(_drift, objective, self._rows, self._scores.sampled_terms())
+        # Even with every term, the factors may have been raised above the point's probabilities.
+        drift = partial(_drift, objective, self._rows, self._scores.sampled_terms())
         scaling = self._centre, np.ones(len(sums)), np.float64
         grams = Grams(dict(enumerate(matrices)), {}, *scaling, mean[:, None], total, drift)
         return (ExactHessian if self._is_exact else SampledHessian)(objective, grams)

@@ -168,6 +168,18 @@ def test_no_further_step_is_needed(classes, container, fit_intercept, monkeypatc
     assert model.n_passes_ > model.n_iter_[0] == len(model.history_) > 2
 
 
+@pytest.mark.parametrize(("classes", "seed"), [(2, 15), (2, 55), (3, 67), (3, 71)])
+def test_the_curvature_kept_for_an_outlier_does_not_confirm_a_fit(classes, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(20, 1))
+    y = (2 * X * np.arange(classes) + rng.gumbel(size=(20, classes))).argmax(axis=1)
+    X[:2, 0], y[:2] = (1e9, -1e6), (classes - 1, 0)
+    weight = 10 ** rng.uniform(-3, 3, 20)
+    model = fd.LogisticRegression().fit(X, y, weight)
+    assert model.route_[0] == "newton"
+    assert exact.excess(model, X, y, 1.0, weight) < 1e-8
+
+
 def test_its_steps_count_towards_max_iter():
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
         model = fd.LogisticRegression(max_iter=2).fit(*tables.ordinary())
