@@ -196,10 +196,11 @@ class _Solver:
             self._log.record(x, objective, running)
             # Below the error that rounding A has put into it, the residual says nothing.
             error = 0.0 if self._rounded is None else self._rounded.error(x - rounded_from)
+            if error > _MOST_ROUNDED_SHARE * first:
+                # Where the copy is nearly singular, the last step may have thrown x far off.
+                return best, Reason.STALLED
             if running <= max(goal, error):
                 return x, None
-            if error > _MOST_ROUNDED_SHARE * first:
-                return x, Reason.STALLED
             if running < least:
                 best[:], least = x, running
         return x, Reason.MAX_ITER

@@ -157,6 +157,16 @@ def test_a_rounded_copy_that_is_too_coarse_is_dropped(rounded_products):
     assert 0 < len(rounded_products) < 0.1 * result.n_iter
 
 
+@pytest.mark.parametrize("seed", [0, 2, 4])
+def test_a_wild_step_on_a_nearly_singular_copy_is_not_kept(rounded_products, monkeypatch, seed):
+    monkeypatch.setattr(_operators, "_ROUNDED_TASK", 1 << 21)
+    A, x = with_eigenvalues(np.logspace(0, 5.5, 300), seed)
+    result = cg(A, A @ x)
+    assert rounded_products
+    assert result.converged
+    assert error(A, A @ x, result.x) <= 1e-8
+
+
 def test_nothing_is_rounded_where_more_steps_would_not_pay(rounded_products):
     assert cg(*with_eigenvalues(np.linspace(1, 1.5, 100))).n_iter > 3
     assert cg(*kernel_system(100), maxiter=50).converged
