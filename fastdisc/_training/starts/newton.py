@@ -43,6 +43,8 @@ _MEMORY, _OWN_PER_GAIN, _STEPS_PER_LENGTHS = 0.1, 0.2, 4
 _LOOSE_BOUND = 100
 # After a step that moves no score further, the stopping test will trust the Hessian.
 _SHORT_MOVE = 0.1
+# Rows that an unpenalised column separates gain 1 in score at every step. The descent reports it.
+_SEPARATING_MOVE = 0.5
 # Steps on an exact Hessian are cheap, so they go on until the cheapest stopping test should hold.
 _SHARE_OF_TOL_IF_EXACT = 1e-3
 
@@ -155,6 +157,7 @@ class _Method:
         """The objective after each; the last one's is a forecast if the fit `has_finished`."""
         scores, share = self._scores, _SHARE_OF_TOL_IF_EXACT if self._is_exact else 1
         last_estimate, gain, is_settled, has_new_lengths = 0.0, 0.0, False, self._is_exact
+        may_separate = not self._objective.penalty.least_curvature
         for n_steps in range(most):
             value, target = scores.value, tol * scores.value * (share if n_steps else 1)
             # The gap should shrink in this step at the `rate` of the last.
@@ -177,6 +180,8 @@ class _Method:
                 yield value - estimate
                 return
             was_settled, is_settled = is_settled, is_settled or estimate < _SETTLED * value
+            if is_settled and may_separate and scores.largest_move() > _SEPARATING_MOVE:
+                return
             if not (was_settled or self._is_exact):
                 # To confirm a fit, a sample needs chances that suit the point where it is drawn.
                 has_new_lengths = is_settled and bound > _LOOSE_BOUND * estimate

@@ -293,8 +293,11 @@ def test_a_device_takes_factors_and_refuses_the_rest_by_name():
             fit()
 
 
-def test_an_exempt_column_that_separates_rows_is_warned_of():
-    X, y, *_ = problem(2)
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("copies", [1, 100])
+def test_an_exempt_column_that_separates_rows_is_warned_of(n_classes, copies):
+    X, y, *_ = problem(n_classes)
+    X, y = np.tile(X, (copies, 1)), np.tile(y, copies)
     X[:, 0] = (y == 1) & (np.arange(len(y)) % 5 == 0)
     with pytest.warns(UserWarning, match="separable.*penalty_factor above 0"):
         fd.LogisticRegression(penalty_factor={"x0": 0}).fit(X, y)
