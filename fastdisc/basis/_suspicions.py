@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from typing import Any
 from unicodedata import normalize
 
@@ -11,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from fastdisc._rows.frames.columns import Column
+from fastdisc._warn import warn as warn_caller
 
 # With separators, a currency, a per cent sign or a final minus, as spreadsheets write them.
 _NUMBER = re.compile(r"\s*[-+($€£]*\s*[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[-%)$€£]?\s*")
@@ -36,7 +36,7 @@ MISSING_MARKS = (
 
 
 def warn(column: Column, message: str) -> None:
-    warnings.warn(f"Column {column.label!r} {message}", DataConversionWarning, stacklevel=2)
+    warn_caller(f"Column {column.label!r} {message}", DataConversionWarning)
 
 
 def check_levels(column: Column, levels: list[Any], n_rows: int) -> None:

@@ -11,7 +11,7 @@ import sqlglot
 from exported import TABLE, assert_agree, by_onnx, by_sklearn, quoted, run_in_duckdb, session_of
 from frames import mixed
 from sklearn import linear_model
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 import fastdisc as fd
 from fastdisc import basis as b
@@ -174,7 +174,8 @@ def test_onnx_has_an_input_for_each_column_and_says_what_is_missing(table):
     assert json.loads(metadata["classes"]) == model.classes_.tolist()
     with pytest.raises(ValueError, match="'day' holds '', which stands for a missing cell"):
         fd.export.onnx_inputs(exported, [row])
-    assert_agree(by_onnx(model, [row], missing="?"), model, [row])
+    with pytest.warns(DataConversionWarning, match="counts as an unseen level"):
+        assert_agree(by_onnx(model, [row], missing="?"), model, [row])
     with pytest.raises(ValueError, match="'i1' is a level"):
         fd.export.to_onnx(model, missing="i1")
 
