@@ -49,7 +49,7 @@ class LinearObjective(Objective):
         return self.rows.for_products(self.loss.n_outputs)
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        if (by_class := self._class_moments(x)) is None:
+        if self.rows.has_offset or (by_class := self._class_moments(x)) is None:
             return self._value_and_gradient(self.product_rows, x)
         scores, y = self._one_row_of_each_class(x)
         slopes, n_outputs = scores.T.flatten(), x.shape[1]
@@ -59,7 +59,7 @@ class LinearObjective(Objective):
         return loss, self._penalised(by_class[:, :, 0].T @ slopes, x)
 
     def _class_moments(self, x: np.ndarray) -> np.ndarray | None:
-        """The rows' `class_moments`, if they can stand for the rows at x."""
+        """The rows' `class_moments`, if x ignores the columns."""
         rows = self.rows.random_access
         if rows is None or not rows.matrix_type.has_class_moments or x[:-1].any():
             return None
@@ -69,6 +69,18 @@ class LinearObjective(Objective):
         """Their scores and labels, for an x that ignores the columns."""
         y = read_only(np.arange(self.loss.n_classes, dtype=np.int32))
         return np.repeat(x[-1:].T, len(y), axis=1).T, y
+
+    def _class_curvatures(self, x: np.ndarray) -> np.ndarray:
+        """Classes by outputs, for an x that ignores the columns.
+
+        With an offset each row has its own, and a preconditioner can make do with their mean.
+        """
+        loss, rows = self.loss, self.rows.random_access
+        if rows is None or not rows.has_offset:
+            return loss.hessian_diagonal(loss.steering_factors(*self._one_row_of_each_class(x)))
+        targets = rows.targets
+        each = loss.hessian_diagonal(loss.steering_factors(targets.offset + x[-1], targets.labels))
+        return np.tile(np.average(each, axis=0, weights=targets.weight), (loss.n_classes, 1))
 
     def in_parts(self, count: int) -> list[Part]:
         parts, penalty, whole = [], self.penalty, self.product_rows.random_access
@@ -125,11 +137,11 @@ class LinearObjective(Objective):
         """Scores with the curvature of those at x. For a quadratic any will do."""
         return block.scores(x[-1:] if self.loss.is_quadratic else x)
 
-    def _moment_sums(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _moment_sums(self, x: np.ndarray, is_rough: bool) -> tuple[np.ndarray, ...]:
         """The curvature's total, and its products with the columns and with their squares."""
-        if (by_class := self._class_moments(x)) is not None:
-            factors = self.loss.steering_factors(*self._one_row_of_each_class(x))
-            first, second = by_class.T @ self.loss.hessian_diagonal(factors)
+        may_average = is_rough or not self.rows.has_offset
+        if may_average and (by_class := self._class_moments(x)) is not None:
+            first, second = by_class.T @ self._class_curvatures(x)
             return first[-1], first[:-1], second[:-1]
         point = x if x[:-1].any() else x[-1:]
 
@@ -146,7 +158,12 @@ class LinearObjective(Objective):
         return total, columns[:, :, 0], columns[:, :, 1]
 
     def moments(self, x: np.ndarray) -> Moments:
-        total, first, second = self._moment_sums(x)
+        return self._centred(*self._moment_sums(x, is_rough=False))
+
+    def rough_moments(self, x: np.ndarray) -> Moments:
+        return self._centred(*self._moment_sums(x, is_rough=True))
+
+    def _centred(self, total: np.ndarray, first: np.ndarray, second: np.ndarray) -> Moments:
         check_squares(second)
         total = np.maximum(total, 1e-300)
         if not self.fit_intercept:

@@ -154,6 +154,10 @@ class Objective(ABC):
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """In one pass. The gradient leaves out the penalty's L1 part."""
 
+    def rough_moments(self, x: np.ndarray) -> Moments:
+        """`moments` that are only good enough for a preconditioner, where those cost less."""
+        return self.moments(x)
+
     def in_parts(self, count: int) -> list[Part]:
         """`count` like terms that add up to f, and together take one pass; or none."""
         return []

@@ -250,18 +250,25 @@ class MemoryRows(RowSource):
         """Classes by columns by 2: the weighted sums of the values, and of their squares.
 
         The last column is the intercept's ones. A model that ignores X needs no more than this, so
-        one pass gives its gradient, its Hessian's diagonal and the columns' means. None if a row's
-        loss depends on more than its class, or if these sums would outweigh the rows.
+        one pass gives its gradient, its Hessian's diagonal and the columns' means. A row counts
+        in each class by its share. None if these sums would outweigh the rows.
         """
-        is_by_class = not self.has_offset and self._targets.shares is None
         is_small = n_classes * self.n_columns <= self.n_stored
-        if not (self.matrix_type.has_class_moments and is_by_class and is_small):
+        if not (self.matrix_type.has_class_moments and is_small):
             return None
+        has_shares, shape = self._targets.shares is not None, (n_classes, self.n_columns + 1)
+
+        def add(sums: tuple[np.ndarray], block: Block) -> None:
+            if has_shares:
+                weights = block.weight[:, None] * block.targets.shares_by_class()
+                block.X.add_moments(weights, sums[0][:-1])
+            else:
+                block.X.add_class_moments(block.targets, sums[0])
+
         if self.known_class_moments is None:
-            (sums,) = self.for_products(1).reduce(
-                lambda: (np.zeros((n_classes, self.n_columns + 1, 2)),),
-                lambda sums, block: block.X.add_class_moments(block.targets, sums[0]),
-            )
+            stored = (*(shape[::-1] if has_shares else shape), 2)
+            (sums,) = self.for_products(1).reduce(lambda: (np.zeros(stored),), add)
+            sums = sums.swapaxes(0, 1) if has_shares else sums
             sums[:, -1] = self.class_totals(n_classes)[1][:, None]
             self.known_class_moments = sums
         return self.known_class_moments

@@ -229,6 +229,26 @@ def test_one_pass_gives_all_that_a_constant_model_needs_of_sparse_rows(pair, cla
     np.testing.assert_allclose(flat(diagonal), twin.hessian_diagonal(flat(x), 1), rtol=1e-11)
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("field", ["shares", "offset"])
+def test_a_constant_model_of_sparse_rows_counts_shares_and_offsets(pair, classes, field):
+    def objective_of(storage):
+        plain, _, x = pair(storage, 70, 6, classes)
+        shares = np.random.default_rng(0).dirichlet(np.ones(classes), 70)[:, classes == 2 :]
+        # An offset that is the same for all rows leaves nothing to average.
+        values = shares if field == "shares" else np.tile(shares[0], (70, 1))
+        targets = plain.rows.targets._replace(**{field: np.ascontiguousarray(values)})
+        rows = MemoryRows(plain.rows._storage, plain.rows.pool, targets)
+        x[:-1] = 0
+        return LinearObjective(rows, plain.loss, plain.penalty, True), x
+
+    (sparse, x), (dense, _) = objective_of("csr"), objective_of("float64")
+    found = *sparse.value_and_gradient(x), *sparse.rough_moments(x)
+    for own, other in zip(found, (*dense.value_and_gradient(x), *dense.moments(x)), strict=True):
+        np.testing.assert_allclose(own, other, rtol=1e-11, atol=1e-11)
+    assert sparse.rows.tally.rows == (70 if field == "shares" else 140)
+
+
 @pytest.mark.parametrize("storage", ["float64", "csr"])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_parts_add_up_to_the_objective_in_one_pass(pair, storage, classes):

@@ -159,8 +159,8 @@ class Diagonal(Preconditioner):
 
     @classmethod
     def build(cls, context: Context, x: np.ndarray, budget: float) -> tuple[Diagonal, float]:
-        objective = context.objective
-        return cls(objective, objective.moments(x), context.data_share), cls.least_cost(context)
+        moments = context.objective.rough_moments(x)
+        return cls(context.objective, moments, context.data_share), cls.least_cost(context)
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         gradient *= self._inverse
