@@ -92,9 +92,6 @@ PACE, SAMPLE_PACE = 20, 4
 #: Where a solve is itself iterative, a step is dear and rough, so less pace will do. Such a P is
 #: renewed unasked once the objective has fallen by this share, as soon as a step gains less.
 ITERATIVE_PACE, LEAP = 2, 0.01
-#: A streamed table's Hessian may come from a sample of at most this share of the rows. A new one
-#: then costs less than a pass, so more pace is asked for.
-SMALL_SAMPLE_SHARE, SMALL_SAMPLE_PACE = 1 / 8, 6
 #: The first build may cost this many passes, or this much on small data.
 FIRST_BUDGET_IN_PASSES, LEAST_BUDGET = 7, 2e6
 #: A diagonal would take hundreds of passes on a table's levels, so a Hessian may cost this many.

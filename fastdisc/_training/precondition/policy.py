@@ -21,7 +21,7 @@ from fastdisc._training.precondition.implicit import ImplicitHessian
 from fastdisc._training.precondition.kronecker import Kronecker
 from fastdisc._training.precondition.row_space import RowSpaceHessian
 from fastdisc._training.precondition.sampled_classes import SampledClasses
-from fastdisc._training.precondition.sparse import SparseHessian, n_rows_held
+from fastdisc._training.precondition.sparse import SparseHessian
 from fastdisc._training.progress import Progress
 from fastdisc._training.stopping import Evidence
 from fastdisc.optimize._line_search import Point
@@ -96,7 +96,7 @@ class Policy:
             self.context.limits = np.zeros(len(step.point.x) - 1)
             self._adopt(step.point.x, self.exact(step.point.x))
             return True
-        pace = min(self._pace, self._iterative_pace) if self.current.solve_cost else self._pace
+        pace = min(self._pace, routes.ITERATIVE_PACE) if self.current.solve_cost else self._pace
         is_slow = self._renewal is Renewal.WHEN_SLOW and step.estimate * pace > self._estimate
         if self._renewal is Renewal.AT_GROWING_INTERVALS:
             is_slow = self._n_steps >= routes.CRAWL_STEPS and self._n_steps.bit_count() == 1
@@ -104,14 +104,6 @@ class Policy:
             return False
         steps_left = self._steps_left(evidence.shortfall)
         return (is_slow or evidence.is_stale) and self._renew_if_it_pays(step.point.x, steps_left)
-
-    @property
-    def _iterative_pace(self) -> float:
-        objective = self.context.objective
-        if not (isinstance(self.current, SparseHessian) and objective.rows.reading_cost):
-            return routes.ITERATIVE_PACE
-        is_small = n_rows_held(objective) <= routes.SMALL_SAMPLE_SHARE * objective.rows.n_rows
-        return routes.SMALL_SAMPLE_PACE if is_small else routes.ITERATIVE_PACE
 
     def _is_blind(self, step: Step) -> bool:
         """Whether squaring has lost a direction that matters, which square roots would keep."""
