@@ -161,6 +161,8 @@ class LinearObjective(Objective):
         return self._centred(*self._moment_sums(x, is_rough=False))
 
     def rough_moments(self, x: np.ndarray) -> Moments:
+        if self._class_moments(x) is None:
+            return self.moments(x)
         return self._centred(*self._moment_sums(x, is_rough=True))
 
     def _centred(self, total: np.ndarray, first: np.ndarray, second: np.ndarray) -> Moments:

@@ -24,6 +24,12 @@ def test_no_fault_in_a_drawn_problem(seed):
     assert not set(outcome.faults) & set(run.FATAL), outcome
 
 
+def test_a_device_builds_its_own_diagonal():
+    outcome = trial.run(problems.draw(20569))
+    assert "diagonal" in outcome.route
+    assert not outcome.faults
+
+
 def test_a_singular_hessian_without_a_tiny_pivot_is_noticed():
     assert not trial.run(problems.draw_plain(4768)).faults
 
