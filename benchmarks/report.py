@@ -237,7 +237,7 @@ TARGETS = {
             *(_added(name, 1.2) for name in ("offset", "factors", "a factor of 0", "shares")),
             *(_added(name, 2) for name in ("signs", "a box")),
         ]
-        for case in ("dense", "softmax", "sparse", "clicks", "flights")
+        for case in ("dense", "softmax", "sparse", "clicks", "flights", "adult")
     },
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],

@@ -10,8 +10,11 @@ import workloads
 import fastdisc as fd
 
 
-def _flights(shrink):
-    X, y, categories = real_tables.flights()
+def _table(load, shrink):
+    try:
+        X, y, categories = load()
+    except (FileNotFoundError, ModuleNotFoundError):
+        pytest.skip("the data is missing")
     return X[::shrink].astype(dict.fromkeys(categories, "category")), y[::shrink]
 
 
@@ -20,7 +23,8 @@ CASES = {
     "options-softmax": lambda shrink: workloads.dense(200_000 // shrink, classes=5),
     "options-sparse": lambda shrink: workloads.sparse(400_000 // shrink),
     "options-clicks": lambda shrink: workloads.clicks(1_000_000 // shrink),
-    "options-flights": _flights,
+    "options-flights": partial(_table, real_tables.flights),
+    "options-adult": partial(_table, real_tables.SETS["adult"]),
 }
 
 
