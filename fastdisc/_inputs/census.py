@@ -68,16 +68,16 @@ class Census(Chunks):
         merge: Callable[[Result, Result], Result],
         pool: Pool,
     ) -> Result:
+        def counting(chunk: Chunk, pool: Pool) -> tuple[Result, _Sums]:
+            return work(chunk, pool), _Sums(chunk, pool)
+
         def also_drawing(chunk: Chunk, pool: Pool) -> tuple[Result, _Sums]:
-            result, sums = work(chunk, pool), _Sums(chunk, pool)
+            result, sums = counting(chunk, pool)
             if not chunk.positions[0] and (count := self._foreseen_count(chunk, pool)):
                 self._sample = EarlySample(count, self._chunks.n_rows, chunk.schema.width, pool)
             if self._sample is not None:
                 self._sample.add(chunk, weights_of(chunk), sums.counts)
             return result, sums
-
-        def counting(chunk: Chunk, pool: Pool) -> tuple[Result, _Sums]:
-            return work(chunk, pool), _Sums(chunk, pool)
 
         result, self._sums = self._chunks.fold(
             also_drawing if self._sample_size else counting,

@@ -137,12 +137,9 @@ class LinearObjective(Objective):
         """Scores with the curvature of those at x. For a quadratic any will do."""
         return block.scores(x[-1:] if self.loss.is_quadratic else x)
 
-    def _moment_sums(self, x: np.ndarray, is_rough: bool) -> tuple[np.ndarray, ...]:
-        """The curvature's total, and its products with the columns and with their squares."""
-        may_average = is_rough or not self.rows.has_offset
-        if may_average and (by_class := self._class_moments(x)) is not None:
-            first, second = by_class.T @ self._class_curvatures(x)
-            return first[-1], first[:-1], second[:-1]
+    def moments(self, x: np.ndarray) -> Moments:
+        if not self.rows.has_offset and (by_class := self._class_moments(x)) is not None:
+            return self._moments_by_class(by_class, x)
         point = x if x[:-1].any() else x[-1:]
 
         def add(sums: tuple[np.ndarray, np.ndarray], block: Block) -> None:
@@ -155,17 +152,18 @@ class LinearObjective(Objective):
         shapes = (x.shape[1], (*x[:-1].shape, 2))
         rows = self.product_rows if self.rows.matrix_type.passes_for_moments == 1 else self.rows
         total, columns = rows.reduce(lambda: (np.zeros(shapes[0]), np.zeros(shapes[1])), add)
-        return total, columns[:, :, 0], columns[:, :, 1]
-
-    def moments(self, x: np.ndarray) -> Moments:
-        return self._centred(*self._moment_sums(x, is_rough=False))
+        return self._centred(total, columns[:, :, 0], columns[:, :, 1])
 
     def rough_moments(self, x: np.ndarray) -> Moments:
-        if self._class_moments(x) is None:
-            return self.moments(x)
-        return self._centred(*self._moment_sums(x, is_rough=True))
+        by_class = self._class_moments(x)
+        return self.moments(x) if by_class is None else self._moments_by_class(by_class, x)
+
+    def _moments_by_class(self, by_class: np.ndarray, x: np.ndarray) -> Moments:
+        first, second = by_class.T @ self._class_curvatures(x)
+        return self._centred(first[-1], first[:-1], second[:-1])
 
     def _centred(self, total: np.ndarray, first: np.ndarray, second: np.ndarray) -> Moments:
+        """From the curvature's total, and its products with the columns and their squares."""
         check_squares(second)
         total = np.maximum(total, 1e-300)
         if not self.fit_intercept:

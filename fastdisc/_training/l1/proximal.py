@@ -140,9 +140,8 @@ class _ProximalNewton:
             if is_solved and is_true and doubt * gain <= target:
                 if not is_strict:
                     is_sure = False
-                elif (
-                    model.is_direct
-                ):  # curvature that fades along the step would hide a larger gain
+                elif model.is_direct:
+                    # Curvature that fades along the step would hide a larger gain.
                     is_sure = doubt * exact_drift(curved, before.x, before.x, step).move < 0.5
                 else:
                     # The gap is first order in the weights' error, so it lags far behind the gain.

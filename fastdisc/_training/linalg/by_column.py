@@ -46,10 +46,8 @@ def transposed(rows: MemoryRows) -> Csr:
 
     rows.tally.rows += 2 * rows.n_rows
     rows.pool.map(count, range(n_tasks))
-    indptr, index_type = (
-        np.zeros(rows.n_columns + 1, np.uint64),
-        "u4" if rows.n_rows < 2**31 else "u8",
-    )
+    indptr = np.zeros(rows.n_columns + 1, np.uint64)
+    index_type = "u4" if rows.n_rows < 2**31 else "u8"
     counts.sum(axis=0).cumsum(out=indptr[1:])
     ends = indptr[:-1] + counts.cumsum(axis=0)
     by_column = Csr(np.zeros(indptr[-1]), np.zeros(indptr[-1], index_type), indptr)
