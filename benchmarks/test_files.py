@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -28,6 +29,7 @@ from fastdisc._rows.chunked.dask_chunks import DaskChunks
 
 EXACT = 1e-7
 _PARTS = int(os.environ.get("FASTDISC_BENCH_PARTS", "40"))
+_RUNS = 3
 _COPIES = int(os.environ.get("FASTDISC_BENCH_COPIES", "10"))
 
 
@@ -84,20 +86,27 @@ def _checked_distance(tight, coef, intercept, n_rows):
     return values[0] / values[1] - 1
 
 
+def _decoding_time(path):
+    with pq.ParquetFile(path) as file:
+        started = time.perf_counter()
+        for group in range(file.num_row_groups):
+            file.read_row_group(group)
+        return time.perf_counter() - started
+
+
 @pytest.mark.case("dense-parquet")
 def test_dense_parquet(shrink, folder, note):  # noqa: F811
     """Copies of the rows act as a larger C, so the minimum can be found in memory."""
     X, y, _ = _problem("logistic", shrink)
     mapped = _write_memmap(folder, X, y, _COPIES)
-    note("memmap", **_in_a_new_process(*mapped)[0])
+    runs = [_in_a_new_process(*mapped)[0] for _ in range(_RUNS)]
+    note("memmap", **min(runs, key=itemgetter("seconds")))
     mapped[0].unlink()
     (path,) = _write_parquet(folder, X, y, _COPIES)
-    with pq.ParquetFile(path) as file:
-        started = time.perf_counter()
-        for group in range(file.num_row_groups):
-            file.read_row_group(group)
-        note("one decode by pyarrow", time.perf_counter() - started)
-    figures, *weights = _in_a_new_process(path)
+    turns = [(_decoding_time(path), _in_a_new_process(path)) for _ in range(_RUNS)]
+    note("one decode by pyarrow", min(seconds for seconds, _ in turns))
+    print("Fits of dense Parquet:", *(f"{fit[0]['seconds']:.1f} s" for _, fit in turns))
+    figures, *weights = min((fit for _, fit in turns), key=lambda fit: fit[0]["seconds"])
     best = fd.LogisticRegression(C=_COPIES, tol=1e-16).fit(X, y)
     lowest = workloads.logistic_objective(X, y, best.coef_, best.intercept_, _COPIES)
     distance = workloads.logistic_objective(X, y, *weights, _COPIES) / lowest - 1

@@ -1,6 +1,7 @@
 """Fits from files and on Dask, beside scikit-learn's partial_fit and dask-glm."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,7 @@ def _write_parquet(folder, X, y, copies=1):
     with pq.ParquetWriter(folder / "rows.parquet", table.schema) as writer:
         for _ in range(copies):
             writer.write_table(table)
+    os.sync()  # as the memmap is flushed, so that no fit waits for this writing
     return [folder / "rows.parquet"]
 
 

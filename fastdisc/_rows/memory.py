@@ -15,6 +15,7 @@ import numpy as np
 
 from fastdisc._kernels.deferred import Deferred
 from fastdisc._kernels.layouts import Entries, Layout, Matrix, Picked
+from fastdisc._rows.column_sums import column_sums
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
@@ -166,6 +167,14 @@ class MemoryRows(RowSource):
         if self._n_merged > 1 and (is_by_column or self._storage.for_picking() is not None):
             loose._set_blocks(_joined(self._blocks, self._n_merged))
         return loose
+
+    def first_bad_cell(self) -> tuple[float, int, int] | None:
+        if self._storage.is_row_major or len(self._blocks) < 2:
+            return super().first_bad_cell()
+        # Sums by column need no transposing, and any such cell shows in them.
+        with np.errstate(all="ignore"):
+            sums = column_sums(MemoryRows(self._storage, self.pool, None, self._selection))
+        return None if np.isfinite(sums).all() else super().first_bad_cell()
 
     def interleaved(self, count: int) -> list[RowSource]:
         """The rows' blocks dealt out to `count` sources, which serve only for a `reduce`.

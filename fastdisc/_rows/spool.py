@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 # A mapping spares a copy, but holds a file descriptor for as long as its arrays live.
 _LEAST_MAPPED_BYTES = 1 << 20
 _ALIGNMENT = 64
+_LEAST_BYTES_FREED_MEANWHILE = 1 << 30
 
 
 class _Record(NamedTuple):
@@ -50,8 +51,7 @@ class Spool(Generic[Item]):
     def close(self) -> None:
         self._held = []
         if self._file is not None:
-            with suppress(OSError):  # closing tries a failed write again
-                self._file.close()
+            discard(self._file, sum(record.size for record in self._records))
 
     def keep(self, item: Item, n_bytes: int) -> None:
         """Nobody may change the item afterwards."""
@@ -97,6 +97,19 @@ class Spool(Generic[Item]):
                 f"{self._advice}"
             )
             raise OSError(*([error.errno] if error.errno else []), message) from error
+
+
+def discard(file: IO[bytes], n_bytes: int) -> None:
+    """Closes a temporary file. The system takes seconds to free a large one, so nobody waits."""
+
+    def close() -> None:
+        with suppress(OSError):  # closing tries a failed write again
+            file.close()
+
+    if n_bytes < _LEAST_BYTES_FREED_MEANWHILE:
+        close()
+    else:
+        threading.Thread(target=close, name="fastdisc-discard").start()
 
 
 def _written(item: Any, file: IO[bytes]) -> _Record:

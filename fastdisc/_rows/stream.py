@@ -131,10 +131,13 @@ class NamedArray(np.ndarray):
     """An array whose `columns` have names, as a frame's do. What is derived from it has none."""
 
     columns: Any = ()
+    #: If the values lie in a temporary file until the fit ends: maps them into memory once more.
+    again: Callable[[], np.ndarray] | None = None
 
     @classmethod
-    def of(cls, X: np.ndarray, names: Any) -> Self:
+    def of(cls, X: np.ndarray, names: Any, again: Callable[[], np.ndarray] | None = None) -> Self:
         named = X.view(cls)
+        named.again = again
         named.columns = () if names is None else list(names)
         return named
 

@@ -10,6 +10,8 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from fastdisc._rows.chunked.chunks import (
     NO_ROWS,
     Chunk,
@@ -22,7 +24,8 @@ from fastdisc._rows.chunked.chunks import (
 )
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.spool import Spool
-from fastdisc._rows.stream import ONE_SHOT, Stream, checked_batches, naming
+from fastdisc._rows.storage import DenseStorage
+from fastdisc._rows.stream import ONE_SHOT, NamedArray, Stream, checked_batches, naming
 
 _NANOSECONDS_PER_BYTE = 0.5
 # Batches that are made faster than they can be copied are not worth reading ahead.
@@ -55,6 +58,33 @@ def progress_bar(title: str, is_shown: bool, total: int = 0) -> Iterator[Callabl
         yield bar.update
 
 
+class _MappedStorage(DenseStorage):
+    """Values that their stream keeps in a temporary file."""
+
+    def __init__(self, again: Callable[[], np.ndarray], X: np.ndarray) -> None:
+        super().__init__(np.asarray(X))
+        self.again = again
+
+
+class _KeptChunks:
+    """Chunks for later passes. Values that lie in a temporary file are not written to another."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._spool, self._mappers = kept_rows(pool), list[Callable[[], np.ndarray] | None]()
+        self.close = self._spool.close
+
+    def keep(self, chunk: Chunk) -> None:
+        again = chunk.storage.again if isinstance(chunk.storage, _MappedStorage) else None
+        if again is not None:
+            chunk = replace(chunk, storage=DenseStorage(np.empty((len(chunk), 0))))
+        self._mappers.append(again)
+        self._spool.keep(chunk, chunk.nbytes)
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for chunk, again in zip(self._spool, self._mappers, strict=True):
+            yield chunk if again is None else replace(chunk, storage=DenseStorage(again()))
+
+
 class StreamChunks(Chunks):
     """Valid while `pool` is open. `regroup` applies to every pass.
 
@@ -71,7 +101,7 @@ class StreamChunks(Chunks):
         self._known: list[tuple[int, int]] = []
         self._n_passes = 0
         self._is_slow = True
-        self._kept: Spool[Chunk] | None = kept_rows(pool) if stream._is_costly else None
+        self._kept = _KeptChunks(pool) if stream._is_costly else None
 
     def close(self) -> None:
         if self._kept is not None:
@@ -103,7 +133,7 @@ class StreamChunks(Chunks):
             with naming(chunk.origin):
                 step(chunk)
             if is_first and kept is not None:  # here, so that writing overlaps with decoding
-                kept.keep(chunk, chunk.nbytes)
+                kept.keep(chunk)
 
         if kept is not None and not is_first:
             with self._bar() as advance:
@@ -135,7 +165,7 @@ class StreamChunks(Chunks):
                 time_to_spare += time.perf_counter_ns() - asked_at
                 with naming(batch.origin):
                     if len(chunk := Chunk.of(batch, start)):
-                        chunk = self._checked(chunk, seen, is_held)
+                        chunk = self._checked(chunk, batch.X, seen, is_held)
                 if len(chunk):
                     start += len(chunk)
                     time_to_spare -= _COPYING_NANOSECONDS_PER_BYTE * chunk.nbytes
@@ -151,12 +181,14 @@ class StreamChunks(Chunks):
             )
         self._known, self._is_slow = seen, time_to_spare > 0
 
-    def _checked(self, chunk: Chunk, seen: list[tuple[int, int]], is_held: bool) -> Chunk:
+    def _checked(self, chunk: Chunk, X: Any, seen: list[tuple[int, int]], is_held: bool) -> Chunk:
         self._schema = self._schema or chunk.schema
         self._schema.check(chunk.schema)
         # The generator may refill its arrays; and rows in another form are converted only once.
         is_kept, is_converted = self._kept is not None, chunk.storage.in_place() is None
-        if (is_kept and is_converted) or (not self._is_guarded and (is_held or is_converted)):
+        if isinstance(X, NamedArray) and X.again is not None:
+            chunk = replace(chunk, storage=_MappedStorage(X.again, X))
+        elif (is_kept and is_converted) or (not self._is_guarded and (is_held or is_converted)):
             chunk = replace(joined([chunk]), positions=chunk.positions)
         mark = len(chunk), 0 if self._is_guarded or is_kept else chunk.fingerprint()
         if self._known and self._known[len(seen) : len(seen) + 1] != [mark]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -20,6 +21,32 @@ _SUFFIXES = (".parquet", ".parq", ".pq")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 # Without a buffer, pyarrow reads each column of a row group whole. A remote read is a request.
 _BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 1 << 14, 1 << 20
+_LARGEST_CACHE_UNIT = 1 << 21
+
+
+class OpenFile(pq.ParquetFile):
+    def __init__(self, file: Any, source: Source, metadata: Any = None) -> None:
+        self._file, self._source = file, source
+        super().__init__(
+            file,
+            metadata=metadata,
+            buffer_size=_BUFFER_BYTES if source.is_local else _REMOTE_BUFFER_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+
+    def for_another_thread(self) -> OpenFile:
+        return OpenFile(self._file, self._source, self.metadata)
+
+    def uncache(self, chunk: Any) -> None:
+        """Tells the system that a column's chunk will not be read again."""
+        if self._source.is_local and sys.platform == "linux":
+            start = chunk.dictionary_page_offset or chunk.data_page_offset
+            # Only whole units of the cache go, so this includes the one shared with the last chunk.
+            before = start % _LARGEST_CACHE_UNIT
+            span = start - before, before + chunk.total_compressed_size
+            with suppress(OSError, OverflowError), open(self._source.path, "rb", 0) as file:
+                os.posix_fadvise(file.fileno(), *span, os.POSIX_FADV_DONTNEED)
 
 
 @dataclass(frozen=True)
@@ -41,16 +68,11 @@ class File:
         return self.source.filesystem.open_input_file(self.source.path)
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
+    def opened(self) -> Iterator[OpenFile]:
         with naming(self.name), self.as_bytes() as file:
             self.source.check_unchanged()
             try:
-                yield pq.ParquetFile(
-                    file,
-                    buffer_size=_BUFFER_BYTES if self.source.is_local else _REMOTE_BUFFER_BYTES,
-                    pre_buffer=False,
-                    page_checksum_verification=True,
-                )
+                yield OpenFile(file, self.source)
             except (pa.ArrowException, OSError) as error:
                 if isinstance(error, MemoryError) or getattr(error, "errno", None):
                     raise

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Generator
-from contextlib import closing
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastdisc._rows.stream import Batch
+from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.stream import Batch, MakeBatches
 from fastdisc.io._parquet.decode import Decoder, release_unused
 from fastdisc.io._parquet.files import File, find_files, with_keys
+from fastdisc.io._parquet.tiles import Tiles
 from fastdisc.io._tables.batches import Converter
 from fastdisc.io._tables.scan import FileScan, needs_table
 from fastdisc.io._tables.schema import ColumnTypes, data_names, without_views
 from fastdisc.io._tables.selection import Selection
 
 _ROW = "__fastdisc_row__"
+_CACHED_SHARE = 1 / 2
 
 
 class ParquetStream(FileScan):
@@ -90,38 +94,59 @@ class ParquetStream(FileScan):
             names += _filter_columns(self._filter, schema)
         return list(dict.fromkeys(names))
 
+    @contextmanager
+    def _for_many_passes(self) -> Iterator[MakeBatches]:
+        n_bytes = self.n_rows * len(self._selection.features) * self._types.dtype.itemsize
+        # The files are read once, and should not push their tiles out of the system's cache.
+        uncaches = 2 * n_bytes > _CACHED_SHARE * machine_memory()
+        with closing(Tiles(are_kept=True, uncaches=uncaches)) as tiles:
+            yield partial(self._one_pass, tiles)
+
     def _batches(self) -> Generator[Batch]:
+        with closing(Tiles(are_kept=False)) as tiles:
+            yield from self._one_pass(tiles)
+
+    def _one_pass(self, tiles: Tiles) -> Generator[Batch]:
         release_unused()
         converter = Converter(self._selection)
         dtype = None if self._is_table or self._gives_frames else self._types.dtype
         for file in self._files:
-            with file.opened() as parquet, closing(self._records(parquet, file)) as records:
-                for record, rows in records:
+            with file.opened() as parquet, closing(self._records(parquet, file, tiles)) as records:
+                for record, rows, matrix in records:
                     if file.source.is_local:
                         file.source.check_unchanged()
-                    yield converter.batch(record, rows, f"{file.name}, from row {rows[0]}", dtype)
+                    origin = f"{file.name}, from row {rows[0]}"
+                    yield converter.batch(record, rows, origin, dtype, matrix=matrix)
         release_unused()
 
-    def _records(self, parquet: Any, file: File) -> Generator[tuple[Any, Any]]:
-        """Record batches that are not empty, with their rows' numbers in the file."""
-        schema, metadata = _schema(parquet, file), parquet.metadata
-        needed, own = self._needed(schema), set(parquet.schema_arrow.names)
-        stored = [name for name in needed if name in own]
-        keys = [name for name in needed if name not in own]
+    def _decoder(self, parquet: Any, file: File) -> Decoder:
+        selection, own = self._selection, set(parquet.schema_arrow.names)
+        stored = [name for name in self._needed(_schema(parquet, file)) if name in own]
+        is_matrix = not (self._is_table or self._gives_frames) and self._filter is None
+        others = [name for name in stored if name in selection.by_row or name in selection.keep]
+        matrix = selection.features if is_matrix else []
+        return Decoder(parquet, stored, matrix, others, self._types.dtype)
+
+    def _records(
+        self, parquet: Any, file: File, tiles: Tiles
+    ) -> Generator[tuple[Any, np.ndarray, np.ndarray | None]]:
+        """Record batches that are not empty, their rows' numbers in the file, and any tile."""
+        metadata, own = parquet.metadata, set(parquet.schema_arrow.names)
+        keys = [name for name in self._needed(_schema(parquet, file)) if name not in own]
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         starts = np.cumsum([0, *sizes])
         groups = [group for group in _candidates(parquet, file, self._filter) if sizes[group]]
-        decoder = Decoder(parquet, stored, self._types.dtype.itemsize)
+        decoder = self._decoder(parquet, file)
         for run in _runs(groups):
             start = int(starts[run[0]])
-            with closing(decoder.records(run)) as records:
-                for record in records:
+            with closing(decoder.records(run, tiles)) as records:
+                for record, matrix in records:
                     rows = np.arange(start, start := start + record.num_rows)
                     if (plain := without_views(record.schema)) != record.schema:
                         record = record.cast(plain)
                     for name in keys:
                         record = record.append_column(name, pa.repeat(file.keys[name], len(rows)))
-                    yield from self._kept(record, rows)
+                    yield from ((*kept, matrix) for kept in self._kept(record, rows))
 
     def _kept(self, record: Any, rows: np.ndarray) -> list[tuple[Any, Any]]:
         if self._filter is None:

@@ -36,15 +36,24 @@ class Converter:
         self._names: list[str] = []
 
     def batch(
-        self, record: Any, rows: Rows, origin: str, dtype: np.dtype | None, kept: Any = None
+        self,
+        record: Any,
+        rows: Rows,
+        origin: str,
+        dtype: np.dtype | None,
+        kept: Any = None,
+        matrix: np.ndarray | None = None,
     ) -> ScannedBatch:
         """X is an array of `dtype`; or an Arrow table, without a dtype or with a missing cell.
 
-        The kept columns come from `kept`, or else from `record`.
+        The kept columns come from `kept`, or else from `record`. So does X, unless it is
+        already made, as `matrix`.
         """
         selection = self._selection
-        features = record.select(selection.features)
-        if dtype is None or any(column.null_count for column in features.columns):
+        features = record.select(selection.features if matrix is None else [])
+        if matrix is not None:
+            X: Any = matrix
+        elif dtype is None or any(column.null_count for column in features.columns):
             X = self._table(features, rows)
         else:
             X = NamedArray.of(self._matrix(features, rows, dtype), self._feature_names())
