@@ -88,10 +88,10 @@ CASES = {
         {"SAMPLED_CLASSES_MOST_PASSES": 0},
     ),
     "sparse-hessian": (Logit(), partial(workloads.clicks, 20_000), {"HEAVY_PARAMETERS": NEVER}),
-    "implicit-hessian": (
+    "newton-on-levels": (
         Logit(C=100),
         partial(workloads.clicks, 20_000),
-        {"IMPLICIT_LEAST_ENTRIES_PER_VALUE": math.inf},
+        {"LEVELS_LEAST_ENTRIES_PER_VALUE": math.inf},
     ),
     "row-space": (Squares(alpha=0.01), partial(_counts, 3000, 60_000), {"ROW_SPACE_MOST_ROWS": 0}),
     "drift-bound": (
@@ -110,7 +110,7 @@ def test_route(route, state, measure, monkeypatch):
     if route == "l1-columns":  # it stands in for thousands of working weights, which take minutes
         monkeypatch.setattr(routes, "L1_LARGEST_MATRIX", 100)
     if route == "sparse-hessian":  # so few rows would not have their Hessian stored
-        monkeypatch.setattr(routes, "IMPLICIT_LEAST_ENTRIES_PER_VALUE", math.inf)
+        monkeypatch.setattr(routes, "LEVELS_LEAST_ENTRIES_PER_VALUE", math.inf)
     for name, value in thresholds.items() if state == "off" else ():
         monkeypatch.setattr(routes, name, value)
     fit = partial(estimator.fit, *make())

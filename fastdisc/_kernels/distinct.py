@@ -16,8 +16,12 @@ from fastdisc._kernels.jit import kernel, row_helper
 _SLOT_BITS = 17
 MOST_VALUES = 1 << _SLOT_BITS - 2
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-# No short text has either of these bits in its key.
+_ODD = np.uint64(0xBF58476D1CE4E5B9)
+_LONGEST_OWN_KEY = 23
+# No short text has either of these bits in the last word of its key.
 _IS_HASHED, _MISSING = np.uint64(1 << 63), np.uint64(1 << 62)
+#: By a text's length: the bits of three words that are its own.
+_MASKS = (255 * np.tri(_LONGEST_OWN_KEY + 1, k=-1)).astype(np.uint8).view("<u8").astype(np.uint64)
 
 
 @row_helper
@@ -64,16 +68,20 @@ def _word(text: np.ndarray, start: int) -> Any:
 
 
 @row_helper
-def _key(text: np.ndarray, start: int, length: int) -> Any:
-    """Up to seven bytes are their own key, with their length on top. More are hashed."""
-    if length < 8:
-        kept = (np.uint64(1) << np.uint64(8 * length)) - np.uint64(1)
-        return _word(text, start) & kept | np.uint64(length) << np.uint64(56)
-    key, at = _word(text, start + length - 8) + np.uint64(length), 0
+def _key(text: np.ndarray, start: int, length: int) -> tuple[Any, Any, Any]:
+    """Three words. Short text is its own key, with its length on top, and longer text is hashed.
+
+    Masks cut it to length, as a branch on that would often be mispredicted.
+    """
+    first, second, third = _word(text, start), _word(text, start + 8), _word(text, start + 16)
+    if length <= _LONGEST_OWN_KEY:
+        own, on_top = np.uintp(length), np.uint64(length) << np.uint64(56)
+        return first & _MASKS[own, 0], second & _MASKS[own, 1], third & _MASKS[own, 2] | on_top
+    key, at = _word(text, start + length - 8) + np.uint64(length), 16
     while at < length - 8:
         key *= _GOLDEN
         key, at = (key ^ key >> np.uint64(32)) + _word(text, start + at), at + 8
-    return key | _IS_HASHED
+    return first, second, key | _IS_HASHED
 
 
 @row_helper
@@ -93,25 +101,26 @@ def code_text(
 ) -> int:
     """Cell i is the bytes from `offsets[i]` to the next. `is_missing` is empty if none is."""
     slots = np.zeros(1 << _SLOT_BITS, np.uint16)
-    known, count, patience = np.empty(MOST_VALUES + 1, np.uint64), 0, len(codes)
+    known, count, patience = np.empty((MOST_VALUES + 1, 3), np.uint64), 0, len(codes)
     for i in range(len(codes)):
         start, end = offsets[i], offsets[i + 1]
         if not 0 <= start <= end <= len(text):
             return -1
-        key = _MISSING if len(is_missing) and is_missing[i] else _key(text, start, end - start)
-        slot = _slot_of(key)
+        a, b, c = _key(text, start, end - start)
+        if len(is_missing) and is_missing[i]:
+            a = b = c = _MISSING
+        slot = _slot_of(a + (b ^ b >> np.uint64(29)) * _ODD + (c ^ c >> np.uint64(31)) * _GOLDEN)
         while slots[slot]:
-            is_alike = known[slots[slot]] == key
-            if is_alike and (
-                key < _IS_HASHED or _is_copy(text, offsets, i, firsts[slots[slot] - 1])
-            ):
+            seen = slots[slot]
+            differs = (known[seen, 0] ^ a) | (known[seen, 1] ^ b) | (known[seen, 2] ^ c)
+            if not differs and (c < _IS_HASHED or _is_copy(text, offsets, i, firsts[seen - 1])):
                 break
             slot, patience = _next(slot), patience - 1
         if patience < 0 or (not slots[slot] and count == MOST_VALUES):
             return -1
         if not slots[slot]:
             firsts[count], count = i, count + 1
-            slots[slot], known[count] = count, key
+            slots[slot], known[count, 0], known[count, 1], known[count, 2] = count, a, b, c
         codes[i] = code = np.uintp(slots[slot] - 1)
         counts[code] += 1
     return count

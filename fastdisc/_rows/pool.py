@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import copy_context
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from numbers import Integral
 from threading import Lock
@@ -24,9 +25,15 @@ R = TypeVar("R")
 _PATIENCE_IN_SECONDS = 0.02
 
 
+@lru_cache(maxsize=1)
+def _allowed_cores(process: int, second: int) -> int:
+    """Asked at most once a second, since reading a container's limits takes as long as a pass."""
+    return int(joblib.cpu_count())
+
+
 def usable_cores() -> int:
     """The cores this process may use; joblib tells its workers their share in OMP_NUM_THREADS."""
-    cores = int(joblib.cpu_count())
+    cores = _allowed_cores(os.getpid(), int(time.monotonic()))
     share = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(share)) if share.isdecimal() and int(share) > 0 else cores
 

@@ -53,6 +53,9 @@ NEWTON_MOST_COST_IF_WARM = 1.5e5
 #: Rows that cannot be read where they lie are copied, if they hold no more values than this.
 NEWTON_MOST_VALUES_COPIED = 1 << 20
 
+#: [newton-on-levels] A table's Hessian is not stored if it would have this many entries a value.
+LEVELS_LEAST_ENTRIES_PER_VALUE = 0.75
+
 #: [sample] On fewer values than this, a pass costs less than setting up a sample.
 SAMPLE_LEAST_OPERATIONS = 1 << 20
 #: The usual share of the rows, and the most: a larger sample would save too little of a pass.
@@ -121,9 +124,6 @@ HEAVY_PER_ROOT_VALUE, HEAVY_PARAMETERS = 0.3, (300, 2000)
 #: Its size is limited by memory. Outside a table it is limited by the rows' size too: the words of
 #: a text meet so many others that a product with the Hessian would cost many passes.
 SPARSE_SHARE_OF_MEMORY, SPARSE_MOST_ENTRIES_PER_VALUE = 1 / 3, 2
-
-#: [implicit-hessian] A table's Hessian is not stored if it would have this many entries a value.
-IMPLICIT_LEAST_ENTRIES_PER_VALUE = 0.75
 
 #: [root-hessian] For accuracy: no row is squared once a singular Hessian's ridge may hide this
 #: many times the gain that it shows.

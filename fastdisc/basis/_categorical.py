@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import date
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,8 +20,20 @@ from fastdisc.basis._questions import Learning, Weight, ask_of, together
 from fastdisc.basis._tabular import check_count, chosen
 
 _LARGEST_EXACT_FLOAT = 2**53
-#: Each level's weight, and the number of rows.
-_Totals = tuple[dict[Any, float], int]
+
+
+class _Totals(NamedTuple):
+    """The levels that have any weight. A dictionary of those is made only where it is needed."""
+
+    levels: Any
+    #: None if `levels` is that dictionary.
+    weights: np.ndarray | None
+    n_rows: int
+
+    def by_level(self) -> dict[Any, float]:
+        if self.weights is None:
+            return cast(dict[Any, float], self.levels)
+        return dict(zip(self.levels, self.weights.tolist(), strict=True))
 
 
 def check_pooling(min_count: Any, max_levels: Any) -> None:
@@ -95,16 +107,19 @@ class Categorical(Basis):
             ask_of(column, partial(_totals, column.is_mixed), _merged)
             for column in chosen(self, frame)
         )
-        for column, (totals, n_rows) in zip(chosen(self, frame), found, strict=True):
-            seen = _levels.in_order(totals, column)
+        for column, totals in zip(chosen(self, frame), found, strict=True):
+            seen = _levels.in_order(totals.levels, column)
             kept = self._frequent(seen, totals)
-            _suspicions.check_levels(column, kept, n_rows)
+            _suspicions.check_levels(column, kept, totals.n_rows)
             own, left_out = _levels.without_reference(kept, self.reference, column.label, training)
             self.levels_.append(_levels.as_levels(own))
             self.references_.append(left_out)
             self.has_other_.append(len(kept) < len(seen))
 
-    def _frequent(self, seen: list[Any], totals: dict[Any, float]) -> list[Any]:
+    def _frequent(self, seen: list[Any], found: _Totals) -> list[Any]:
+        if self.min_count == 1 and self.max_levels is None:
+            return seen
+        totals = found.by_level()
         if self.min_count > 1:
             seen = [level for level in seen if totals[level] >= self.min_count]
         if self.max_levels is None:
@@ -168,11 +183,14 @@ class Categorical(Basis):
 
 def _totals(is_mixed: bool, column: Column, weight: Weight) -> _Totals:
     cells = _levels.cells_of(column, is_mixed)
-    return _levels.totals_of(cells, weight, column.counts), len(cells.codes)
+    if weight is None and column.counts is not None:
+        return _Totals(cells.values, column.counts, len(cells.codes))
+    return _Totals(_levels.totals_of(cells, weight), None, len(cells.codes))
 
 
 def _merged(earlier: _Totals, later: _Totals) -> _Totals:
-    return _levels.add_totals(earlier[0], later[0]), earlier[1] + later[1]
+    totals = _levels.add_totals(earlier.by_level(), later.by_level())
+    return _Totals(totals, None, earlier.n_rows + later.n_rows)
 
 
 def _check_comparable(column: Column, cells: Distinct, places: Mapping[Any, int]) -> None:

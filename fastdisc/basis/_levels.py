@@ -50,12 +50,9 @@ def _level(value: Any) -> Any:
     return whole(value)
 
 
-def totals_of(
-    cells: Distinct, weight: np.ndarray | None, counts: np.ndarray | None = None
-) -> dict[Any, float]:
-    """The weight of each value that has any. `counts` are their numbers of rows, if known."""
-    if weight is not None or counts is None:
-        counts = np.bincount(cells.codes, weight, len(cells.values))
+def totals_of(cells: Distinct, weight: np.ndarray | None) -> dict[Any, float]:
+    """The weight of each value that has any."""
+    counts = np.bincount(cells.codes, weight, len(cells.values))
     weights = counts.tolist()
     totals = dict(zip(cells.values, weights, strict=True))
     if len(totals) == len(weights) and counts.all():
@@ -75,13 +72,14 @@ def add_totals(totals: dict[Any, float], later: dict[Any, float]) -> dict[Any, f
 
 def in_order(values: Any, column: Column) -> list[Any]:
     """By value, or as the column declares; with missing last."""
-    present = [value for value in values if value is not None] if None in values else list(values)
+    has_none = None in values
+    present = [value for value in values if value is not None] if has_none else list(values)
     if (declared := column.ordered_categories) is None:
         present.sort(key=str if present and isinstance(present[0], date) else None)
     else:
         ranks = {value: rank for rank, value in enumerate(cells_of(declared, False).values)}
         present.sort(key=lambda value: ranks.get(value, len(ranks)))
-    return present + [None] * (None in values)
+    return present + [None] * has_none
 
 
 def as_levels(values: list[Any]) -> np.ndarray:

@@ -123,8 +123,7 @@ def check_counter(column: Column) -> None:
     numbers = np.empty(0) if column.sparse else column.numbers
     if numbers.dtype.kind not in "iu" or len(numbers) < _LEAST_ROWS_FOR_IDS:
         return
-    some = numbers[: 10 * _ROWS_LOOKED_AT]
-    is_varied = len(np.unique(some)) == len(some)
+    is_varied = np.diff(np.sort(numbers[: 10 * _ROWS_LOOKED_AT])).all()
     if is_varied and int(numbers.max()) - int(numbers.min()) < 2 * len(numbers):
         warn(
             column,

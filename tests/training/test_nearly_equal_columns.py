@@ -83,9 +83,9 @@ def test_large_data_keeps_its_sample_start(monkeypatch):
     assert model.n_passes_ < 12
 
 
-@pytest.mark.parametrize(("route", "least"), [("sparse-hessian", np.inf), ("implicit-hessian", 0)])
+@pytest.mark.parametrize(("route", "least"), [("sparse-hessian", np.inf), ("newton-on-levels", 0)])
 def test_beside_too_many_levels_for_a_dense_hessian(route, least, monkeypatch):
-    monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", least)
+    monkeypatch.setattr("fastdisc._training.routes.LEVELS_LEAST_ENTRIES_PER_VALUE", least)
     X, rotated, y = calls(6000)
     caller = np.random.default_rng(0).integers(1500, size=len(y)).astype(str) + "th"
     model, expected = (

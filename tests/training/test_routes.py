@@ -160,7 +160,7 @@ CASES = [
     ("sampled-hessian", Logit(), lambda: correlated(6000, 60, 6)),
     ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
     ("sparse-hessian", Logit(), levels),
-    ("implicit-hessian", Logit(), rare_levels),
+    ("newton-on-levels", Logit(), rare_levels),
     ("outlier-hessian", Logit(), lambda: tables.flawed(["missing records"], 9000, 6, 3, 1)),
     ("root-hessian", Logit(), mostly_sentinels),
     ("rotated-columns", Logit(), readings),

@@ -21,7 +21,6 @@ from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.targets import Targets
 from fastdisc._training.precondition.base import Context
-from fastdisc._training.precondition.implicit import ImplicitHessian
 from fastdisc._training.precondition.sparse import SparseHessian
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* as a column of ids")
@@ -36,15 +35,15 @@ def few_heavy_columns(monkeypatch):
     monkeypatch.setattr("fastdisc._objectives.costs.MOST_PARAMETERS", 40)
     monkeypatch.setattr("fastdisc._objectives.hessian.sparse._LEAST_IN_A_STRIP", 300)
     monkeypatch.setattr("fastdisc._rows.memory._SPARSE_BLOCK_SIZES", (4000, 4000))
-    monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", np.inf)
+    monkeypatch.setattr("fastdisc._training.routes.LEVELS_LEAST_ENTRIES_PER_VALUE", np.inf)
 
 
-@pytest.fixture(params=["sparse-hessian", "implicit-hessian"])
+@pytest.fixture(params=["sparse-hessian", "newton-on-levels"])
 def route(request, few_heavy_columns, monkeypatch):
     """That of a table with two classes."""
-    if request.param == "implicit-hessian":
-        monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", 0)
-        monkeypatch.setattr("fastdisc._objectives.hessian.implicit._VALUES_IN_A_TASK", 2000)
+    if request.param == "newton-on-levels":
+        monkeypatch.setattr("fastdisc._training.routes.LEVELS_LEAST_ENTRIES_PER_VALUE", 0)
+        monkeypatch.setattr("fastdisc._training.starts.newton.method._LEAST_TASK", 2000)
     return request.param
 
 
@@ -122,24 +121,6 @@ def test_the_decrement_is_never_understated(
             assert hessian.decrement(gradient, None, 0) > true * (1 - 1e-7)
 
 
-@pytest.mark.parametrize("fit_intercept", [True, False])
-def test_nor_is_that_of_the_implicit_hessian(fit_intercept, few_heavy_columns, monkeypatch):
-    with Pool(2) as pool:
-        objective, x, _ = problem("codes", Logistic(), pool, fit_intercept)
-        # The first is damped, and leaves a stale factor to the second.
-        context, rng = Context(objective, None), np.random.default_rng(1)
-        for point in (0 * x, x):
-            hessian, _ = ImplicitHessian.build(context, point, np.inf)
-            step = objective.project(rng.normal(size=x.shape) * abs(x))
-            gradient = objective.hessian_at(point)(step)
-            true, solved = np.vdot(gradient, step), hessian.solve(gradient)
-            assert true * (1 - 1e-7) < hessian.decrement(gradient, solved, 0) < 1.26 * true
-        for n_steps in range(3):
-            monkeypatch.setattr("fastdisc._training.precondition.implicit._MOST_CG_STEPS", n_steps)
-            for guess in (0 * solved, solved, -3 * solved):
-                assert hessian.decrement(gradient, guess, 0) > true * (1 - 1e-7)
-
-
 @pytest.mark.parametrize("seed", range(24))
 def test_random_tables_reach_newtons_minimum(seed, route):
     rng = np.random.default_rng(seed)
@@ -195,9 +176,9 @@ def test_offsets_shares_factors_and_folds_reach_the_stored_hessians_minimum(
         partial(fd.LogisticRegressionCV(Cs=[0.01, 1, 100], cv=2).fit, X, y),
     )
     expected = [fit().objective_ for fit in fits]
-    monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", 0)
+    monkeypatch.setattr("fastdisc._training.routes.LEVELS_LEAST_ENTRIES_PER_VALUE", 0)
     for fit, lowest in zip(fits, expected, strict=True):
-        assert "implicit-hessian" in (model := fit()).route_
+        assert "newton-on-levels" in (model := fit()).route_
         assert model.objective_ == pytest.approx(lowest, 1e-7)
 
 
@@ -241,8 +222,8 @@ def test_an_old_heavy_block_hides_no_sentinel(seed, few_heavy_columns, monkeypat
     X.loc[: seed % 3, columns] = -999_999_999 if seed % 2 else 999_999_999
     model = fd.LogisticRegression(C=10.0 ** (seed % 7 - 2))
     lowest = model.fit(X, y).objective_
-    monkeypatch.setattr("fastdisc._training.routes.IMPLICIT_LEAST_ENTRIES_PER_VALUE", 0)
-    assert "implicit-hessian" in model.fit(X, y).route_
+    monkeypatch.setattr("fastdisc._training.routes.LEVELS_LEAST_ENTRIES_PER_VALUE", 0)
+    assert "newton-on-levels" in model.fit(X, y).route_
     assert model.objective_ == pytest.approx(lowest, 1e-7)
 
 

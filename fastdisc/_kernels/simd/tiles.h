@@ -1,5 +1,6 @@
 /* Products with a tile: a few dozen rows, held by column so that each loop runs over rows. */
 
+#pragma once
 #include "simd/vectors.h"
 
 #ifdef __GNUC__

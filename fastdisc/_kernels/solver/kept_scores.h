@@ -3,6 +3,9 @@
 #include <math.h>
 
 #include "simd/elementary.h"
+#include "simd/long_vectors.h"
+#include "solver/codes.h"
+#include "solver/crew.h"
 
 enum { ENTRIES_AHEAD = 256, TERMS_AHEAD = 8 };
 
@@ -16,6 +19,8 @@ typedef struct {
     /* Entries have indices below n_sparse, and no data if they are all 1. Without indptr, each row
        has `stride` of them. */
     int64_t n_sparse, stride;
+    /* A sample sums only the entries whose index is below n_block - 1. */
+    int64_t n_block;
     const uint32_t *indices;
     const double *data;
     const uint64_t *indptr;
@@ -26,12 +31,16 @@ typedef struct {
     /* For each tile and output, TILE values; and then for each tile and class. */
     double *scores, *changes, *lengths;
     double *chances, *factors;
+    /* Soft labels add pulls . scores to the loss of the likeliest class. Otherwise NULL. */
+    const double *pulls;
+    /* With one output, each row's share of the last diagonal; or NULL. */
+    double *curvatures;
 } Problem;
 
 /* The vectors of each output are its dense part, with the intercept last, and then its sparse part.
    Sums have LANES values for each dense column. A sweep skips whatever is NULL. */
 typedef struct {
-    double taken, length;
+    double taken, length, damping;
     /* Whether the probabilities are still to be found. If not, neither are `value` and `slope`. */
     int64_t is_new;
     const double *direction, *inverse_diagonal;
@@ -102,8 +111,10 @@ INLINE void multiply(
         combine_columns(tile, n_dense, vectors, is_squared, out);
         if (p->n_sparse && p->data)
             add_entry_dots(p, rows, p->data, vectors + n_dense, is_squared, out);
-        else if (p->n_sparse)
+        else if (p->n_sparse && p->indptr)
             add_entry_dots(p, rows, NULL, vectors + n_dense, 0, out);
+        else if (p->n_sparse)
+            add_code_dots(p->indices, p->stride, rows, vectors + n_dense, out);
     }
 }
 
@@ -117,8 +128,10 @@ INLINE void add_transposed(
         add_column_dots(tile, n_dense, values, is_squared, sums);
         if (p->n_sparse && p->data)
             add_entries(p, rows, p->data, values, is_squared, sums + n_lanes);
-        else if (p->n_sparse)
+        else if (p->n_sparse && p->indptr)
             add_entries(p, rows, NULL, values, 0, sums + n_lanes);
+        else if (p->n_sparse)
+            add_codes(p->indices, p->stride, rows, values, sums + n_lanes);
     }
 }
 
@@ -192,21 +205,26 @@ INLINE const int64_t *tile_rows(const Problem *p, int64_t first, int64_t *spare)
     return spare;
 }
 
+INLINE void load_numbers(const Problem *p, int64_t t, const int64_t *rows, double *tile) {
+    if (!p->n_numbers) return;
+    int64_t spare_rows[TILE];
+    const int64_t *later = tile_rows(p, (t + 1) * TILE, spare_rows);
+    if (p->is_single) load_floats(p->numbers, p->n_numbers, rows, later, p->centre, tile);
+    else load_doubles(p->numbers, p->n_numbers, rows, later, p->centre, tile);
+}
+
 CLONED_WITH_FMA static void sweep_tiles(const Problem *p, int64_t first, int64_t end, Sweep *s) {
-    int64_t n_values = p->n_outputs * TILE, spare_rows[2][TILE];
+    int64_t n_values = p->n_outputs * TILE, spare_rows[TILE];
     double *slopes = s->spare, *tile = slopes + n_values, taken = s->taken;
-    double values[TILE] = {0}, along[TILE] = {0}, length = s->length;
+    double values[TILE] = {0}, along[TILE] = {0}, length = s->length, damping = s->damping;
     EACH_ROW(i) tile[p->n_numbers * TILE + i] = 1;
     for (int64_t t = first; t < end; t++) {
-        const int64_t *rows = tile_rows(p, t * TILE, spare_rows[0]);
-        const int64_t *later = tile_rows(p, (t + 1) * TILE, spare_rows[1]);
+        const int64_t *rows = tile_rows(p, t * TILE, spare_rows);
         const double *labels = p->labels + t * TILE, *weight = p->weight + t * TILE;
         double *scores = p->scores + t * n_values, *changes = p->changes + t * n_values;
         double *chances = p->chances + t * p->n_classes * TILE;
-        if (p->n_numbers && (s->direction || s->gradient || s->diagonal || s->inverse_diagonal)) {
-            if (p->is_single) load_floats(p->numbers, p->n_numbers, rows, later, p->centre, tile);
-            else load_doubles(p->numbers, p->n_numbers, rows, later, p->centre, tile);
-        }
+        if (s->direction || s->gradient || s->diagonal || s->inverse_diagonal)
+            load_numbers(p, t, rows, tile);
         if (s->direction) {
             for (int64_t at = 0; at < n_values; at++) scores[at] += taken * changes[at];
             multiply(p, rows, tile, s->direction, 0, changes);
@@ -216,18 +234,53 @@ CLONED_WITH_FMA static void sweep_tiles(const Problem *p, int64_t first, int64_t
         else if (s->is_new)
             softmax(p->n_outputs, scores, changes, length, labels, weight, chances, values);
         find_slopes(p, labels, weight, chances, slopes);
+        EACH_CLASS(k, at, p->pulls ? p->n_outputs : 0) EACH_ROW(i) {
+            double pull = p->pulls[t * n_values + at + i];
+            slopes[at + i] += pull;
+            values[i] += pull * (scores[at + i] + length * changes[at + i]);
+        }
         EACH_CLASS(k, at, s->is_new * p->n_outputs) EACH_ROW(i)
             along[i] += slopes[at + i] * changes[at + i];
         if (s->gradient) add_transposed(p, rows, tile, slopes, 0, s->gradient);
         if (s->diagonal) {
-            EACH_CLASS(k, at, p->n_outputs) EACH_ROW(i)
-                slopes[at + i] = weight[i] * chances[at + i] * (1 - chances[at + i]);
+            if (p->curvatures)
+                EACH_ROW(i) {
+                    double error = slopes[i] / (weight[i] > 0 ? weight[i] : 1);
+                    double curvature = chances[i] * chances[TILE + i] + damping * error * error;
+                    p->curvatures[t * TILE + i] = slopes[i] = weight[i] * curvature;
+                }
+            else
+                EACH_CLASS(k, at, p->n_outputs) EACH_ROW(i)
+                    slopes[at + i] = weight[i] * chances[at + i] * (1 - chances[at + i]);
             add_transposed(p, rows, tile, slopes, 1, s->diagonal);
         }
         if (s->inverse_diagonal)
             multiply(p, rows, tile, s->inverse_diagonal, 1, p->lengths + t * n_values);
     }
     s->value = total_of(values), s->slope = total_of(along);
+}
+
+/* sums += Z' (curvatures * Z v), for one output. `spare` is as for a sweep. */
+CLONED_WITH_FMA static void add_products(
+    const Problem *p, int64_t first, int64_t end, const double *dense_v, const double *sparse_v,
+    double *spare, double *sums
+) {
+    int64_t n_dense = p->n_numbers + 1, spare_rows[TILE];
+    double *values = spare, *tile = spare + TILE, *of_codes = sums + LANES * n_dense;
+    EACH_ROW(i) tile[p->n_numbers * TILE + i] = 1;
+    for (int64_t t = first; t < end; t++) {
+        const int64_t *rows = tile_rows(p, t * TILE, spare_rows);
+        const double *h = p->curvatures + t * TILE;
+        load_numbers(p, t, rows, tile);
+        combine_columns(tile, n_dense, dense_v, 0, values);
+        if (p->data) {
+            add_entry_dots(p, rows, p->data, sparse_v, 0, values);
+            EACH_ROW(i) values[i] *= h[i];
+            add_entries(p, rows, p->data, values, 0, of_codes);
+        } else
+            add_curved_codes(p->indices, p->stride, rows, sparse_v, h, values, of_codes);
+        add_column_dots(tile, n_dense, values, 0, sums);
+    }
 }
 
 /* Sets the factors f, and each row's sum over pairs of f_a f_b (length_a + length_b) * weight.
@@ -333,23 +386,35 @@ CLONED_WITH_FMA static int64_t draw_terms(
 
 /* Adds half of the outer square of a row's entries. Two at a time share the loop over the rest. */
 INLINE void add_entry_pairs(
-    const Problem *p, const double *data, uint64_t start, uint64_t end, double weight, double *sums
+    const uint32_t *indices, const double *data, int64_t count, double weight, int64_t width,
+    double *sums
 ) {
-    const uint32_t *indices = p->indices;
-    for (uint64_t a = start + (end - start) % 2; a < end; a += 2) {
-        double *first = sums + indices[a] * p->n_sparse;
-        double *second = sums + indices[a + 1] * p->n_sparse;
+    for (int64_t a = count % 2; a < count; a += 2) {
+        double *first = sums + indices[a] * width, *second = sums + indices[a + 1] * width;
         double u = entry_value(data, a, 0), v = entry_value(data, a + 1, 0);
         double of_first = weight * u, of_second = weight * v;
-        for (uint64_t b = start; b < a; b++) {
+        for (int64_t b = 0; b < a; b++) {
             double value = entry_value(data, b, 0);
             first[indices[b]] += of_first * value, second[indices[b]] += of_second * value;
         }
         first[indices[a]] += of_first * u / 2, second[indices[a + 1]] += of_second * v / 2;
         second[indices[a]] += of_second * u;
     }
-    if ((end - start) % 2)
-        sums[indices[start] * (p->n_sparse + 1)] += weight * entry_value(data, start, 1) / 2;
+    if (count % 2) sums[indices[0] * (width + 1)] += weight * entry_value(data, 0, 1) / 2;
+}
+
+/* Leaves out the entries beyond the block. The rest go to `room`, which holds two strides. */
+INLINE int64_t within_block(
+    const Problem *p, const uint32_t **indices, const double **data, double *room
+) {
+    uint32_t *kept = (uint32_t *)(room + p->stride);
+    int64_t count = 0;
+    for (int64_t a = 0; a < p->stride; a++) {
+        kept[count] = (*indices)[a], room[count] = entry_value(*data, a, 0);
+        count += (*indices)[a] < p->n_block - 1;
+    }
+    *indices = kept, *data = *data ? room : NULL;
+    return count;
 }
 
 /* Adds the outer squares of some terms, each times its weight, in three parts: `dense` for the
@@ -360,8 +425,7 @@ CLONED_WITH_FMA static void add_terms(
     double *spare, double *dense, double *mixed, double *sparse
 ) {
     int64_t n_numbers = p->n_numbers, row_bytes = n_numbers * (p->is_single ? 4 : 8);
-    const uint32_t *indices = p->indices;
-    const double *data = p->data, *__restrict centre = p->centre;
+    const double *__restrict centre = p->centre;
     for (int64_t first = 0; first < count; first += TILE) {
         int64_t height = count - first < TILE ? count - first : TILE;
         for (int64_t i = 0; i < height; i++) {
@@ -379,16 +443,20 @@ CLONED_WITH_FMA static void add_terms(
                     z[j] = root * (((const double *)p->numbers)[row * n_numbers + j] - centre[j]);
             z[n_numbers] = root;
             if (!p->n_sparse) continue;
-            uint64_t start = first_entry(p, row), end = first_entry(p, row + 1);
-            prefetch(indices + first_entry(p, later));
-            prefetch(indices + first_entry(p, later + 1));
-            for (uint64_t a = start; a < end; a++) {
+            int64_t start = first_entry(p, row), n_entries = first_entry(p, row + 1) - start;
+            const uint32_t *indices = p->indices + start;
+            const double *data = p->data ? p->data + start : NULL;
+            prefetch(p->indices + first_entry(p, later));
+            prefetch(p->indices + first_entry(p, later + 1));
+            if (p->n_block < p->n_sparse)
+                n_entries = within_block(p, &indices, &data, spare + TILE * width);
+            for (int64_t a = 0; a < n_entries; a++) {
                 double value = entry_value(data, a, 0), factor = term->weight * value;
                 if (n_numbers) add_multiple(root * value, z, width, mixed + indices[a] * width);
                 else mixed[indices[a] * width] += factor;
             }
-            if (data) add_entry_pairs(p, data, start, end, term->weight, sparse);
-            else add_entry_pairs(p, NULL, start, end, term->weight, sparse);
+            if (data) add_entry_pairs(indices, data, n_entries, term->weight, p->n_block, sparse);
+            else add_entry_pairs(indices, NULL, n_entries, term->weight, p->n_block, sparse);
         }
         add_outer_squares(spare, height, n_numbers + 1, width, dense);
     }

@@ -11,7 +11,8 @@ squared *length*, the sum of z^2 over the Hessian's diagonal.
 A point has a row for each output, and the intercept last. The loops are in kept_scores.h.
 """
 
-from libc.math cimport INFINITY
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -20,11 +21,11 @@ from scipy.linalg.lapack import dpotrf
 
 cdef extern from "solver/kept_scores.h" nogil:
     enum:
-        TILE, LANES, BLOCK_WIDTH
+        TILE, LANES, BLOCK_WIDTH, MOST_TASKS
 
     ctypedef struct Problem:
         const int64_t* rows
-        int64_t n_rows, n_numbers, is_single, n_sparse, stride, n_outputs, n_classes
+        int64_t n_rows, n_numbers, is_single, n_sparse, n_block, stride, n_outputs, n_classes
         const void* numbers
         const double* centre
         const uint32_t* indices
@@ -37,9 +38,11 @@ cdef extern from "solver/kept_scores.h" nogil:
         double* lengths
         double* chances
         double* factors
+        const double* pulls
+        double* curvatures
 
     ctypedef struct Sweep:
-        double taken, length, value, slope
+        double taken, length, damping, value, slope
         int64_t is_new
         const double* direction
         const double* inverse_diagonal
@@ -51,7 +54,24 @@ cdef extern from "solver/kept_scores.h" nogil:
         int64_t row, pair
         double weight, curvature
 
-    double any_order_dot(const double*, const double*, int64_t)
+    ctypedef struct Crew:
+        pass
+
+    void hire(Crew*, int64_t)
+    void dismiss(Crew*)
+    void share_out(Crew*, void (*)(void*, int64_t) noexcept nogil, void*, int64_t)
+
+    void add_row(double, const double*, int64_t, double*)
+    void set_products(const double*, const double*, int64_t, double*)
+    void add_multiple_of_products(double, const double*, const double*, int64_t, double*)
+    void scale_and_add(const double*, double, int64_t, double*)
+    double dot(const double*, const double*, int64_t)
+    double weighted_squares(const double*, const double*, int64_t)
+    double solve_factored(const double*, int64_t, double*)
+
+    void add_products(
+        const Problem*, int64_t, int64_t, const double*, const double*, double*, double*
+    )
     void sweep_tiles(const Problem*, int64_t, int64_t, Sweep*)
     double rate_for(const Problem*, double, double, double, double*)
     int64_t draw_terms(
@@ -71,16 +91,18 @@ cdef inline int64_t whole_lines(int64_t count) noexcept:
     return (count + 7) // 8 * 8
 
 
-cdef inline void add_row(double sign, const double* row, int64_t count, double* sums) noexcept:
-    cdef int64_t j
-    for j in range(count):
-        sums[j] += sign * row[j]
+cdef void sweep_task(void* scores, int64_t task) noexcept nogil:
+    (<KeptScores>scores).sweep_rows(task)
+
+
+cdef void draw_task(void* scores, int64_t task) noexcept nogil:
+    (<KeptScores>scores).draw_rows(task)
 
 
 cdef class KeptScores:
     """Of `Entries` whose indices and columns are known to be at most len(penalty) - 1.
 
-    `n_tasks` are those of a pass and of a sample. `share(function, tasks)` may run them in threads.
+    `n_tasks` are those of a pass and of a sample. Up to `n_threads` share them, until `close`.
     A sample holds at most `most_terms`. The first trial is at the point x.
     """
 
@@ -92,17 +114,26 @@ cdef class KeptScores:
     #: Sweeps with a gradient until the lengths are new: the first sums the diagonal.
     cdef public int64_t sweeps_to_lengths
 
+    #: With `keeps_curvatures`, a row's gains this times its squared error.
+    cdef public double damping
+
     cdef Problem p
+    cdef Crew crew
     cdef Sweep request
-    cdef object share, terms, matrix
+    cdef object terms, matrix
     cdef list arrays
+    cdef double* memory
+    cdef int64_t n_used
     cdef int64_t n_tiles, width, padded, n_free, held, n_sweepers, n_drawers, most_terms
-    cdef int64_t sums_size, sweep_size, gram_size, draw_size
-    cdef bint has_gradient
+    cdef int64_t sums_size, sweep_size, rows_size, gram_size, draw_size
+    #: The width of a sample's matrices: the first columns, and the intercept.
+    cdef int64_t block
+    cdef bint has_gradient, keeps_curvatures
     cdef double rate
     cdef uint64_t seed
     cdef const int64_t* columns
     cdef const double* penalty
+    cdef const double* slackness
     cdef Term* drawn
     cdef int64_t* n_drawn
     cdef double* sizes
@@ -116,30 +147,43 @@ cdef class KeptScores:
     cdef double* step
     cdef double* gradient
     cdef double* spare
+    cdef double* slopes
+    cdef double* squares
+    cdef double* inverse_squares
     cdef double* split_direction
     cdef double* inverse_diagonal
 
     def __init__(
-        self, X, y, weight, centre, penalty, x, bint fit_intercept, int64_t most_terms,
-        n_tasks, share,
+        self, X, targets, centre, penalty, x, bint fit_intercept, int64_t most_terms, n_tasks,
+        int64_t n_threads,
     ):
+        if self.arrays is not None:
+            raise RuntimeError("These scores are in use.")
         cdef Problem* p = &self.p
+        y, weight, offset, shares = targets
         cdef int64_t i, n_rows = len(X.rows), n_held = len(X.numbers)
         p.n_outputs, self.width = x.shape
         p.n_rows, p.n_classes, p.n_numbers = n_rows, max(p.n_outputs, 2), len(centre)
         self.n_sweepers, self.n_drawers = n_tasks
+        self.block = self.block if self.keeps_curvatures else self.width
         if not (
             0 < n_rows == len(y) == len(weight)
+            and all([own is None or own.shape == (n_rows, len(x)) for own in (offset, shares)])
+            and max(self.n_sweepers, self.n_drawers) <= MOST_TASKS
+            and max(X.columns.tolist(), default=-1) < self.block - 1 < self.width
+            and (p.n_outputs == 1 or not self.keeps_curvatures)
             and 0 < min(p.n_outputs, self.n_sweepers, self.n_drawers, most_terms)
             and len(X.columns) == X.numbers.shape[1] == p.n_numbers < self.width == len(penalty)
             and len(X.data) in (0, len(X.indices))
             and (len(X.indptr) == n_held + 1 or len(X.indices) == n_held * X.stride)
         ):
             raise ValueError("The arrays differ in length.")
-        self.arrays, self.share, self.most_terms = [], share, most_terms
-        self.n_tiles, self.n_free = (n_rows + TILE - 1) // TILE, self.width - 1 + fit_intercept
+        self.arrays, self.most_terms = [], most_terms
+        hire(&self.crew, min(n_threads, max(self.n_sweepers, self.n_drawers)))
+        self.n_tiles, self.n_free = (n_rows + TILE - 1) // TILE, self.block - 1 + fit_intercept
         p.is_single, p.stride = X.numbers.dtype == np.float32, X.stride
-        p.n_sparse = self.width if len(X.indices) else 0
+        if len(X.indices):
+            p.n_sparse, p.n_block = self.width, self.block
         p.rows = <const int64_t*>self.kept(X.rows, np.int64)
         p.numbers = self.kept(X.numbers, np.float32 if p.is_single else float)
         p.centre = <const double*>self.kept(centre, float)
@@ -147,8 +191,9 @@ cdef class KeptScores:
         p.data = <const double*>self.kept(X.data, float)
         p.indptr = <const uint64_t*>self.kept(X.indptr, np.uint64)
         self.penalty = <const double*>self.kept(penalty, float)
+        self.slackness = <const double*>self.kept(1 / np.maximum(penalty, 1e-200), float)
         self.columns = <const int64_t*>self.kept([*X.columns.tolist(), self.width - 1], np.int64)
-        self.allocate()
+        self.allocate(shares is not None)
         cdef const int64_t* labels = <const int64_t*>self.kept(y, np.int64)
         for i in range(n_rows):
             if not (0 <= p.rows[i] < n_held and 0 <= labels[i] < p.n_classes):
@@ -157,9 +202,29 @@ cdef class KeptScores:
         self.arrays.pop()
         memcpy(<double*>p.weight, self.kept(weight, float), n_rows * sizeof(double))
         memcpy(self.step, self.kept(x, float), p.n_outputs * self.width * sizeof(double))
+        if offset is not None:
+            self.fill_tiles(offset, p.scores)
+        if shares is not None:
+            is_label = y[:, None] == np.arange(p.n_classes - p.n_outputs, p.n_classes)
+            self.fill_tiles((is_label - shares) * weight[:, None], <double*>p.pulls)
         self.sweeps_to_lengths = 2
         self.turn(True)
         self.sweep(False, False, False, True)
+
+    def close(self):
+        with nogil:
+            dismiss(&self.crew)
+
+    def __dealloc__(self):
+        dismiss(&self.crew)
+
+    cdef fill_tiles(self, by_row, double* into):
+        cdef const double* values = <const double*>self.kept(by_row, float)
+        cdef int64_t i, k, n_outputs = self.p.n_outputs
+        for i in range(self.p.n_rows):
+            for k in range(n_outputs):
+                into[(i // TILE * n_outputs + k) * TILE + i % TILE] = values[i * n_outputs + k]
+        self.arrays.pop()
 
     cdef void* kept(self, array, dtype) except? NULL:
         array = np.ascontiguousarray(array, dtype).ravel()
@@ -167,50 +232,68 @@ cdef class KeptScores:
         cdef const unsigned char[::1] memory = self.arrays[len(self.arrays) - 1].view(np.uint8)
         return <void*>&memory[0] if len(memory) else NULL
 
-    cdef double* zeros(self, int64_t count) except NULL:
-        """From the start of a cache line."""
-        cdef size_t address = <size_t>self.kept(np.zeros(count + 8), float)
-        return <double*>((address + 63) // 64 * 64)
+    cdef allocate(self, bint has_shares):
+        """All at once, as the system's pages then cost a fraction of what they do piece by piece."""
+        self.lay_out(has_shares)
+        memory, self.n_used = np.zeros(self.n_used + 8), 0
+        self.memory = <double*>((<size_t>self.kept(memory, float) + 63) // 64 * 64)
+        self.lay_out(has_shares)
+        cdef int64_t n_pairs = self.p.n_classes * (self.p.n_classes - 1) // 2
+        size, cells = (self.p.n_classes - 1) * self.n_free, n_pairs * self.block * self.block
+        memory = memory[self.memory - <double*>self.kept(memory, float) :]
+        self.grams = memory[self.matrices - self.memory :][:cells].reshape(-1, *[self.block] * 2)
+        self.matrix = memory[self.lower - self.memory :][: size * size].reshape(size, size)
+        self.terms = np.empty((self.n_drawers, self.most_terms), TERM)
+        self.drawn = <Term*>self.kept(self.terms, TERM)
 
-    cdef allocate(self):
+    cdef double* room(self, int64_t count) noexcept:
+        """From the start of a cache line. Before there is any memory, this only counts."""
+        self.n_used += whole_lines(count)
+        return self.memory + self.n_used - whole_lines(count) if self.memory else NULL
+
+    cdef lay_out(self, bint has_shares):
         cdef Problem* p = &self.p
         cdef int64_t height = self.n_tiles * TILE, n_scores = p.n_outputs * height
         cdef int64_t n_pairs = p.n_classes * (p.n_classes - 1) // 2, n_dense = p.n_numbers + 1
-        self.sizes = self.zeros(3 * height + 3 * n_scores + 2 * p.n_classes * height)
-        p.labels, p.weight = self.sizes + height, self.sizes + 2 * height
-        p.scores = self.sizes + 3 * height
-        p.changes, p.lengths = p.scores + n_scores, p.scores + 2 * n_scores
-        p.chances = p.scores + 3 * n_scores
-        p.factors = p.chances + p.n_classes * height
+        self.sizes, p.labels, p.weight = self.room(height), self.room(height), self.room(height)
+        p.scores, p.changes, p.lengths = self.room(n_scores), self.room(n_scores), self.room(n_scores)
+        p.chances, p.factors = self.room(p.n_classes * height), self.room(p.n_classes * height)
+        p.pulls = self.room(n_scores) if has_shares else NULL
 
         cdef int64_t size = p.n_outputs * (n_dense + self.width)
-        self.origin = self.zeros(7 * size)
-        self.direction, self.step = self.origin + size, self.origin + 2 * size
-        self.gradient, self.spare = self.origin + 3 * size, self.origin + 4 * size
-        self.split_direction, self.inverse_diagonal = self.origin + 5 * size, self.origin + 6 * size
+        self.origin, self.direction, self.step = self.room(size), self.room(size), self.room(size)
+        self.gradient, self.slopes, self.spare = self.room(size), self.room(size), self.room(size)
+        self.squares, self.inverse_squares = self.room(size), self.room(size)
+        self.split_direction, self.inverse_diagonal = self.room(size), self.room(size)
 
         # A sweep's task has its value and slope, two sets of sums, and spare room.
         self.sums_size = whole_lines(p.n_outputs * (LANES * n_dense + p.n_sparse))
         self.sweep_size = 8 + 2 * self.sums_size + (p.n_outputs + n_dense) * TILE
-        self.sweep_rooms = self.zeros(self.n_sweepers * self.sweep_size)
+        self.sweep_rooms = self.room(self.n_sweepers * self.sweep_size)
 
         # A sample's task has spare rows, the parts of `add_terms`, and its terms' order by pair.
         self.padded = (p.n_numbers // BLOCK_WIDTH + 1) * BLOCK_WIDTH
-        self.gram_size = (self.padded + p.n_sparse) * self.padded + p.n_sparse * p.n_sparse
-        self.draw_size = whole_lines(
-            TILE * self.padded + self.gram_size + self.most_terms + n_pairs + 2
-        )
-        self.draw_rooms = self.zeros(self.n_drawers * self.draw_size)
-        self.n_drawn = <int64_t*>self.zeros(self.n_drawers)
-        self.terms = np.empty((self.n_drawers, self.most_terms), TERM)
-        self.drawn = <Term*>self.kept(self.terms, TERM)
-        by_task = np.zeros((self.n_drawers, n_pairs, self.width, self.width))
-        self.grams, self.matrices = by_task[0], <double*>self.kept(by_task, float)
-        self.matrix = np.zeros(((p.n_classes - 1) * self.n_free,) * 2)
-        self.lower = <double*>self.kept(self.matrix, float)
+        self.rows_size = whole_lines(TILE * self.padded + 2 * p.stride)
+        self.gram_size = (self.padded + p.n_block) * self.padded + p.n_block * p.n_block
+        self.draw_size = whole_lines(self.rows_size + self.gram_size + self.most_terms + n_pairs + 2)
+        self.draw_rooms = self.room(self.n_drawers * self.draw_size)
+        self.n_drawn = <int64_t*>self.room(self.n_drawers)
+        self.matrices = self.room(self.n_drawers * n_pairs * self.block * self.block)
+        size = (p.n_classes - 1) * self.n_free
+        self.lower = self.room(size * size)
 
-    cdef run(self, function, int64_t n_tasks):
-        return function(0) if n_tasks == 1 else self.share(function, range(n_tasks))
+    cdef copied(self, const double* point):
+        return np.array(<const double[: self.p.n_outputs, : self.width]>point)
+
+    def last_gradient(self):
+        return self.copied(self.gradient)
+
+    def set_step(self, step):
+        """In place of `aim`."""
+        if step.shape != (self.p.n_outputs, self.width):
+            raise ValueError("The arrays differ in length.")
+        memcpy(self.step, self.kept(step, float), step.size * sizeof(double))
+        self.arrays.pop()
 
     def point(self, bint adds_step):
         """The last trial's, perhaps plus the step from `aim`."""
@@ -241,52 +324,71 @@ cdef class KeptScores:
             self.sweep(False, False, True, True)
 
     cdef sweep(self, bint turns, bint is_new, bint with_gradient, bint may_measure):
-        cdef int64_t j, k, at, task, stage = self.sweeps_to_lengths if may_measure else 0
+        cdef int64_t task, stage = self.sweeps_to_lengths if may_measure else 0
         cdef Sweep* s = &self.request
         cdef double* sums = self.sweep_rooms
-        cdef double x
-        s.length, s.is_new = self.length, is_new
+        cdef bint with_diagonal = stage == 2 or (self.keeps_curvatures and with_gradient)
+        s.length, s.damping, s.is_new = self.length, self.damping, is_new
         s.direction = self.split_direction if turns else NULL
         s.gradient = sums + 8 if with_gradient else NULL
-        s.diagonal = sums + 8 + self.sums_size if stage == 2 else NULL
+        s.diagonal = sums + 8 + self.sums_size if with_diagonal else NULL
         s.inverse_diagonal = self.inverse_diagonal if stage == 1 else NULL
-        self.run(self._sweep_task, self.n_sweepers)
+        with nogil:
+            share_out(&self.crew, sweep_task, <void*>self, self.n_sweepers)
         self.n_rows_read += self.p.n_rows * (turns or may_measure)
         self.sweeps_to_lengths -= stage > 0
         for task in range(1, self.n_sweepers):
-            add_row(1, sums + task * self.sweep_size, 8 + 2 * self.sums_size, sums)
+            add_row(1, sums + task * self.sweep_size, self.n_summed(), sums)
         if is_new:
             self.value, self.slope, self.has_gradient = sums[0], sums[1], False
         if with_gradient:
             self.join(s.gradient, self.gradient)
             self.has_gradient = True
-        if stage == 2:
-            self.join(s.diagonal, self.spare)
-        for at in range(self.p.n_outputs * self.width):
-            j, x = at % self.width, self.origin[at] + self.length * self.direction[at]
-            if is_new:
-                self.value += self.penalty[j] * x * x / 2
-                self.slope += self.penalty[j] * x * self.direction[at]
-            if with_gradient:
-                self.gradient[at] += self.penalty[j] * x
-            if stage == 2:
-                self.spare[at] += self.penalty[j]
-                self.spare[at] = 1 / self.spare[at] if self.spare[at] > 1e-280 else 0
-        if stage == 2:
-            self.split(self.spare, self.inverse_diagonal)
+        if is_new or with_gradient:
+            self.add_penalty(is_new, with_gradient)
+        if with_diagonal:
+            self.join(s.diagonal, self.squares)
+            self.invert_diagonal()
 
-    def _sweep_task(self, int64_t task):
-        if not 0 <= task < self.n_sweepers:
-            raise IndexError(task)
+    cdef void add_penalty(self, bint to_value, bint to_gradient) noexcept:
+        cdef int64_t k, at, width = self.width
+        cdef double* x = self.spare
+        for k in range(self.p.n_outputs):
+            at = k * width
+            memcpy(x, self.origin + at, width * sizeof(double))
+            add_row(self.length, self.direction + at, width, x)
+            set_products(self.penalty, x, width, self.slopes)
+            if to_value:
+                self.value += dot(self.slopes, x, width) / 2
+                self.slope += dot(self.slopes, self.direction + at, width)
+            if to_gradient:
+                add_row(1, self.slopes, width, self.gradient + at)
+
+    cdef void invert_diagonal(self) noexcept:
+        """A row's length counts only the columns of the block."""
+        cdef int64_t j, k, width = self.width
+        cdef double own
+        for k in range(self.p.n_outputs):
+            for j in range(width):
+                own = self.squares[k * width + j] + self.penalty[j]
+                self.inverse_squares[k * width + j] = 1 / own if own > 1e-280 else 0
+        memcpy(self.spare, self.inverse_squares, self.p.n_outputs * width * sizeof(double))
+        memset(self.spare + self.block - 1, 0, (width - self.block) * sizeof(double))
+        self.split(self.spare, self.inverse_diagonal)
+
+    cdef int64_t n_summed(self) noexcept nogil:
+        """Of a task's room, in this sweep."""
+        return 8 + self.sums_size * (2 if self.request.diagonal else 1)
+
+    cdef void sweep_rows(self, int64_t task) noexcept nogil:
         cdef int64_t shift = task * self.sweep_size, count = self.n_sweepers, n_tiles = self.n_tiles
         cdef double* room = self.sweep_rooms + shift
         cdef Sweep s = self.request
         s.gradient = s.gradient + shift if s.gradient else NULL
         s.diagonal = s.diagonal + shift if s.diagonal else NULL
         s.spare = room + 8 + 2 * self.sums_size
-        with nogil:
-            memset(room, 0, (8 + 2 * self.sums_size) * sizeof(double))
-            sweep_tiles(&self.p, n_tiles * task // count, n_tiles * (task + 1) // count, &s)
+        memset(room, 0, self.n_summed() * sizeof(double))
+        sweep_tiles(&self.p, n_tiles * task // count, n_tiles * (task + 1) // count, &s)
         room[0], room[1] = s.value, s.slope
 
     cdef void split(self, const double* point, double* into) noexcept:
@@ -314,10 +416,10 @@ cdef class KeptScores:
         A factor keeps the share `memory` of its last value, and the label's is `least_own` or more.
         """
         cdef int64_t task, size = self.grams.size
+        self.seed = seed
         with nogil:
             self.rate = rate_for(&self.p, count, memory, least_own, self.sizes)
-        self.seed = seed
-        self.run(self._draw_task, self.n_drawers)
+            share_out(&self.crew, draw_task, <void*>self, self.n_drawers)
         for task in range(self.n_drawers):
             if task:
                 add_row(1, self.matrices + task * size, size, self.matrices)
@@ -346,56 +448,51 @@ cdef class KeptScores:
     cdef bint is_in_doubt(self, int64_t row, int64_t k) noexcept:
         return self.p.factors[(row // TILE * self.p.n_classes + k) * TILE + row % TILE] > 1e-6
 
-    def _draw_task(self, int64_t task):
-        if not 0 <= task < self.n_drawers:
-            raise IndexError(task)
+    cdef void draw_rows(self, int64_t task) noexcept nogil:
         cdef const Problem* p = &self.p
         cdef int64_t at, pair, count, n_pairs = p.n_classes * (p.n_classes - 1) // 2
-        cdef int64_t first = self.n_tiles * task // self.n_drawers, cells = self.width * self.width
+        cdef int64_t first = self.n_tiles * task // self.n_drawers, cells = self.block * self.block
         cdef int64_t end = self.n_tiles * (task + 1) // self.n_drawers
         cdef Term* terms = self.drawn + task * self.most_terms
         cdef double* spare = self.draw_rooms + task * self.draw_size
-        cdef double* dense = spare + TILE * self.padded
+        cdef double* dense = spare + self.rows_size
         cdef double* mixed = dense + self.padded * self.padded
         cdef int64_t* order = <int64_t*>(dense + self.gram_size)
         cdef int64_t* starts = order + self.most_terms
-        with nogil:
-            count = draw_terms(
-                p, first, end, self.sizes, self.rate, self.seed, terms, self.most_terms
+        count = draw_terms(p, first, end, self.sizes, self.rate, self.seed, terms, self.most_terms)
+        self.n_drawn[task] = count
+        memset(starts, 0, (n_pairs + 2) * sizeof(int64_t))
+        for at in range(count):
+            starts[terms[at].pair + 2] += 1
+        for pair in range(n_pairs):
+            starts[pair + 2] += starts[pair + 1]
+        for at in range(count):
+            order[starts[terms[at].pair + 1]] = at
+            starts[terms[at].pair + 1] += 1
+        for pair in range(n_pairs):
+            memset(dense, 0, self.gram_size * sizeof(double))
+            add_terms(
+                p, terms, order + starts[pair], starts[pair + 1] - starts[pair], self.padded,
+                spare, dense, mixed, mixed + p.n_block * self.padded,
             )
-            self.n_drawn[task] = count
-            memset(starts, 0, (n_pairs + 2) * sizeof(int64_t))
-            for at in range(count):
-                starts[terms[at].pair + 2] += 1
-            for pair in range(n_pairs):
-                starts[pair + 2] += starts[pair + 1]
-            for at in range(count):
-                order[starts[terms[at].pair + 1]] = at
-                starts[terms[at].pair + 1] += 1
-            for pair in range(n_pairs):
-                memset(dense, 0, self.gram_size * sizeof(double))
-                add_terms(
-                    p, terms, order + starts[pair], starts[pair + 1] - starts[pair], self.padded,
-                    spare, dense, mixed, mixed + p.n_sparse * self.padded,
-                )
-                self.assemble(dense, self.matrices + (task * n_pairs + pair) * cells)
+            self.assemble(dense, self.matrices + (task * n_pairs + pair) * cells)
 
     cdef void assemble(self, const double* dense, double* matrix) noexcept nogil:
         """From the three parts of `add_terms`, which lie one after another."""
-        cdef int64_t a, b, size = self.width, width = self.padded, n_sparse = self.p.n_sparse
-        cdef const int64_t* columns = &self.columns[0]
+        cdef int64_t a, b, i, j, size = self.block, width = self.padded, n_sparse = self.p.n_block
         cdef const double* mixed = dense + width * width
         cdef const double* sparse = mixed + n_sparse * width
         for a in range(n_sparse - 1):
             for b in range(n_sparse - 1):
                 matrix[a * size + b] = sparse[a * n_sparse + b] + sparse[b * n_sparse + a]
         for a in range(self.p.n_numbers + 1):
+            i = min(self.columns[a], size - 1)
             for b in range(n_sparse - 1):
-                matrix[columns[a] * size + b] = matrix[b * size + columns[a]] = mixed[b * width + a]
+                matrix[i * size + b] = matrix[b * size + i] = mixed[b * width + a]
         for a in range(self.p.n_numbers + 1):
             for b in range(a + 1):
-                matrix[columns[a] * size + columns[b]] = dense[a * width + b]
-                matrix[columns[b] * size + columns[a]] = dense[a * width + b]
+                i, j = min(self.columns[a], size - 1), min(self.columns[b], size - 1)
+                matrix[i * size + j] = matrix[j * size + i] = dense[a * width + b]
 
     def factorise(self):
         """The Hessian from `grams` and the penalty. False if it is too near singular.
@@ -404,7 +501,7 @@ cdef class KeptScores:
         is held at 0. The penalty is then that of the weights less their mean over the classes.
         """
         cdef int64_t a, b, i, first, second, n_classes = self.p.n_classes, n_free = self.n_free
-        cdef int64_t size = (n_classes - 1) * n_free, cells = self.width * self.width
+        cdef int64_t size = (n_classes - 1) * n_free, cells = self.block * self.block
         cdef double ridge, pivot, share = 1.0 / n_classes if n_classes > 2 else 1.0
         cdef const double* gram = self.matrices
         cdef const double* row
@@ -414,7 +511,8 @@ cdef class KeptScores:
             for b in range(a + 1, n_classes):
                 first, second = (a - (a > self.held)) * n_free, (b - (b > self.held)) * n_free
                 for i in range(n_free):
-                    row, ridge = gram + i * self.width, share * self.penalty[i]
+                    row = gram + i * self.block
+                    ridge = share * self.penalty[i] if i < self.block - 1 else 0
                     if a != self.held:
                         self.add_block_row(1, row, ridge, i, first, first)
                     if b != self.held:
@@ -441,7 +539,7 @@ cdef class KeptScores:
 
     cdef int64_t best_known_class(self) noexcept:
         """The one whose intercept has the most curvature; or with one output, that without any."""
-        cdef int64_t a, b, best = 0, n_classes = self.p.n_classes, cells = self.width * self.width
+        cdef int64_t a, b, best = 0, n_classes = self.p.n_classes, cells = self.block * self.block
         cdef const double* corner = self.matrices + cells - 1
         if self.p.n_outputs == 1:
             return 1
@@ -455,33 +553,33 @@ cdef class KeptScores:
         return best
 
     def aim(self):
-        """Finds the step -inv(H) g at the last trial, by the last factor.
-
-        Returns the decrease that it promises, and the penalty's bound on the gap.
-        """
+        """Finds the step -inv(H) g at the last trial, by the last factor. Returns its gain."""
         cdef int64_t a, j, k, n_outputs = self.p.n_outputs, width = self.width, n_free = self.n_free
         cdef int64_t size = (self.p.n_classes - 1) * n_free
-        cdef double* solved = self.spare
-        cdef double mean, slope, bound = 0
-        cdef const double* row
+        cdef double mean
         for a in range(size):
-            k, row = a // n_free, self.lower + a * size
-            slope = self.gradient[(k + (k >= self.held)) * width + a % n_free]
-            solved[a] = -(slope + any_order_dot(row, solved, a)) / row[a]
-        estimate = any_order_dot(solved, solved, size) / 2
+            k = a // n_free
+            self.spare[a] = -self.gradient[(k + (k >= self.held)) * width + a % n_free]
+        estimate = solve_factored(self.lower, size, self.spare) / 2
         memset(self.step, 0, n_outputs * width * sizeof(double))
-        for a in range(size - 1, -1, -1):
-            k, row = a // n_free, self.lower + a * size
-            solved[a] /= row[a]
-            add_row(-solved[a], row, a, solved)
-            self.step[(k + (k >= self.held)) * width + a % n_free] = solved[a]
-        for j in range(width):
+        for a in range(size):
+            k = a // n_free
+            self.step[(k + (k >= self.held)) * width + a % n_free] = self.spare[a]
+        for j in range(width if n_outputs > 1 else 0):
             mean = 0
-            for k in range(n_outputs if n_outputs > 1 else 0):
+            for k in range(n_outputs):
                 mean += self.step[k * width + j] / n_outputs
             for k in range(n_outputs):
                 self.step[k * width + j] -= mean
-                slope = self.gradient[k * width + j]
-                if j < width - 1:
-                    bound += slope * slope / self.penalty[j] / 2 if self.penalty[j] else INFINITY
-        return estimate, bound
+        return estimate
+
+    def gap_bound(self):
+        """The penalty's, at the last trial."""
+        cdef int64_t k
+        cdef double total = 0
+        for k in range(self.p.n_outputs):
+            total += weighted_squares(self.slackness, self.gradient + k * self.width, self.width - 1)
+        return total / 2
+
+
+include "level_scores.pxi"

@@ -35,8 +35,6 @@ class Context:
     #: The sparse Hessian's, once it is known, and whether that may fit in memory.
     pattern: Pattern | None = None
     may_be_sparse: bool = True
-    #: The last implicit Hessian, which hands its rows and its factor to the next.
-    implicit: Preconditioner | None = None
 
     def exact_grams(self, objective: Objective, x: np.ndarray) -> Grams:
         return objective.exact_grams(x, self.centre, self.limits)

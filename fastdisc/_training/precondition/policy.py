@@ -17,7 +17,6 @@ from fastdisc._training.directions import QuasiNewton, Renewal, Step, StepRule
 from fastdisc._training.linalg.dependence import rows_needed, separating_rotation
 from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
 from fastdisc._training.precondition.factored import ExactHessian, PerClass, SampledHessian
-from fastdisc._training.precondition.implicit import ImplicitHessian
 from fastdisc._training.precondition.kronecker import Kronecker
 from fastdisc._training.precondition.row_space import RowSpaceHessian
 from fastdisc._training.precondition.sampled_classes import SampledClasses
@@ -35,7 +34,6 @@ PRECONDITIONERS: tuple[type[Preconditioner], ...] = (
     SampledHessian,
     ExactHessian,
     SparseHessian,
-    ImplicitHessian,
     RowSpaceHessian,
 )
 

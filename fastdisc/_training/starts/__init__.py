@@ -1,7 +1,7 @@
 """Ways to a first point. The descent judges whatever they find, so none has to be exact."""
 
 from fastdisc._training.starts.base import Start
-from fastdisc._training.starts.newton import Newton
+from fastdisc._training.starts.newton import Newton, NewtonOnLevels
 from fastdisc._training.starts.normal_equations import NormalEquations
 from fastdisc._training.starts.sample import Sample
 from fastdisc._training.starts.score_space import ScoreSpace
@@ -16,6 +16,7 @@ STARTS: tuple[type[Start], ...] = (
     SupportVectors,
     ScoreSpace,
     Newton,
+    NewtonOnLevels,
     Sample,
     SinglePrecision,
 )

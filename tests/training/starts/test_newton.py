@@ -1,6 +1,8 @@
 """The compiled Newton steps that start a fit of small or middling size."""
 
 import math
+import os
+import time
 
 import exact
 import numpy as np
@@ -8,17 +10,22 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import tables
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from sklearn.exceptions import ConvergenceWarning
 
 import fastdisc as fd
 from fastdisc._kernels.layouts import Entries
-from fastdisc._kernels.solver.kept_scores import KeptScores
+from fastdisc._kernels.solver.kept_scores import (
+    KeptScores,
+    LevelScores,
+    count_codes,
+    renumber_codes,
+)
 
 NO_INDICES, NO_POINTERS = np.empty(0, np.uint32), np.empty(0, np.uint64)
 
 
-def entries_of(layout, n, d, rng):
+def entries_of(layout, n, d, rng, stride=3):
     """Some of a matrix's rows in this layout, and the same rows dense."""
     rows, held = rng.integers(n + 3, size=n), n + 3
     if layout in ("float64", "float32"):
@@ -26,9 +33,9 @@ def entries_of(layout, n, d, rng):
         return Entries(NO_INDICES, np.empty(0), NO_POINTERS, 0, X, np.arange(d), rows), X[rows]
     X = np.zeros((held, d + 1))
     if layout == "codes":  # the code d stands for no column
-        X[:, 0], codes = rng.normal(size=held), rng.integers(1, d + 1, (held, 3))
+        X[:, 0], codes = rng.normal(size=held), rng.integers(1, d + 1, (held, stride))
         np.add.at(X, (np.arange(held)[:, None], codes), 1)
-        parts = codes.ravel(), np.empty(0), NO_POINTERS, 3, X[:, :1], np.zeros(1, int)
+        parts = codes.ravel(), np.empty(0), NO_POINTERS, stride, X[:, :1], np.zeros(1, int)
     else:  # unsorted, with repeats and empty rows
         lengths = rng.integers(10, size=held)
         indices, data = rng.integers(d, size=lengths.sum()), rng.normal(size=lengths.sum())
@@ -37,14 +44,13 @@ def entries_of(layout, n, d, rng):
     return Entries(*parts, rows), X[rows, :d]
 
 
-def kernel_of(X, y, weight, x, centre=None, C=1.0, n_tasks=(2, 2)):
+def kernel_of(
+    X, y, weight, x, centre=None, C=1.0, n_tasks=(2, 2), offset=None, shares=None, **levels
+):
     centre = np.zeros(len(X.columns)) if centre is None else centre
     penalty, most = np.append(np.full(x.shape[1] - 1, 1 / C), 0), 1 + 15 * len(y)
-
-    def share(function, tasks):
-        return list(map(function, tasks))
-
-    return KeptScores(X, y, weight, centre, penalty, x, True, most, n_tasks, share)
+    kind, targets = LevelScores if levels else KeptScores, (y, weight, offset, shares)
+    return kind(X, targets, centre, penalty, x, True, most, n_tasks, 2, **levels)
 
 
 def probabilities_of(Z, x):
@@ -70,6 +76,64 @@ def test_a_trial_and_its_hessian_follow_their_formulas(layout, n, d, classes):
     assert scores.slope == pytest.approx(np.vdot(gradient, x), rel=1e-11)
     for gram, a, b in zip(scores.grams, *np.triu_indices(classes, 1), strict=True):
         np.testing.assert_allclose(gram, Z.T * (weight * p[:, a] * p[:, b]) @ Z, atol=1e-12)
+
+
+@pytest.mark.parametrize("stride", range(1, 28))
+@pytest.mark.parametrize("classes", [2, 3])
+def test_so_do_those_with_an_offset_and_shares_on_codes_of_any_length(stride, classes):
+    rng, n, n_outputs = np.random.default_rng(stride), 70, classes if classes > 2 else 1
+    (X, dense), weight = entries_of("codes", n, 9, rng, stride), rng.random(n)
+    x, offset = rng.normal(size=(n_outputs, 10)) / stride, rng.normal(size=(n, n_outputs))
+    shares, Z = rng.dirichlet(np.ones(classes), n), np.c_[dense, np.ones(n)]
+    given = {"offset": offset, "shares": shares[:, -n_outputs:]}
+    scores = kernel_of(X, shares.argmax(axis=1), weight, x, **given)
+    logs = log_softmax(np.c_[np.zeros((n, classes - n_outputs)), Z @ x.T + offset], axis=1)
+    residuals = weight[:, None] * (np.exp(logs) - shares)[:, -n_outputs:]
+    loss = -weight @ (shares * logs).sum(axis=1)
+    assert scores.value == pytest.approx(loss + (x[:, :-1] ** 2).sum() / 2, rel=1e-12)
+    expected = residuals.T @ Z + x * (np.arange(10) < 9)
+    np.testing.assert_allclose(scores.last_gradient(), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("has_factors", [False, True])
+@pytest.mark.parametrize("n_tasks", [1, 2, 8])
+@pytest.mark.parametrize(("stride", "n_heavy"), [(1, 1), (5, 7), (9, 29), (26, 12)])
+def test_conjugate_gradient_finds_newtons_step(stride, n_heavy, n_tasks, has_factors):
+    rng, n, d = np.random.default_rng(stride), 150, 30
+    (X, dense), y, weight = entries_of("codes", n, d, rng, stride), np.arange(n) % 2, rng.random(n)
+    if has_factors:
+        X, dense = X._replace(data=np.full(len(X.indices), 0.5)), dense * np.r_[1, [0.5] * (d - 1)]
+    x, Z = rng.normal(size=(1, d + 1)) / stride, np.c_[dense, np.ones(n)]
+    scores = kernel_of(X, y, weight, x, n_tasks=(n_tasks, 2), n_heavy=n_heavy, damping=0.3)
+    p, heavy = probabilities_of(Z, x)[:, 0], [*range(n_heavy), d]
+    h = weight * (p * (1 - p) + 0.3 * (p - y) ** 2)
+    np.testing.assert_allclose(scores.curvatures(), h)
+    np.testing.assert_allclose(scores.column_sums()[[0, d]], (h @ Z)[[0, d]])
+    scores.sample(math.inf, 0, 0, 0)
+    block = Z[:, heavy].T * (weight * p * (1 - p)) @ Z[:, heavy]
+    np.testing.assert_allclose(scores.grams[0], block, atol=1e-12)
+    assert scores.factorise()
+    gain, _ = scores.solve(1.0, 1e-22, 1e-22, 0.0, 200)
+    gradient, hessian = scores.last_gradient()[0], Z.T * h @ Z + np.diag(np.arange(d + 1) < d)
+    step = -np.linalg.solve(hessian, gradient)
+    np.testing.assert_allclose(scores.point(True) - x, [step], atol=1e-8)
+    assert gain == pytest.approx(-gradient @ step / 2)
+
+
+def test_codes_are_counted_and_renumbered_within_their_arrays():
+    X, _ = entries_of("codes", 50, 9, np.random.default_rng(0))
+    X, places = (
+        X._replace(indices=X.indices.astype(np.uint32)),
+        np.arange(10, dtype="u4")[::-1].copy(),
+    )
+    chosen = X.indices.reshape(-1, 3)[X.rows].ravel()
+    np.testing.assert_array_equal(count_codes(X, 9), np.bincount(chosen, minlength=10))
+    np.testing.assert_array_equal(renumber_codes(X, places), 9 - X.indices)
+    assert count_codes(X, 4).sum() == len(chosen)
+    with pytest.raises(ValueError, match="out of range"):
+        renumber_codes(X, places[:5])
+    with pytest.raises(ValueError, match="out of range"):
+        count_codes(X._replace(rows=X.rows + 50), 9)
 
 
 @pytest.mark.parametrize(("n", "d", "classes"), [(2, 1, 2), (50, 20, 2), (9, 2, 3), (90, 4, 5)])
@@ -115,6 +179,10 @@ def test_samples_are_unbiased_and_always_hold_an_outlier(classes):
         ({"x": np.zeros((1, 2))}, "differ in length"),
         ({"centre": np.zeros(1)}, "differ in length"),
         ({"n_tasks": (0, 1)}, "differ in length"),
+        ({"n_tasks": (1, 9)}, "differ in length"),
+        ({"offset": np.zeros((4, 1))}, "differ in length"),
+        ({"shares": np.zeros((5, 2))}, "differ in length"),
+        ({"n_heavy": 1, "damping": 0}, "must be codes"),
         ({"y": np.full(5, 2)}, "out of range"),
         ({"y": np.full(5, -1)}, "out of range"),
         ({"rows": np.full(5, 8)}, "out of range"),
@@ -153,6 +221,52 @@ def test_sampled_steps_finish_the_fit_alike_on_any_threads(kind, classes, monkey
     np.testing.assert_array_equal(model.coef_, serial.coef_)
     X = model.basis_.transform(X) if kind == "frame" else X
     assert exact.excess(model, X.toarray() if sp.issparse(X) else X, y) < 2e-8
+
+
+@pytest.mark.parametrize("option", ["offset", "shares", "signs", "a box", "fixed weights"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("kind", "classes"), [("binary", 2), ("dense", 2), ("csr", 3)])
+def test_options_reach_the_descents_minimum(kind, classes, fit_intercept, option):
+    rng, (X, y) = np.random.default_rng(0), middling(kind, classes)
+    X, y, is_first = X[:3000], y[:3000], np.arange(X.shape[1]) < 3
+    bounds = {"signs": (0, None), "a box": (-0.3, 0.5)}
+    bounds["fixed weights"] = np.where(is_first, 0.1, -1), np.where(is_first, 0.1, np.inf)
+    offset = rng.normal(3, 1, (len(y), classes if classes > 2 else 1))
+    shares = 0.6 * np.eye(classes)[y] + 0.4 * rng.dirichlet(np.ones(classes), len(y))
+
+    def fit(**options):
+        model = fd.LogisticRegression(
+            fit_intercept=fit_intercept, bounds=bounds.get(option), **options
+        )
+        if option == "shares":
+            return model.fit_proba(X, shares)
+        return model.fit(X, y, offset=offset if option == "offset" else None)
+
+    model, expected = fit(), fit(solver="lbfgs", tol=1e-12)
+    assert model.route_[0] == "newton" != expected.route_[0]
+    assert model.converged_
+    assert model.objective_ == pytest.approx(expected.objective_, rel=2e-8)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="only Linux lists threads")
+def test_the_kernels_threads_end_with_the_fit_even_if_it_is_interrupted(monkeypatch):
+    X, y = middling("csr", 3)
+    fd.LogisticRegression(n_jobs=3).fit(X, y)
+    before, during = set(os.listdir("/proc/self/task")), set()
+
+    def interrupt(progress, value):
+        during.update(set(os.listdir("/proc/self/task")) - before)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fastdisc._training.progress.Progress.record", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fd.LogisticRegression(n_jobs=3).fit(X, y)
+    for _ in range(1000):  # a thread is listed for a moment after it has been joined
+        if not (left := during & set(os.listdir("/proc/self/task"))):
+            break
+        time.sleep(0.001)
+    assert during
+    assert not left, caught
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array, np.float32])

@@ -1,0 +1,152 @@
+"""Newton's method for a table with few rows to a level, with a Hessian that is never stored.
+
+Few of its rows share a pair of levels, so the sparse Hessian would be larger than the table. A
+product through the rows needs only their curvatures. With heavy and light columns as in
+`precondition/sparse.py`,
+
+    H = | A  B' |     conjugate gradient solves H d = -g, preconditioned by the factor of a sample
+        | B  L  |     of A and by the diagonal of L.
+
+The steps go on until the penalty's bound is met, so the stopping test needs no Hessian either.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from fastdisc._kernels.solver.kept_scores import LevelScores, count_codes, renumber_codes
+from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import LEAST_OWN_FACTOR
+from fastdisc._objectives.objective import Moments
+from fastdisc._rows.memory import MemoryRows
+from fastdisc._training.precondition.base import Diagonal, Preconditioner
+from fastdisc._training.precondition.sparse import n_heavy_columns
+from fastdisc._training.starts.newton.method import Method, Plan
+
+_MOST_CG_STEPS = 500
+#: A solve may leave this share of g' inv(H) g: less as the minimum nears, for Newton's fast finish.
+_SHARES_LEFT = 3e-3, 0.1
+#: A rare level whose rows are all wrong has little curvature, and Newton's step overshoots it. So
+#: a row's curvature gains this times its squared error, times the last step's share of the loss.
+_DAMPING = 0.2
+#: The light columns take over much of the heavy ones' curvature, so only this share of A is used.
+_HEAVY_SHARE = 0.4
+#: A is drawn again once it has served this many CG steps, which cost a few times as much; or once
+#: a column's curvature has changed by this factor, as it does when an outlier's row is fitted.
+_STEPS_FOR_A_FACTOR, _MOST_CHANGE = 50, 16
+#: The bound aims at this share of `tol`, which leaves room for rounding, and a solve likewise.
+_SHARE_OF_TOL = 0.8
+#: A gain below this share of the objective is lost in its rounding, so the bound judges that step.
+_LEAST_GAIN = 1e-13
+
+
+class LevelMethod(Method):
+    """The kernel has the heavy columns first."""
+
+    _scores: LevelScores
+    _moments: Moments
+
+    def __init__(self, objective: LinearObjective, rows: MemoryRows, x: np.ndarray) -> None:
+        X, n_columns, self._n_heavy = rows.entries(), rows.n_columns, n_heavy_columns(objective)
+        super().__init__(objective, rows, Plan.of(objective, self._n_heavy))
+        counts = count_codes(X, n_columns)[:-1]
+        counts[X.columns] = rows.n_rows + 1
+        #: The column at each of the kernel's places, with the intercept last; and back.
+        self._columns = np.append(np.argpartition(-counts, self._n_heavy), n_columns)
+        self._places = np.empty(n_columns + 1, np.uint32)
+        self._places[self._columns] = np.arange(n_columns + 1)
+        X = X._replace(indices=renumber_codes(X, self._places), columns=self._places[X.columns])
+        self._penalty = objective.penalty.diagonal(n_columns)[self._columns[:-1], 0]
+        arguments = self._arguments(X, x[self._columns], self._penalty)
+        #: The heavy columns' diagonal when A was drawn, and the CG steps since.
+        self._factored, self._n_served, self._X = np.ones(self._n_heavy), math.inf, X
+        damping = LEAST_OWN_FACTOR if x[:-1].any() else _DAMPING
+        self._scores = LevelScores(*arguments, n_heavy=self._n_heavy, damping=damping)
+
+    def point(self) -> np.ndarray:
+        return self._uncentred(False)[self._places]
+
+    def preconditioner(self) -> Preconditioner:
+        total, mean, scatter = self._moments
+        by_column = Moments(total, mean[self._places[:-1]], scatter[self._places[:-1]])
+        return Diagonal(self._objective, by_column, 1.0)
+
+    def steps(self, tol: float, most: int, seed: int) -> Iterator[float]:
+        scores, last_bound = self._scores, math.inf
+        for n_steps in range(most + 1):
+            enough = _SHARE_OF_TOL * tol * scores.value
+            are_levels_done = scores.gap_bound() <= enough
+            bound = self._centred_bound() if are_levels_done else math.inf
+            self.has_finished = bound <= enough
+            if self.has_finished or n_steps == most:
+                return
+            if are_levels_done:
+                has_moved, last_bound = bound < last_bound / 2 and self._move_numbers(), bound
+            else:
+                last_bound = math.inf
+                has_moved = self._move_all(enough, seed + (n_steps << 32), is_first=not n_steps)
+            if not has_moved:
+                return
+            yield scores.value
+
+    def _move_all(self, enough: float, seed: int, is_first: bool) -> bool:
+        scores, scale = self._scores, max(self._objective.baseline.value, 1e-300)
+        heavy = scores.diagonal()[: self._n_heavy] + self._penalty[: self._n_heavy]
+        change = np.abs(np.log(heavy / self._factored)).max(initial=0)
+        if not (self._n_served < _STEPS_FOR_A_FACTOR and change < math.log(_MOST_CHANGE)):
+            self._n_served, self._factored = 0, heavy
+            if not is_first:
+                scores.find_lengths()
+            scores.sample(self._plan.n_terms, seed, 0.0, scores.damping)
+            scores.grams[:] *= _HEAVY_SHARE
+            if not scores.factorise():
+                return False
+        gain, count = scores.solve(scale, *_SHARES_LEFT, _SHARE_OF_TOL * enough, _MOST_CG_STEPS)
+        self._n_served += count
+        scores.damping = max(_DAMPING * min(2 * gain / scale, 1), LEAST_OWN_FACTOR)
+        if not gain < _LEAST_GAIN * scores.value:
+            return self._search(-2 * gain, not is_first and scores.length == 1)
+        bound = scores.gap_bound()
+        scores.turn(True)
+        return scores.gap_bound() < bound / 2
+
+    def _move_numbers(self) -> bool:
+        """Newton's step in the numbers and the intercept alone.
+
+        The penalty's bound counts a large number's slope as if only the penalty curved it. This
+        removes that slope, where CG would take several more solves.
+        """
+        scores, X, has_intercept = self._scores, self._X, self._objective.fit_intercept
+        places = np.append(X.columns, len(self._penalty))[: len(X.columns) + has_intercept]
+        if not len(places):
+            return False
+        Z = np.ones((len(X.rows), len(places)))
+        np.subtract(X.numbers[X.rows], self._centre[X.columns], out=Z[:, : len(X.columns)])
+        Z *= np.sqrt(scores.curvatures())[:, None]
+        matrix = Z.T @ Z + np.diag(np.append(self._penalty, 0)[places])
+        step, value = np.zeros((1, len(self._columns))), scores.value
+        _, step[0, places], has_failed = dposv(matrix, -scores.last_gradient()[0, places])
+        if has_failed:
+            return False
+        scores.set_step(step)
+        scores.turn(True)
+        if scores.value <= value * (1 + _LEAST_GAIN):
+            return True
+        scores.try_length(0)  # an outlier has made it overshoot
+        return False
+
+    def _centred_bound(self) -> float:
+        """The penalty's bound as the stopping test has it, about the columns' means."""
+        scores, has_intercept = self._scores, self._objective.fit_intercept
+        sums, gradient = scores.column_sums(), scores.last_gradient()[0]
+        total = np.maximum(sums[-1:], 1e-300)
+        mean = sums[:-1] * (has_intercept / total)
+        scatter = np.maximum(scores.diagonal()[:-1] - sums[:-1] * mean, 0)
+        self._moments = Moments(total, (self._centre + mean)[:, None], scatter[:, None])
+        centred = gradient[:-1] - mean * gradient[-1]
+        of_intercept = has_intercept * gradient[-1] ** 2 / total[0]
+        return float(centred @ (centred / self._penalty) + of_intercept) / 2
