@@ -56,13 +56,6 @@ def _speedup(least):
     return Target("{:.1f}x the fastest rival", _lead, least=least)
 
 
-def _speedup_without(peer, least):
-    def figure(rows):
-        return _lead({name: row for name, row in rows.items() if not name.startswith(peer)})
-
-    return Target(f"{{:.1f}}x the fastest rival but {peer}", figure, least=least)
-
-
 def _within(name, most, own=OURS):
     def figure(rows):
         return rows[own].seconds / rows[name].seconds
@@ -202,16 +195,18 @@ TARGETS = {
     "flights-classes": [_within("two classes", 4), _passes("passes", None)],
     "clicks": [_within(READ, 250), _memory(OURS, 200), _passes("passes", None), _speedup(None)],
     "growth-clicks": [_within("a tenth of the rows", 12)],
-    # The case real holds amazon to 3x of every peer.
-    "amazon": [
-        _speedup_without("multi-core LIBLINEAR", 3),
-        _speedup(None),
-        _passes("passes", None),
-    ],
+    "amazon": [_speedup(3), _passes("passes", None)],
     "kdd99": [_speedup(20), _passes("passes", 30)],
     "auto-flights": [_within("a plain fit", 10), _held_out_loss(0)],
     "auto-clicks": [_within("a plain fit", 10), _held_out_loss(0)],
     "auto-amazon": [_within("a plain fit", None), _held_out_loss(3)],
+    "auto-real": [
+        Target(
+            "held-out loss at worst {:+.1f}% beside the best single C's",
+            lambda rows: 100 * max(row.distance for row in rows.values() if row.seconds),
+            most=3,
+        )
+    ],
     "one-dict": [_speedup(20)],
     **{case: [_speedup(5), _within(PRODUCT, None)] for case in ("banking77", "banking77-weak")},
     "embeddings": [_within(PRODUCT, 30), _speedup(None)],

@@ -1,20 +1,22 @@
 """A learnt penalty for each term: its time beside a plain fit's, and its loss on held-out rows."""
 
+import time
 from functools import partial
 
 import numpy as np
 import pytest
 from problems import table_model
+from real_tables import SETS
 from report import OURS
 from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from test_tables import _note_fit, table  # noqa: F401  (a fixture)
 
 import fastdisc as fd
 
-CASES = [
-    pytest.param(name, marks=pytest.mark.case(f"auto-{name}"))
-    for name in ("flights", "clicks", "amazon")
-]
+TABLES, NO_TABLES = ("flights", "clicks", "amazon"), ("news20", "banking77", "fashion")
+CASES = [pytest.param(name, marks=pytest.mark.case(f"auto-{name}")) for name in TABLES]
+SMALLER_SETS = [name for name in SETS if name not in (*TABLES, *NO_TABLES, "kdd99")]
 PLAIN, SINGLE_CS = "a plain fit", np.logspace(-2, 1, 13)
 
 
@@ -34,6 +36,26 @@ def test_auto(name, table, measure, note):  # noqa: F811
     best = min(loss(fit(C)) for C in SINGLE_CS)
     _note_fit(note, PLAIN, partial(fit, 1.0))
     measure(OURS, partial(fit, "auto"), distance=lambda model: loss(model) / best - 1)
+
+
+@pytest.mark.case("auto-real")
+@pytest.mark.parametrize("name", SMALLER_SETS)
+def test_on_smaller_sets(name, note, missing):
+    """Every row is held out once, in four folds. The best single C is chosen in hindsight."""
+    try:
+        X, y, categories = SETS[name]()
+    except FileNotFoundError:
+        missing(f"{name}: the data")
+    folds = list(StratifiedKFold(4, shuffle=True, random_state=0).split(y, y))
+
+    def loss(C):
+        model = table_model(categories, C=C) if categories else fd.LogisticRegression(C=C)
+        chances = cross_val_predict(model, X, y, cv=folds, method="predict_proba")
+        return -np.log(chances[np.arange(len(y)), y]).mean()
+
+    best, started = min(map(loss, np.logspace(-4, 4, 17))), time.perf_counter()
+    excess = loss("auto") / best - 1
+    note(name, (time.perf_counter() - started) / len(folds), excess)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -11,6 +11,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import log_softmax
 
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.penalty import Penalty
@@ -27,6 +28,8 @@ _MOST_DOUBLINGS, _N_FOLDS = 16, 5
 _ENOUGH_WEIGHT = 20_000
 # With fewer effective parameters than this share of the objective, the penalty hardly matters.
 _LEAST_SHARE_FITTED = 0.02
+# A doubling must gain this many standard errors.
+_CLEAR_GAIN = 0.5
 _BANDS = 4096
 
 
@@ -61,8 +64,22 @@ class _Fold:
         return self._x, self.test.value_and_gradient(self._x)[0]
 
     def noise(self, x: np.ndarray, other: np.ndarray) -> float:
-        """The variance, over the test rows' labels, of the difference between two losses."""
-        return float(np.vdot(other - x, self.test.hessian_at(x)(other - x)))
+        """The variance of the difference between two losses, from its spread over the test rows."""
+
+        def add(sums: tuple[np.ndarray], block: Block) -> None:
+            first, second = (_row_losses(block, own) for own in (x, other))
+            sums[0][:] += [block.weight @ (first - second) ** power for power in range(3)]
+
+        total, change, squares = self.test.rows.reduce(lambda: (np.zeros(3),), add)[0]
+        return float(max(squares - change**2 / total, 0)) if total else 0.0
+
+
+def _row_losses(block: Block, x: np.ndarray) -> np.ndarray:
+    scores = block.scores(x)
+    logs = log_softmax(np.c_[np.zeros((len(scores), int(x.shape[1] == 1))), scores], axis=1)
+    if block.targets.shares is None:
+        return np.asarray(-logs[np.arange(len(logs)), block.y])
+    return np.asarray(-(block.targets.shares_by_class() * logs).sum(axis=1))
 
 
 def loosening(
@@ -80,7 +97,8 @@ def loosening(
         tried = [fold.fit(replace(penalty, l2=penalty.l2 / factor / 2)) for fold in usable]
         each = list(zip(usable, best, tried, strict=True))
         gain = sum(old[1] - new[1] for _, old, new in each)
-        if gain <= 0 or gain**2 <= sum(fold.noise(old[0], new[0]) for fold, old, new in each):
+        variances = (fold.noise(old[0], new[0]) for fold, old, new in each)
+        if gain <= 0 or gain <= _CLEAR_GAIN * math.sqrt(sum(variances)):
             break
         factor, best = 2 * factor, tried
     return factor
