@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import clone
@@ -21,17 +21,26 @@ from fastdisc.basis import Formula, Table
 from fastdisc.basis._base import Basis, known_labels
 from fastdisc.basis._numerical import Numerical
 
+T = TypeVar("T")
 _LABELS = ("feature_names_in_", "column_labels_")
 
 
 def design(
-    estimator: Any, X: Any, pool: Pool, sample_weight: Any = None, is_partial: bool = False
+    estimator: Any,
+    X: Any,
+    pool: Pool,
+    sample_weight: Any = None,
+    is_partial: bool = False,
+    is_hopeful: bool = False,
 ) -> tuple[Storage, dict[str, Any]]:
-    """The rows for a new fit, and the fitted attributes that describe them."""
+    """The rows for a new fit, and the fitted attributes that describe them.
+
+    If `is_hopeful`, a large frame with a few missing cells may be read as numbers; see `hoping`.
+    """
     basis = checked_basis(estimator.basis)
     if (frame := Frame.of(X)) is not None:
         X = frame
-        basis = basis or _default_basis(estimator, frame, pool)
+        basis = basis or _default_basis(estimator, frame, pool, is_hopeful)
     attributes: dict[str, Any] = names_and_labels(X)
     if basis is None:
         storage = as_storage(X, pool, is_partial)
@@ -48,6 +57,21 @@ def design(
     return fitted._storage(X, pool, is_partial), attributes
 
 
+def hoping(fit: Callable[[bool], T], estimator: Any, X: Any, pool: Pool) -> T:
+    """Calls `fit(is_hopeful)`, for a fit whose first pass refuses NaN.
+
+    Searching a frame for missing cells would take a pass of its own. So the fit hopes that a glance
+    has told, and begins again if it fails on a frame that is a table after all.
+    """
+    try:
+        return fit(True)
+    except ValueError:
+        frame = None if estimator.basis is not None else Frame.of(X)
+        if frame is None or not frame.is_all_numbers(pool, True) or frame.is_all_numbers(pool):
+            raise
+    return fit(False)
+
+
 def checked_basis(basis: Any) -> Basis | None:
     if not isinstance(basis, Basis | str | None):
         raise ValueError(
@@ -57,9 +81,9 @@ def checked_basis(basis: Any) -> Basis | None:
     return Formula(basis) if isinstance(basis, str) else basis
 
 
-def _default_basis(estimator: Any, frame: Frame, pool: Pool) -> Basis | None:
+def _default_basis(estimator: Any, frame: Frame, pool: Pool, is_hopeful: bool) -> Basis | None:
     """`Table()`, unless every cell can be read as a number."""
-    if not frame.is_all_numbers(pool):
+    if not frame.is_all_numbers(pool, is_hopeful):
         return default_table(estimator)
     warn_of_codes(estimator, frame)
     return None

@@ -86,6 +86,7 @@ def labelled(
     device: Device | None = None,
     offset: Any = None,
     sample_size: SampleSize | None = None,
+    is_hopeful: bool = False,
 ) -> Labelled:
     """Follows the estimator's `basis` and `class_weight`. y is labels, or `Shares`.
 
@@ -93,6 +94,7 @@ def labelled(
     `by_position` keeps a long memmap from being read as a stream, so that any row can be reached.
     Without `weighs_classes`, `class_weight` is left to the caller. `device` is the `chosen_device`.
     `sample_size` lets a large table's first pass draw the sample for its Hessian.
+    `is_hopeful` is as for `design`.
     """
     class_weight = getattr(estimator, "class_weight", None) if weighs_classes else None
     if isinstance(X, Part):
@@ -104,8 +106,8 @@ def labelled(
     elif not by_position and offset is None and is_long_memmap(X, y):
         data = _label_memmap(estimator, X, y, sample_weight, class_weight, pool)
     else:
-        offsets = offset, getattr(estimator, "_fits_offset", False)
-        data = label_rows(estimator, X, y, sample_weight, class_weight, pool, *offsets, sample_size)
+        options = offset, getattr(estimator, "_fits_offset", False), sample_size, is_hopeful
+        data = label_rows(estimator, X, y, sample_weight, class_weight, pool, *options)
     if data.rows.has_offset:
         data.attributes["uses_offset_"] = True
     if not isinstance(X, Part) and not isinstance(y, Shares):
@@ -132,6 +134,7 @@ def label_rows(
     offset: Any = None,
     may_have_offset: bool = False,
     sample_size: SampleSize | None = None,
+    is_hopeful: bool = False,
 ) -> Labelled:
     """Follows the estimator's `basis` alone."""
     if is_batched(X):
@@ -146,7 +149,7 @@ def label_rows(
         return Labelled(chunked, found["classes_"], chunked.n_columns, None, found, chunked)
     labels = {"shares": y.values} if isinstance(y, Shares) else {"y": y}
     check_aligned(X, **labels, sample_weight=sample_weight, offset=offset)
-    storage, attributes = design(estimator, X, pool, sample_weight)
+    storage, attributes = design(estimator, X, pool, sample_weight, is_hopeful=is_hopeful)
     classes, targets = _targets(y, sample_weight, class_weight, storage.shape[0])
     targets = targets._replace(offset=as_offset(offset, storage.shape[0], len(classes)))
     rows, attributes["classes_"] = MemoryRows(storage, pool, targets), classes

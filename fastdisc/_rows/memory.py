@@ -18,6 +18,7 @@ from fastdisc._kernels.layouts import Entries, Layout, Matrix, Picked
 from fastdisc._rows.column_sums import column_sums
 from fastdisc._rows.matrices import BlockMatrix
 from fastdisc._rows.pool import Pool
+from fastdisc._rows.repeats import distinct_rows
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.source import Block, RowSource, State, Sums, Tally, merged
 from fastdisc._rows.storage import DenseStorage, Rows, Storage, inside
@@ -42,8 +43,6 @@ _COPIED_SHARE, _MOST_BYTES_COPIED = 0.07, 1 << 24
 _MOST_BYTES_TILED_ONCE = 1 << 25
 # With fewer values, handing each block on to another thread takes as long as it saves.
 _LEAST_VALUES_RELAYED = 1 << 22
-_LEAST_ROWS_MERGED, _ROWS_FOR_EACH_PROBED = 10_000, 31
-_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _unsigned(positions: np.ndarray) -> np.ndarray:
@@ -432,40 +431,8 @@ class MemoryRows(RowSource):
         return self._over(storage), columns
 
     def merged(self, most_distinct: float) -> MemoryRows:
-        targets = self.targets
-        for step in (_ROWS_FOR_EACH_PROBED, 1) if self.n_rows >= _LEAST_ROWS_MERGED else ():
-            rows = (
-                np.arange(0, self.n_rows, step)
-                if self._selection is None
-                else self._selection[::step]
-            )
-            if (firsts := self._first_copies(rows, targets.take(slice(None, None, step)))) is None:
-                break
-            self.tally.rows += len(rows)
-            kept = np.flatnonzero(firsts == np.arange(len(rows)))
-            # A probe finds a row's copy only if it holds that too: at least once in 2 * step.
-            least_share = (1 - most_distinct) / (2 * step if step > 1 else 1)
-            if not most_distinct or len(kept) > (1 - least_share) * len(rows):
-                break
-            if step == 1:
-                targets = targets.merged(firsts, kept)
-                return MemoryRows(self._storage, self.pool, targets, rows[kept], self.tally)
-        return self
-
-    def _first_copies(self, rows: np.ndarray, targets: Targets) -> np.ndarray | None:
-        """Copies have the same values, class and offset."""
-        y, offset = targets.y, targets.offset
-        if offset is None:
-            return self._storage.first_copies(rows, y, self.pool)
-        # A hash stands in for the class and the offset. Rows that it joins wrongly stay apart.
-        keys = y.astype(np.uint64)
-        for bits in offset.view(np.uint64).T:
-            keys = (keys + (bits ^ bits >> np.uint64(32))) * _ODD_MULTIPLIER
-        firsts = self._storage.first_copies(rows, (keys >> np.uint64(33)).astype("i4"), self.pool)
-        if firsts is None:
-            return None
-        is_copy = (y[firsts] == y) & (offset[firsts] == offset).all(axis=1)
-        return np.where(is_copy, firsts, np.arange(len(rows)))
+        found = distinct_rows(self, self._storage, most_distinct)
+        return self if found is None else MemoryRows(self._storage, self.pool, *found, self.tally)
 
     def without_repeats(self) -> MemoryRows:
         return self._over(self._storage.without_repeats())
@@ -478,9 +445,10 @@ class MemoryRows(RowSource):
             return self
         return MemoryRows(storage, self.pool, self._targets, self._selection, self.tally)
 
-    def positions(self) -> np.ndarray:
-        """Each row's place in the storage."""
-        return np.arange(self.n_rows) if self._selection is None else self._selection
+    def positions(self, step: int = 1) -> np.ndarray:
+        """Each row's place in the storage, or that of one row in every `step`."""
+        selection = self._selection
+        return np.arange(0, self.n_rows, step) if selection is None else selection[::step]
 
     def select(self, rows: np.ndarray, factors: np.ndarray | None = None) -> MemoryRows:
         """The given rows, without a copy of their values; `factors` multiply their weights."""

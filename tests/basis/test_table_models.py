@@ -13,6 +13,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from sources import stream_of
 
 import fastdisc as fd
+from fastdisc._rows.frames.frame import Frame
+from fastdisc._rows.pool import Pool
 from fastdisc.basis import Bins, Categorical, Numeric, Spline, Table
 
 Logit = fd.LogisticRegression
@@ -205,3 +207,24 @@ def test_repeated_rows_are_merged_into_the_same_model(estimator, monkeypatch):
     whole = estimator.fit(X, y, weight)
     assert merged.n_passes_ < 3 < whole.n_passes_
     assert merged.objective_ == pytest.approx(whole.objective_, 1e-10)
+
+
+@pytest.mark.parametrize("weight", [1, 0])
+@pytest.mark.parametrize(
+    "estimator",
+    [fd.LogisticRegression(), fd.LogisticRegression(C="auto"), fd.LinearSVC()],
+    ids=repr,
+)
+def test_a_missing_cell_that_a_glance_misses_still_makes_a_table(estimator, weight, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, weights = pd.DataFrame(rng.normal(size=(3000, 3)), columns=list("abc")), np.ones(3000)
+    y = X.a + rng.logistic(size=3000) > 0
+    X.loc[1234, "b"], weights[1234] = np.nan, weight
+    expected = clone(estimator).fit(X, y, weights)
+    monkeypatch.setattr("fastdisc._rows.frames.frame._LEAST_VALUES_GLANCED_AT", 0)
+    assert Frame.of(X).is_all_numbers(Pool(1), at_a_glance=True)
+    model = clone(estimator).fit(X, y, weights)
+    assert isinstance(model.basis_, fd.basis.Table)
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-6)
+    with pytest.raises(ValueError, match="row 1234"):
+        model.fit(X.fillna(np.inf), y)

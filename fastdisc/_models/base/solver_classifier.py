@@ -9,6 +9,7 @@ import numpy as np
 
 from fastdisc._inputs import arguments
 from fastdisc._inputs.column_means import fitted_means
+from fastdisc._inputs.design import hoping
 from fastdisc._inputs.labelled import Labelled, labelled
 from fastdisc._models.base.linear import LinearClassifier
 from fastdisc._models.base.solver_results import solver_attributes
@@ -53,24 +54,31 @@ class SolverClassifier(LinearClassifier):
 
         fit_intercept = arguments.check_flag("fit_intercept", self.fit_intercept)
         verbose = bool(arguments.check_count("verbose", self.verbose))
-        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+        first_state = settings.rng.bit_generator.state
+
+        def fit(is_hopeful: bool) -> tuple[Solution, dict[str, Any]]:
+            settings.rng.bit_generator.state = first_state  # a second try must not show the first
             options: dict[str, Any] = {"device": device, "offset": offset, "may_narrow": True}
-            data = labelled(self, X, y, sample_weight, pool, **options, sample_size=sample_size)
+            options |= {"sample_size": sample_size, "is_hopeful": is_hopeful}
+            data = labelled(self, X, y, sample_weight, pool, **options)
             with data.explaining():
-                data, penalty = self._for_columns(data, penalty)
+                data, own = self._for_columns(data, penalty)
             rows = data.rows.merged(routes.MERGE_MOST_DISTINCT)
-            objective = objective_for(rows, loss_for(len(data.classes)), penalty, fit_intercept)
+            objective = objective_for(rows, loss_for(len(data.classes)), own, fit_intercept)
             given = self._warm_start(objective, data)
             with data.explaining(), Progress(data.rows, type(self).__name__, verbose) as progress:
                 solution = self._minimise(objective, given, settings, progress)
-            means = fitted_means(X, data, progress.passes, rows)
-        self._set_fitted(
-            **data.attributes | means,
-            coef_=data.coef(solution.x[:-1]),
-            intercept_=solution.x[-1].copy(),
-            n_iter_=self._step_count(len(progress.history)),
-            **solver_attributes(solution, progress),
-        )
+            return solution, dict(
+                **data.attributes | fitted_means(X, data, progress.passes, rows),
+                coef_=data.coef(solution.x[:-1]),
+                intercept_=solution.x[-1].copy(),
+                n_iter_=self._step_count(len(progress.history)),
+                **solver_attributes(solution, progress),
+            )
+
+        with Pool(self.n_jobs) as pool, np.errstate(all="ignore"):
+            solution, attributes = hoping(fit, self, X, pool)
+        self._set_fitted(**attributes)
         return solution
 
     def _for_columns(self, data: Labelled, penalty: Penalty) -> tuple[Labelled, Penalty]:

@@ -18,6 +18,7 @@ from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Stor
 
 _VALUES_WORTH_THREADS = 1 << 20
 ENCODE_ADVICE = "Give the estimator basis=fd.basis.Table() and a frame, or encode it."
+_LEAST_VALUES_GLANCED_AT, _ROWS_IN_A_GLANCE = 1 << 22, 256
 
 
 def column_labels(X: Any) -> list[Any]:
@@ -137,8 +138,11 @@ class Frame:
 
         return Frame(labels, self.n_rows, read, True)
 
-    def is_all_numbers(self, pool: Pool) -> bool:
-        """Whether every cell can be read as a number, and none is missing."""
+    def is_all_numbers(self, pool: Pool, at_a_glance: bool = False) -> bool:
+        """Whether every cell can be read as a number, and none is missing.
+
+        `at_a_glance`, only a few of a large frame's plain numbers are searched for missing cells.
+        """
         if not self.n_rows:
             return True
         try:
@@ -154,6 +158,13 @@ class Frame:
             return values.dtype.kind == "f" and math.isnan(values.dot(values))
 
         is_large = self.n_rows * len(self) > _VALUES_WORTH_THREADS
+        if (
+            at_a_glance
+            and self.n_rows * len(self) > _LEAST_VALUES_GLANCED_AT
+            and not self.coded_labels()
+        ):
+            step = self.n_rows // _ROWS_IN_A_GLANCE | 1
+            return not any(has_gap(own[::step]) for own in columns)
         return not any(pool.map(has_gap, columns) if is_large else map(has_gap, columns))
 
     def coded_labels(self) -> list[Any]:

@@ -15,9 +15,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastdisc as fd
 from fastdisc._kernels.layouts import Entries
-from fastdisc._kernels.solver.kept_scores import (
-    KeptScores,
+from fastdisc._kernels.newton.kept_scores import (
     LevelScores,
+    SampledScores,
     count_codes,
     renumber_codes,
 )
@@ -49,7 +49,7 @@ def kernel_of(
 ):
     centre = np.zeros(len(X.columns)) if centre is None else centre
     penalty, most = np.append(np.full(x.shape[1] - 1, 1 / C), 0), 1 + 15 * len(y)
-    kind, targets = LevelScores if levels else KeptScores, (y, weight, offset, shares)
+    kind, targets = LevelScores if levels else SampledScores, (y, weight, offset, shares)
     return kind(X, targets, centre, penalty, x, True, most, n_tasks, 2, **levels)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastdisc._kernels.solver.kept_scores import KeptScores
+from fastdisc._kernels.newton.kept_scores import SampledScores
 from fastdisc._objectives.hessian.terms import drift_of_terms
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import LEAST_OWN_FACTOR
@@ -52,7 +52,7 @@ class FactoredMethod(Method):
         super().__init__(objective, rows, Plan.of(objective, rows.n_columns))
         self._n_terms, self._is_exact = self._plan.n_terms, math.isinf(self._plan.n_terms)
         penalty = objective.penalty.diagonal(rows.n_columns)
-        self._scores = KeptScores(*self._arguments(simplest_entries(rows), x, penalty))
+        self._scores = SampledScores(*self._arguments(simplest_entries(rows), x, penalty))
 
     def point(self) -> np.ndarray:
         return self._uncentred(self.has_finished)

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from fastdisc._kernels.solver.kept_scores import LevelScores, count_codes, renumber_codes
+from fastdisc._kernels.newton.kept_scores import LevelScores, count_codes, renumber_codes
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import LEAST_OWN_FACTOR
 from fastdisc._objectives.objective import Moments

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdisc._kernels.layouts import Entries
-from fastdisc._kernels.solver.kept_scores import KeptScores
+from fastdisc._kernels.newton.kept_scores import SampledScores
 from fastdisc._objectives import costs
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.memory import MemoryRows
@@ -81,7 +81,7 @@ class Method(ABC):
     """Newton's method from x. It gives up where it meets trouble, which the descent can handle."""
 
     has_finished = False
-    _scores: KeptScores
+    _scores: SampledScores
 
     def __init__(self, objective: LinearObjective, rows: MemoryRows, plan: Plan) -> None:
         self._objective, self._rows, self._plan = objective, rows, plan

@@ -34,7 +34,7 @@ cdef void advance_task(void* scores, int64_t task) noexcept nogil:
     (<LevelScores>scores).advance(task)
 
 
-cdef class LevelScores(KeptScores):
+cdef class LevelScores(SampledScores):
     """For two classes and rows of codes. Conjugate gradient solves H d = -g.
 
     A product is H v = Z' (h * Z v) + penalty * v, for the rows' curvatures h. The preconditioner P
@@ -66,7 +66,7 @@ cdef class LevelScores(KeptScores):
             (<double*>self.slackness)[self.columns[j]] = 0
 
     cdef lay_out(self, bint has_shares):
-        KeptScores.lay_out(self, has_shares)
+        SampledScores.lay_out(self, has_shares)
         self.p.curvatures = self.room(self.n_tiles * TILE)
         self.residual, self.solved = self.room(self.width), self.room(self.width)
         self.dense_search = self.room(self.p.n_numbers + 1)
@@ -190,7 +190,9 @@ cdef class LevelScores(KeptScores):
         for j in range(self.width):
             self.residual[j], self.step[j] = -self.gradient[j], 0
         size, bound = self.advanced(0)
-        while count < most and size > min(max(sqrt(found / scale), least_share), most_share) * found:
+        while count < most:
+            if not size > min(max(sqrt(found / scale), least_share), most_share) * found:
+                break
             PyErr_CheckSignals()
             with nogil:
                 curvature, count = self.multiply(size / last_size), count + 1
