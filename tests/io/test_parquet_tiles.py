@@ -57,11 +57,12 @@ def test_batches_that_are_held_keep_their_values(decoded, target):
         np.testing.assert_array_equal(np.concatenate([batch.y for batch in batches]), y)
 
 
-def test_batches_that_are_dropped_make_room_for_later_ones(monkeypatch):
+def test_outside_a_fit_later_groups_overwrite_earlier_ones(monkeypatch):
     made = temporary_files(monkeypatch)
-    copies = [batch.X.copy() for batch in scan_parquet(write(row_group_size=200), target="y")]
+    copies = [batch.X for batch in scan_parquet(write(row_group_size=200), target="y")]
     np.testing.assert_array_equal(np.vstack(copies), X)
-    assert len(made) <= 4
+    assert len(made) <= 3
+    assert all(own.flags.c_contiguous and own.flags.writeable for own in copies)
     assert all(file.closed for file in made)
 
 
@@ -110,6 +111,12 @@ def test_a_late_missing_cell_makes_a_table(missing):
     columns = COLUMNS | {"x3": pa.array([*X[:-1, 3], missing])}
     model = fd.LogisticRegression().fit(scan_parquet(write(columns), target="y"))
     assert_is_the_fit_in_memory(model, pa.table(columns).to_pandas(), y)
+
+
+def test_a_column_named_like_a_field_of_another():
+    columns = {"s": [{"b": 1.0}] * len(X), "s.b": X[:, 0], "x1": X[:, 1]}
+    scan = scan_parquet(write(columns), target="y", drop="s")
+    np.testing.assert_array_equal(np.vstack([batch.X for batch in scan]), X[:, :2])
 
 
 def test_an_infinite_cell_is_named():

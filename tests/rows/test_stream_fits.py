@@ -14,7 +14,7 @@ from sources import BATCH_ESTIMATORS, assert_is_the_fit_in_memory, stream_of
 import fastdisc as fd
 from fastdisc._inputs import first_pass
 from fastdisc._rows.chunked import reservoir, source, stream_chunks
-from fastdisc._rows.chunked.opening import open_chunks
+from fastdisc._rows.chunked.opening import open_batches
 
 X, Y = tables.flawed(["units"], 3000, 6, 3, 0)
 NAMES = np.array(["oak", "ash", "elm"])
@@ -88,7 +88,7 @@ def test_the_sample_is_unbiased_and_keeps_a_late_rare_class(small_samples):
     with pool:
         stream = stream_of(rows, y, [*range(0, 200_001, 5000)])
         source, _ = first_pass.first_pass(
-            open_chunks(stream, None, None, pool, False), None, None, pool
+            open_batches(stream, None, None, None, pool, False).chunks(), None, None, pool
         )
         sample = source.sample(np.array([0.04, 1]), np.random.default_rng(0))
         (counts, weights), values = (
@@ -147,7 +147,7 @@ def test_sparse_batches_share_one_set_of_sums():
         sums[0].extend(block.y)
 
     with first_pass.Pool(2) as pool:
-        chunks = open_chunks(stream, None, None, pool, False)
+        chunks = open_batches(stream, None, None, None, pool, False).chunks()
         rows, _ = first_pass.first_pass(chunks, None, None, pool)
         assert rows.reduce(lambda: made.append(1) or ([],), add) == (Y.tolist(),)
     assert len(made) == 1

@@ -114,6 +114,7 @@ def test_the_slower_rounds_reach_the_same_minimum(monkeypatch):
 
 
 def test_holding_the_wrong_weights_is_never_called_converged(monkeypatch):
+    monkeypatch.setattr("fastdisc._training.routes.NEWTON_MOST_PASS_COST", (0, 0))
     monkeypatch.setattr(box_quadratic, "_pulled", lambda found, *_: np.zeros_like(found.is_held))
     signal, noise, luck = np.random.default_rng(0).normal(size=(3, 300))
     # The second column helps only beside the first, so it begins held.

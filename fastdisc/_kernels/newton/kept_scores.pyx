@@ -100,7 +100,8 @@ cdef class KeptScores:
     cdef int64_t n_used
     cdef int64_t n_tiles, width, n_free, n_sweepers, n_drawers, most_terms
     cdef int64_t sums_size, sweep_size
-    #: The width of a sample's matrices: the first columns, and the intercept.
+    #: The width of a sample's matrices: the first columns, and the intercept. It is all of them
+    #: unless a subclass that `keeps_curvatures` has set it before this class's `__init__`.
     cdef int64_t block
     cdef bint has_gradient, keeps_curvatures
     cdef const int64_t* columns

@@ -42,7 +42,7 @@ cdef class LevelScores(SampledScores):
 
     A step of CG is two jobs. In the first, each task turns its own copy of the search direction v,
     and multiplies its rows. In the second, each moves some columns along v and preconditions them.
-    The penalty's bound leaves the numbers out.
+    The penalty's bound leaves out the numbers, which the caller judges apart.
     """
 
     #: The residual r, and inv(P) r.

@@ -59,7 +59,7 @@ class SolverClassifier(LinearClassifier):
         def fit(is_hopeful: bool) -> tuple[Solution, dict[str, Any]]:
             settings.rng.bit_generator.state = first_state  # a second try must not show the first
             options: dict[str, Any] = {"device": device, "offset": offset, "may_narrow": True}
-            options |= {"sample_size": sample_size, "is_hopeful": is_hopeful}
+            options |= {"sample_size": sample_size, "is_hopeful": is_hopeful and not verbose}
             data = labelled(self, X, y, sample_weight, pool, **options)
             with data.explaining():
                 data, own = self._for_columns(data, penalty)

@@ -117,11 +117,6 @@ def open_batches(
     return _StreamBatches(X, pool, verbose)
 
 
-def open_chunks(X: Any, y: Any, sample_weight: Any, pool: Pool, verbose: bool) -> Chunks:
-    """For an X of numbers."""
-    return open_batches(X, y, sample_weight, None, pool, verbose).chunks()
-
-
 def sum_batches(
     work: Callable[[Batch], Any], X: Any, y: Any, sample_weight: Any, zero: Any, offset: Any = None
 ) -> Any:

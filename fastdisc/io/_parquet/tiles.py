@@ -10,7 +10,6 @@ from __future__ import annotations
 import mmap
 import tempfile
 import threading
-import weakref
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastdisc._rows.spool import discard
+from fastdisc._rows.storage import DenseStorage
 from fastdisc._rows.stream import NamedArray
 from fastdisc.io._parquet.files import OpenFile
 
@@ -36,12 +36,20 @@ def rows_in_a_tile(n_columns: int, dtype: np.dtype) -> int:
     return 1 << n_rows.bit_length() - 1
 
 
+def _by_row(tile: np.ndarray) -> np.ndarray:
+    """A copy in C order."""
+    if tile.dtype == np.float16 or tile.flags.c_contiguous:
+        return np.array(tile, order="C")
+    rows = DenseStorage(tile).read(slice(None))
+    rows.setflags(write=True)  # it is a new array
+    return rows
+
+
 class _TileFile:
     def __init__(self) -> None:
         self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         self.is_taken = False
-        #: The tiles that some array still refers to.
-        self.mapped: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+        #: Of the last group in it.
         self.end = 0
 
 
@@ -63,6 +71,11 @@ class _Group(NamedTuple):
         offset = self.start + first_row // self.tile_rows * size
         return offset, min(self.tile_rows, self.n_rows - first_row)
 
+    @property
+    def end(self) -> int:
+        """The offset at which one more tile would begin."""
+        return self.place(self.n_rows + self.tile_rows - 1)[0]
+
     def fill(
         self, parquet: OpenFile, number: int, is_stopped: threading.Event, uncaches: bool
     ) -> None:
@@ -72,7 +85,7 @@ class _Group(NamedTuple):
             for record in parquet.iter_batches(step, [number], [name], use_threads=False):
                 if is_stopped.is_set():
                     return
-                values = np.asarray(record.column(0).to_numpy(zero_copy_only=False), self.dtype)
+                values = np.asarray(record.column(name).to_numpy(zero_copy_only=False), self.dtype)
                 if len(values) == min(step, self.n_rows - done):
                     self._write(column, done, values)
                     done += len(values)
@@ -92,12 +105,11 @@ class _Group(NamedTuple):
         (offset, n_rows), n_columns = self.place(first_row), len(self.leaves)
         size = n_rows * n_columns * self.dtype.itemsize
         mapped = mmap.mmap(self.home.file.fileno(), size, access=mmap.ACCESS_COPY, offset=offset)
-        self.home.mapped.add(mapped)
         return np.frombuffer(mapped, self.dtype).reshape(n_columns, n_rows).T
 
 
 class Tiles:
-    """Unless they `are_kept`, those that nothing refers to make room for later ones.
+    """Unless they `are_kept`, they are given out as copies, and later ones overwrite them.
 
     With `uncaches`, each part of a Parquet file leaves the system's cache once it is decoded.
     """
@@ -138,18 +150,21 @@ class Tiles:
                         group.home.is_taken = False
                     begin_more()
                     for first_row in range(0, group.n_rows, group.tile_rows):
-                        again = partial(group.tile, first_row) if self._are_kept else None
-                        yield NamedArray.of(group.tile(first_row), leaves, again)
+                        again = partial(group.tile, first_row)
+                        if self._are_kept:
+                            yield NamedArray.of(again(), leaves, again)
+                        else:
+                            yield NamedArray.of(_by_row(again()), leaves)
                     if not self._are_kept:
                         group.home.is_taken = False
             finally:
                 is_stopped.set()
 
     def _make_room(self, n_rows: int, leaves: dict[str, int], dtype: np.dtype) -> _Group:
-        free = (f for f in self._files if not f.is_taken and (self._are_kept or not f.mapped))
+        free = (own for own in self._files if not own.is_taken)
         if (home := next(free, None)) is None:
             self._files.append(home := _TileFile())
-        start, tile_rows = home.end * self._are_kept, rows_in_a_tile(len(leaves), dtype)
+        start, tile_rows = home.end if self._are_kept else 0, rows_in_a_tile(len(leaves), dtype)
         group = _Group(home, start, n_rows, leaves, dtype, tile_rows)
-        home.is_taken, home.end = True, group.place(n_rows + tile_rows - 1)[0]
+        home.is_taken, home.end = True, group.end
         return group

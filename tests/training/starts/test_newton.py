@@ -308,3 +308,12 @@ def test_any_warm_start_reaches_the_minimum(size):
     model.coef_ = -size * model.coef_
     assert exact.excess(model.fit(X, y), X, y) < 1e-8
     assert model.fit(X, y).n_iter_[0] <= 1
+
+
+def test_a_warm_start_far_outside_new_bounds_is_given_up():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 8)) + 1e4, rng.integers(3, size=200)
+    lower, upper = np.full((3, 8), -np.inf), np.full((3, 8), np.inf)
+    lower[:, 0] = upper[:, 0] = rng.normal(size=3)
+    model = fd.LogisticRegression(C=100, warm_start=True).fit(X, y)
+    assert model.set_params(bounds=(lower, upper)).fit(X, y).n_iter_[0] < 10

@@ -32,7 +32,7 @@ class _NewtonStart(Start):
 
     def guess(self, request: Request) -> Guess | None:
         (objective, rows), settings = request.ridge_problem(), request.settings
-        x = objective.constant_x() if request.x is None else objective.penalty.feasible(request.x)
+        x = objective.constant_x() if request.x is None else request.x
         seed, most = int(settings.rng.integers(2**62)), min(settings.max_iter, _MOST_STEPS)
         counted, n_steps = rows.tally.rows, 0
         with closing(self._method(objective, rows, x)) as method:
@@ -68,6 +68,9 @@ class Newton(_NewtonStart):
         if plan.of_pass > routes.NEWTON_MOST_PASS_COST[not has_rival]:
             return False
         if request.x is not None:
+            # Cut off at new bounds, a warm start may be far worse than the constant model.
+            if not np.array_equal(objective.penalty.feasible(request.x), request.x):
+                return False
             return plan.of_pass + of_hessian <= routes.NEWTON_MOST_COST_IF_WARM
         fixed, per_pass = routes.NEWTON_MOST_HESSIAN_COST
         return of_hessian <= fixed + per_pass * plan.of_pass

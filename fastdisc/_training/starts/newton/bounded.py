@@ -20,13 +20,14 @@ _ROUNDS_THAT_FREE, _MOST_ROUNDS = 4, 30
 class BoundedMethod(FactoredMethod):
     """Vectors are flat, an output after another."""
 
-    _longest = 1.0
+    _longest = 1.0  # a longer move could leave the bounds
 
     def __init__(self, objective: LinearObjective, rows: MemoryRows, x: np.ndarray) -> None:
         super().__init__(objective, rows, x)
         assert objective.penalty.bounds is not None
         # Softmax's intercepts may all shift together, so the first stays where it is.
-        is_fixed = (np.arange(x.shape[1]) < (x.shape[1] > 1)) | (not objective.fit_intercept)
+        is_fixed = np.full(x.shape[1], not objective.fit_intercept)
+        is_fixed[0] |= objective.loss.shift_invariant
         intercepts = self._scores.point(False)[:, -1]
         self._lower, self._upper = (
             np.column_stack([own.T, np.where(is_fixed, intercepts, far)]).ravel()

@@ -35,6 +35,8 @@ _SHARES_LEFT = 3e-3, 0.1
 _DAMPING = 0.2
 #: The light columns take over much of the heavy ones' curvature, so only this share of A is used.
 _HEAVY_SHARE = 0.4
+#: This share of its diagonal keeps A from being singular, as an outlier would make it.
+_RIDGE = 1e-10
 #: A is drawn again once it has served this many CG steps, which cost a few times as much; or once
 #: a column's curvature has changed by this factor, as it does when an outlier's row is fitted.
 _STEPS_FOR_A_FACTOR, _MOST_CHANGE = 50, 16
@@ -102,7 +104,9 @@ class LevelMethod(Method):
             if not is_first:
                 scores.find_lengths()
             scores.sample(self._plan.n_terms, seed, 0.0, scores.damping)
-            scores.grams[:] *= _HEAVY_SHARE
+            block = scores.grams[0]
+            block *= _HEAVY_SHARE
+            block.flat[:: len(block) + 1] *= 1 + _RIDGE
             if not scores.factorise():
                 return False
         gain, count = scores.solve(scale, *_SHARES_LEFT, _SHARE_OF_TOL * enough, _MOST_CG_STEPS)

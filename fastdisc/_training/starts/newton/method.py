@@ -18,6 +18,8 @@ from fastdisc._training.precondition.base import Preconditioner
 from fastdisc.optimize._line_search import Point, search_line
 
 _FLATNESS, _ROWS_FOR_A_CENTRE = 0.25, 63
+# Where most scores are saturated, nearly all of each step is cut off, and the descent does better.
+_SHORT_LENGTH, _MOST_CUT_SHORT = 0.01, 2
 # A task of fewer nanoseconds would not pay for its own sums, nor for starting a thread.
 _LEAST_TASK, _MOST_TASKS = 5e4, 8
 # A Hessian has this many terms for each parameter, or more if they cost under this share of a pass.
@@ -81,6 +83,7 @@ class Method(ABC):
     """Newton's method from x. It gives up where it meets trouble, which the descent can handle."""
 
     has_finished = False
+    _n_cut_short = 0
     _scores: SampledScores
 
     def __init__(self, objective: LinearObjective, rows: MemoryRows, plan: Plan) -> None:
@@ -126,7 +129,7 @@ class Method(ABC):
 
     def _search(self, slope: float, is_hopeful: bool, longest: float = math.inf) -> bool:
         """Moves along the step, unless no point there is lower. If `is_hopeful` that the whole step
-        will do, its gradient comes from the same read of the rows.
+        will do, its gradient comes from the same read of the rows. Bounds allow a `longest` of 1.
         """
         scores, value = self._scores, self._scores.value
         scores.turn(is_hopeful)
@@ -141,7 +144,8 @@ class Method(ABC):
             start = Point(np.zeros(1), value, np.array([slope]))
             found = search_line(along, start, np.ones(1), _FLATNESS, longest=longest)
             along((found or start).x)
-            if found is None:
+            self._n_cut_short += scores.length < _SHORT_LENGTH
+            if found is None or self._n_cut_short > _MOST_CUT_SHORT:
                 return False
         scores.find_gradient()
         return True
