@@ -78,7 +78,7 @@ class FactoredMethod(Method):
                 self.has_finished = bound * _rate(estimate, last_estimate) <= target
             if not self.has_finished:
                 self._sample(seed + (n_steps << 32), is_settled, gain / max(value, 1e-300))
-                if not (aim := self._factorise() and self._aim()):
+                if not (aim := self._aim() if self._factorise() else None):
                     return
                 estimate, slope, bound = aim
                 rate = _rate(estimate, last_estimate)
