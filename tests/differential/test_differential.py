@@ -30,6 +30,12 @@ def test_a_device_builds_its_own_diagonal():
     assert not outcome.faults
 
 
+def test_the_row_spaces_own_ridge_hides_no_gain_beside_an_outlier():
+    outcome = trial.run(problems.draw(7769))
+    assert "row-space" in outcome.route
+    assert not outcome.faults
+
+
 def test_a_singular_hessian_without_a_tiny_pivot_is_noticed():
     assert not trial.run(problems.draw_plain(4768)).faults
 

@@ -40,6 +40,7 @@ class RowSpaceHessian(Preconditioner):
         scatter[scatter <= weight.sum() * (CONSTANT_SPREAD * mean) ** 2] = 0
         penalty = objective.penalty.diagonal(len(mean))[:, 0]
         self._unit = np.sqrt(reciprocal_or_zero(penalty + _RIDGE * scatter))
+        self._added, self._slackness = _RIDGE * scatter, reciprocal_or_zero(penalty)
         self._root = np.sqrt(weight)
         self._filled, self._centred = filled, centred * self._root[:, None] * self._unit[filled]
         unit = self._unit.copy()
@@ -62,6 +63,15 @@ class RowSpaceHessian(Preconditioner):
     @classmethod
     def build(cls, context: Context, x: np.ndarray, budget: float) -> tuple[Self, float]:
         return cls(context.objective, x), cls.least_cost(context)
+
+    def decrement(self, gradient: np.ndarray, solved: np.ndarray, enough: float) -> float:
+        """An outlier can make the added ridge R far larger than the penalty.
+
+        For the true Hessian, the solution d leaves the residual R d, which the penalty bounds.
+        """
+        residual = self._added[:, None] * solved[:-1]
+        hidden = np.vdot(residual, solved[:-1] + self._slackness[:, None] * residual)
+        return float(np.vdot(gradient, solved) + hidden)
 
     def _inner_matrix(self) -> np.ndarray:
         """I + ZZ'"""
