@@ -29,8 +29,8 @@ UNLIKELY = {
     "flights": (*_SNAP_ML, "lbfgs"),
     "kdd99": (*_SNAP_ML, "lbfgs", "Intel lbfgs", "adelie, one group"),
 }
-#: No peer finishes these soon, so each is stopped at this multiple of our time.
-PATIENCE = {"news20": 5, "fashion": 10}
+#: No peer finishes this small set soon, so each is stopped at this multiple of our time.
+PATIENCE = {"news20": 5}
 
 
 @pytest.mark.case("real")
