@@ -151,7 +151,7 @@ class Categorical(Basis):
         for column, own, has_other, is_mixed in zip(chosen(self, frame), *learnt, strict=True):
             cells = _levels.cells_of(column, is_mixed)
             width, other = len(own) + bool(has_other), len(own) if has_other else -1
-            if len(cells.values) in (0, len(own)) and cells.values in ([], own.tolist()):
+            if not cells.values or (len(cells.values) == len(own) and cells.values == own.tolist()):
                 parts.append(Levels(cells.codes, np.arange(len(cells.values)), width))
                 continue  # the values are the levels, in order, so none needs to be looked up
             places = self._places[len(parts)]

@@ -72,7 +72,9 @@ def add_totals(totals: dict[Any, float], later: dict[Any, float]) -> dict[Any, f
 
 def in_order(values: Any, column: Column) -> list[Any]:
     """By value, or as the column declares; with missing last."""
-    has_none = None in values
+    # Integers that a kernel has counted have no missing cell, and a long list is slow to search.
+    is_counted = isinstance(values, list) and column.kind is Kind.NUMBER
+    has_none = not is_counted and None in values
     present = [value for value in values if value is not None] if has_none else list(values)
     if (declared := column.ordered_categories) is None:
         present.sort(key=str if present and isinstance(present[0], date) else None)

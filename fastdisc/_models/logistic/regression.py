@@ -176,7 +176,7 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         With ``C="auto"``: the C of each column of `coef_`, in its own units.
         ``penalty_factor=1 / C_`` repeats the fit without the search.
     C_factor_ : float
-        With ``C="auto"``: the power of 2 by which held-out rows raised every C. `C_` includes it.
+        With ``C="auto"``: the power of 2 by which held-out rows scaled every C. `C_` includes it.
     scale_ : ndarray
         With `standardize`: each column's standard deviation, or 1 for a level, a missing flag or a
         constant.

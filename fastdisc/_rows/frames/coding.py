@@ -28,7 +28,8 @@ def coded_by_kernel(cells: Any) -> tuple[np.ndarray, list[Any], np.ndarray] | No
     is_integer = pa.types.is_integer(cells.type) and not cells.null_count
     if len(cells) < _LEAST_ROWS or not (is_text or is_integer):
         return None
-    codes, found = np.empty(len(cells), np.int16), np.zeros((2, kernels.MOST_VALUES), np.intp)
+    codes, found = np.empty(len(cells), np.int16), np.empty((2, kernels.MOST_VALUES), np.intp)
+    found[1] = 0
     if is_text:
         count = kernels.code_text(*map(read_only, _text_of(cells)), codes, *found)
     else:

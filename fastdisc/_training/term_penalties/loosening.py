@@ -1,8 +1,8 @@
-"""One factor on every C, for where the marginal likelihood shrinks too much.
+"""One factor on every C, for where the marginal likelihood shrinks too much or too little.
 
-Laplace's approximation understates the variances when levels have few rows and a class is rare. It
-still ranks the terms well, so they keep their ratios, and all are doubled for as long as that
-clearly lowers the loss on held-out rows.
+Laplace's approximation understates the variances when levels have few rows and a class is rare, and
+knows nothing of outliers in new rows. It still ranks the terms well, so they keep their ratios, and
+all are doubled, or else halved, for as long as that clearly lowers the loss on held-out rows.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings
 from fastdisc._training.term_penalties.evidence import Learnt
 
-_MOST_DOUBLINGS, _N_FOLDS = 16, 5
+_MOST_CHANGES, _N_FOLDS = 16, 5
 # Folds are tested until they hold this much weight.
 _ENOUGH_WEIGHT = 20_000
 # With fewer effective parameters than this share of the objective, the penalty hardly matters.
-_LEAST_SHARE_FITTED = 0.02
-# A doubling must gain this many standard errors.
+_LEAST_SHARE_FITTED = 0.005
+# A change must gain this many standard errors.
 _CLEAR_GAIN = 0.5
-_BANDS = 4096
+_BANDS, _MARKS, _DISTINCT_PER_COLUMN = 4096, 1 << 14, 4
 
 
 class _Fold:
@@ -92,16 +92,39 @@ def loosening(
     penalty = objective.penalty
     folds = [_Fold(objective, direction, number, learnt.x, settings) for number in range(count)]
     usable = [fold for fold in folds if fold.is_usable]
-    factor, best = 1.0, [fold.fit(penalty) for fold in usable]
-    for _ in range(_MOST_DOUBLINGS):
-        tried = [fold.fit(replace(penalty, l2=penalty.l2 / factor / 2)) for fold in usable]
-        each = list(zip(usable, best, tried, strict=True))
-        gain = sum(old[1] - new[1] for _, old, new in each)
-        variances = (fold.noise(old[0], new[0]) for fold, old, new in each)
-        if gain <= 0 or gain <= _CLEAR_GAIN * math.sqrt(sum(variances)):
-            break
-        factor, best = 2 * factor, tried
-    return factor
+    first = [fold.fit(penalty) for fold in usable]
+
+    def repeated(change: float) -> float:
+        factor, best = 1.0, first
+        for _ in range(_MOST_CHANGES):
+            own = replace(penalty, l2=penalty.l2 / factor / change)
+            tried = [fold.fit(own) for fold in usable]
+            each = list(zip(usable, best, tried, strict=True))
+            gain = sum(old[1] - new[1] for _, old, new in each)
+            variances = (fold.noise(old[0], new[0]) for fold, old, new in each)
+            if gain <= 0 or gain <= _CLEAR_GAIN * math.sqrt(sum(variances)):
+                break
+            factor, best = change * factor, tried
+        return factor
+
+    if (doubled := repeated(2)) > 1 or not (usable and _is_varied(usable[0].test.rows, direction)):
+        return doubled
+    return repeated(1 / 2)
+
+
+def _is_varied(rows: RowSource, direction: np.ndarray) -> bool:
+    """Whether a fold has many distinct rows for each column.
+
+    Equal rows share a fold. Where few differ, as with a single category, a fold therefore holds
+    whole levels, whose loss would always favour a stronger penalty.
+    """
+
+    def mark(sums: tuple[np.ndarray], block: Block) -> None:
+        keys = np.floor(block.X.times(direction)[block.weight > 0, 0] * _MARKS**1.5) % _MARKS
+        sums[0][np.nan_to_num(keys).astype(np.intp) % _MARKS] = True
+
+    (is_marked,) = rows.reduce(lambda: (np.zeros(_MARKS, bool),), mark)
+    return bool(is_marked.sum() >= _DISTINCT_PER_COLUMN * (rows.n_columns + 1))
 
 
 def _fold_numbers(block: Block, direction: np.ndarray) -> np.ndarray:

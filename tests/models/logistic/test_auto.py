@@ -173,6 +173,24 @@ def test_held_out_rows_loosen_the_penalty_on_rare_levels_of_a_rare_class():
     assert losses[0] < losses[1]
 
 
+@pytest.mark.parametrize("scale", [1e-2, 1e3])
+def test_held_out_rows_correct_variances_that_are_far_off(scale, monkeypatch):
+    X, y = table(1500, 40, spreads={"a": 0.7})
+    expected, learn = fit(X, y), auto.learn_variances
+
+    def spoilt(*arguments):
+        learnt = learn(*arguments)
+        return learnt._replace(variances=learnt.variances * scale)
+
+    monkeypatch.setattr(auto, "learn_variances", spoilt)
+    assert 1 / 8 < by_name(fit(X, y))["a=l0"] / by_name(expected)["a=l0"] < 8
+
+
+def test_folds_of_whole_levels_never_strengthen_the_penalty():
+    X, y = table(2000, 20, spreads={"a": 1.0})
+    assert fit(X[["a"]], y).C_factor_ == 1
+
+
 @pytest.mark.parametrize(
     "X",
     [np.arange(20.0)[:, None], np.ones((20, 2)), np.zeros((20, 1)), sp.eye_array(20, 5000)],

@@ -27,7 +27,7 @@ from fastdisc._training.precondition.base import Diagonal, Preconditioner
 from fastdisc._training.precondition.sparse import n_heavy_columns
 from fastdisc._training.starts.newton.method import Method, Plan
 
-_MOST_CG_STEPS = 500
+_MOST_CG_STEPS, _MOST_COUNT = 500, 2**16 - 1
 #: A solve may leave this share of g' inv(H) g: less as the minimum nears, for Newton's fast finish.
 _SHARES_LEFT = 3e-3, 0.1
 #: A rare level whose rows are all wrong has little curvature, and Newton's step overshoots it. So
@@ -55,10 +55,12 @@ class LevelMethod(Method):
     def __init__(self, objective: LinearObjective, rows: MemoryRows, x: np.ndarray) -> None:
         X, n_columns, self._n_heavy = rows.entries(), rows.n_columns, n_heavy_columns(objective)
         super().__init__(objective, rows, Plan.of(objective, self._n_heavy))
+        # From the most frequent, which then share cache lines. NumPy sorts 16 bits soonest.
         counts = count_codes(X, n_columns)[:-1]
-        counts[X.columns] = rows.n_rows + 1
+        rarity = (_MOST_COUNT - np.minimum(counts, _MOST_COUNT - 1)).astype(np.uint16)
+        rarity[X.columns] = 0
         #: The column at each of the kernel's places, with the intercept last; and back.
-        self._columns = np.append(np.argpartition(-counts, self._n_heavy), n_columns)
+        self._columns = np.append(rarity.argsort(kind="stable"), n_columns)
         self._places = np.empty(n_columns + 1, np.uint32)
         self._places[self._columns] = np.arange(n_columns + 1)
         X = X._replace(indices=renumber_codes(X, self._places), columns=self._places[X.columns])
