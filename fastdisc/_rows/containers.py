@@ -225,3 +225,11 @@ def cell_error(
         f"{owner} contains {'NaN' if np.isnan(value) else 'infinity'} at row {row}, "
         f"column {column}{name}, counting from 0. Impute or drop such values{advice}."
     )
+
+
+def release_unused() -> None:
+    """Hands freed memory back to the system, which allocators are slow to do by themselves."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()  # that of NumPy too

@@ -33,7 +33,7 @@ from fastdisc._objectives.hessian.grams import exact_drift
 from fastdisc._objectives.hessian.sparse import Pattern, TooLarge
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.objective import Drift, Grams, Moments, Objective, check_squares
-from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.containers import machine_memory, release_unused
 from fastdisc._rows.source import RowSource
 from fastdisc._training import routes
 from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
@@ -136,6 +136,8 @@ class SparseHessian(Preconditioner):
             except TooLarge:
                 context.may_be_sparse = False
                 return Diagonal.build(context, x, budget)
+        if context.pattern.absent is not None:  # a sample, whose Hessians are the fit's peak memory
+            release_unused()
         # About half of the cost is the solves', which are counted as they come.
         return cls(objective, context.pattern, x), cls.least_cost(context) / 2
 

@@ -17,6 +17,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastdisc._rows.containers import release_unused
 from fastdisc.io._parquet.tiles import Tiles, rows_in_a_tile
 
 _BATCH_BYTES, _MOST_BATCH_ROWS = 1 << 23, 1 << 16
@@ -154,12 +155,6 @@ def _naming_the_temporary_folder() -> Iterator[None]:
             error.filename = tempfile.gettempdir()
             error.add_note("Large row groups need room there. TMPDIR moves it.")
         raise
-
-
-def release_unused() -> None:
-    """Arrow and NumPy have separate allocators, and neither can use what the other has freed."""
-    pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
 
 
 def _n_leaves(kind: Any) -> int:

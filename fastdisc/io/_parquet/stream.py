@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastdisc._rows.containers import machine_memory
+from fastdisc._rows.containers import machine_memory, release_unused
 from fastdisc._rows.stream import Batch, MakeBatches
-from fastdisc.io._parquet.decode import Decoder, release_unused
+from fastdisc.io._parquet.decode import Decoder
 from fastdisc.io._parquet.files import File, find_files, with_keys
 from fastdisc.io._parquet.tiles import Tiles
 from fastdisc.io._tables.batches import Converter
