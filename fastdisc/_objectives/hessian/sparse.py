@@ -1,8 +1,8 @@
 """The exact Hessian of sparse rows or a table, at the cost of the pairs of values that they store.
 
-`HeavyBlock` is the dense Gram matrix of some columns, or of all, and `Split` chooses them.
-`Pattern` adds the rest: a light column meets only those that occur in a row with it, so its row of
-the Hessian is stored sparse.
+`HeavyBlock` is the dense Gram matrix of some columns, or of all. `Pattern` chooses them and adds
+the rest: a light column meets only those that occur in a row with it, so its row of the Hessian
+is stored sparse.
 """
 
 from __future__ import annotations
@@ -101,12 +101,21 @@ class TooLarge(Exception):
     pass
 
 
-class Split:
-    """The heavy columns: the numbers, the most frequent of the others, and the `exempt` ones."""
+class Pattern:
+    """Which entries of the Hessian can be other than 0. It serves every point and penalty."""
+
+    #: If the rows are a sample: by column, the weight of the levels that it lacks.
+    absent: np.ndarray | None = None
 
     def __init__(
-        self, rows: MemoryRows, n_heavy: int, is_centred: bool, exempt: np.ndarray | None = None
+        self,
+        rows: MemoryRows,
+        n_heavy: int,
+        is_centred: bool,
+        most_entries: float,
+        exempt: np.ndarray | None = None,
     ) -> None:
+        """The heavy columns are the numbers, the most frequent others, and the `exempt` ones."""
         self.rows = rows = rows.without_repeats()
         self._X = X = rows.whole().entries()
         kernels.count_entries(X, counts := np.zeros(rows.n_columns + 1, np.int64))
@@ -124,28 +133,11 @@ class Split:
         #: Each heavy rank's row in the block's matrix, which has the intercept last, and back.
         self.places = np.arange(self.heavy.size)
         self.places[[len(X.columns), -1]] = self.heavy.size - 1, len(X.columns)
-        self._light_starts = np.append(0, counts[others[n_heavy:]].cumsum())
         rows.tally.rows += rows.n_rows
 
-
-class Pattern(Split):
-    """Which entries of the Hessian can be other than 0. It serves every point and penalty."""
-
-    #: If the rows are a sample: by column, the weight of the levels that it lacks.
-    absent: np.ndarray | None = None
-
-    def __init__(
-        self,
-        rows: MemoryRows,
-        n_heavy: int,
-        is_centred: bool,
-        most_entries: float,
-        exempt: np.ndarray | None = None,
-    ) -> None:
-        super().__init__(rows, n_heavy, is_centred, exempt)
-        if len((X := self._X).numbers) >= 2**32:
+        if len(X.numbers) >= 2**32:
             raise TooLarge
-        starts = self._light_starts
+        starts = np.append(0, counts[others[n_heavy:]].cumsum())
         own, places = np.zeros((2, starts[-1]), np.uint32)
         self._by_column = ByColumn(starts, own, places, np.zeros(len(own) * bool(len(X.data))))
         if not kernels.fill_by_column(X, self.heavy.ranks, self.heavy.size, self._by_column):

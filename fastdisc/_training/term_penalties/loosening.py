@@ -11,8 +11,8 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_softmax
 
+from fastdisc._objectives.hessian.information import by_class, cross_entropies, shares_of
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.chunked.by_value import rows_where
@@ -65,21 +65,15 @@ class _Fold:
 
     def noise(self, x: np.ndarray, other: np.ndarray) -> float:
         """The variance of the difference between two losses, from its spread over the test rows."""
+        n_classes = self.test.loss.n_classes
 
         def add(sums: tuple[np.ndarray], block: Block) -> None:
-            first, second = (_row_losses(block, own) for own in (x, other))
+            shares = shares_of(block, n_classes)
+            first, second = (cross_entropies(by_class(block.scores(p)), shares) for p in (x, other))
             sums[0][:] += [block.weight @ (first - second) ** power for power in range(3)]
 
         total, change, squares = self.test.rows.reduce(lambda: (np.zeros(3),), add)[0]
         return float(max(squares - change**2 / total, 0)) if total else 0.0
-
-
-def _row_losses(block: Block, x: np.ndarray) -> np.ndarray:
-    scores = block.scores(x)
-    logs = log_softmax(np.c_[np.zeros((len(scores), int(x.shape[1] == 1))), scores], axis=1)
-    if block.targets.shares is None:
-        return np.asarray(-logs[np.arange(len(logs)), block.y])
-    return np.asarray(-(block.targets.shares_by_class() * logs).sum(axis=1))
 
 
 def loosening(

@@ -119,9 +119,8 @@ class ParquetStream(FileScan):
                     yield converter.batch(record, rows, origin, dtype, matrix=matrix)
         release_unused()
 
-    def _decoder(self, parquet: Any, file: File) -> Decoder:
-        selection, own = self._selection, set(parquet.schema_arrow.names)
-        stored = [name for name in self._needed(_schema(parquet, file)) if name in own]
+    def _decoder(self, parquet: Any, stored: list[str]) -> Decoder:
+        selection = self._selection
         is_matrix = not (self._is_table or self._gives_frames) and self._filter is None
         others = [name for name in stored if name in selection.by_row or name in selection.keep]
         matrix = selection.features if is_matrix else []
@@ -132,11 +131,13 @@ class ParquetStream(FileScan):
     ) -> Generator[tuple[Any, np.ndarray, np.ndarray | None]]:
         """Record batches that are not empty, their rows' numbers in the file, and any tile."""
         metadata, own = parquet.metadata, set(parquet.schema_arrow.names)
-        keys = [name for name in self._needed(_schema(parquet, file)) if name not in own]
+        needed = self._needed(_schema(parquet, file))
+        stored = [name for name in needed if name in own]
+        keys = [name for name in needed if name not in own]
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         starts = np.cumsum([0, *sizes])
         groups = [group for group in _candidates(parquet, file, self._filter) if sizes[group]]
-        decoder = self._decoder(parquet, file)
+        decoder = self._decoder(parquet, stored)
         for run in _runs(groups):
             start = int(starts[run[0]])
             with closing(decoder.records(run, tiles)) as records:
