@@ -8,6 +8,7 @@ import pytest
 from problems import table_model
 from real_tables import SETS
 from report import OURS
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from test_tables import _note_fit, table  # noqa: F401  (a fixture)
@@ -16,8 +17,18 @@ import fastdisc as fd
 
 TABLES, NO_TABLES = ("flights", "clicks", "amazon"), ("news20", "banking77", "fashion")
 CASES = [pytest.param(name, marks=pytest.mark.case(f"auto-{name}")) for name in TABLES]
-SMALLER_SETS = [name for name in SETS if name not in (*TABLES, *NO_TABLES, "kdd99")]
 PLAIN, SINGLE_CS = "a plain fit", np.logspace(-2, 1, 13)
+
+
+def _news_halves(is_weighted):
+    """The first ten newsgroups against the others."""
+    X, y, _ = SETS["news20"]()
+    return TfidfTransformer().fit_transform(X) if is_weighted else X, y // 10, None
+
+
+SMALLER_SETS = {name: SETS[name] for name in SETS if name not in (*TABLES, *NO_TABLES, "kdd99")}
+SMALLER_SETS["news20, counts"] = partial(_news_halves, False)
+SMALLER_SETS["news20, tf-idf"] = partial(_news_halves, True)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -43,7 +54,7 @@ def test_auto(name, table, measure, note):  # noqa: F811
 def test_on_smaller_sets(name, note, missing):
     """Every row is held out once, in four folds. The best single C is chosen in hindsight."""
     try:
-        X, y, categories = SETS[name]()
+        X, y, categories = SMALLER_SETS[name]()
     except FileNotFoundError:
         missing(f"{name}: the data")
     folds = list(StratifiedKFold(4, shuffle=True, random_state=0).split(y, y))

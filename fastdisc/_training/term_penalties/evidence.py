@@ -9,6 +9,9 @@ row curvatures, where
 and e_j is the group's effective number of parameters (MacKay, 1992, "Bayesian interpolation";
 Schall, 1991, "Estimation in generalized linear models with random effects"). A round takes one
 Newton step in the weights and one such update, from the same Hessian.
+
+A group with few weights says little of its variance, and often that it is 0. So the log C_j are
+themselves taken to be normal about their mean, which draws such a group towards the others.
 """
 
 from __future__ import annotations
@@ -30,10 +33,11 @@ from fastdisc.optimize._line_search import search_line
 LEAST_VARIANCE, MOST_VARIANCE = 1e-10, 1e4
 #: Rounds end when the next would gain less log-likelihood than this, plus this share of the loss.
 SETTLED, SETTLED_SHARE = 0.01, 1e-5
+#: The variance of log C_j before any row is seen: groups typically differ about fourfold.
+LOG_VARIANCE = 2.0
 # A round changes a variance at most tenfold.
 _LONGEST, _MOST_STRETCH, _MOST_ROUNDS = math.log(10), 4, 100
-# Of an effective parameter. A group that no row uses has none, and keeps its variance.
-_NEGLIGIBLE, _FLATNESS = 1e-6, 0.9
+_FLATNESS = 0.9
 
 
 class Groups(NamedTuple):
@@ -56,8 +60,8 @@ class Learnt(NamedTuple):
     #: Nearly the best weights under those, and the objective there.
     x: np.ndarray
     value: float
-    #: The effective number of penalised parameters.
-    n_effective: float
+    #: Each group's effective number of penalised parameters.
+    effective: np.ndarray
     is_settled: bool
 
 
@@ -85,7 +89,7 @@ def learn_variances(
         variances = better
         objective = replace(objective, penalty=groups.penalty(variances))
         point = objective.at(point.x)
-    return Learnt(variances, point.x, point.value, float(effective.sum()), is_settled)
+    return Learnt(variances, point.x, point.value, effective, is_settled)
 
 
 class _Updates:
@@ -98,13 +102,19 @@ class _Updates:
     def next(
         self, variances: np.ndarray, squares: np.ndarray, effective: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """The next variances, and about what they add to the log of the marginal likelihood."""
+        """The next variances, and about what they add to the log of their posterior."""
         shown, effective = squares / variances, np.maximum(effective, 0)
-        asked = np.log((shown + _NEGLIGIBLE) / (effective + _NEGLIGIBLE))
+        # Twice the slope in log C is `rising - falling`. Both hold the prior's curvature, which
+        # leaves the fixed point where it is and keeps a step from overshooting the mean.
+        curvature, logs = 2 / LOG_VARIANCE, np.log(variances)
+        pull = curvature * (logs.mean() - logs)
+        rising = shown + np.maximum(pull, 0) + curvature
+        falling = effective + np.maximum(-pull, 0) + curvature
+        asked = np.log(rising / falling)
         # The secant's slope is the share of a step by which the next one is shorter.
         slopes = np.ones(len(asked))
         np.divide(self._asked - asked, self._taken, out=slopes, where=asked * self._taken > 0)
         steps = np.clip(asked / np.clip(slopes, 1 / _MOST_STRETCH, 1), -_LONGEST, _LONGEST)
         better = np.clip(variances * np.exp(steps), LEAST_VARIANCE, MOST_VARIANCE)
         self._asked, self._taken = asked, np.log(better / variances)
-        return better, float((shown - effective) @ self._taken) / 4
+        return better, float((rising - falling) @ self._taken) / 4

@@ -13,7 +13,8 @@ from sklearn.base import clone
 from fastdisc import reference
 from fastdisc._inputs.by_column import factors_of
 from fastdisc._models.base.offsets import for_scores
-from fastdisc._models.logistic.auto import groups_of, is_in_own_units
+from fastdisc._models.logistic.auto import groups_of
+from fastdisc._models.logistic.auto_units import is_in_own_units, with_shared_unit
 from fastdisc._training.term_penalties import evidence
 from fastdisc._verify.plain import PlainRows, plain_design
 from fastdisc._verify.twins.base import Errors, Findings
@@ -55,26 +56,33 @@ class AutoTwin(LogisticTwin):
         is_penalised = np.isfinite(model.C_)
         groups = np.unique(groups_of(terms)[is_penalised], return_inverse=True)[1]
         strengths = model.C_factor_ / model.C_
-        by_column = self._column_factors(matrix, terms)[is_penalised] / strengths[is_penalised]
-        variances = np.bincount(groups, by_column) / np.bincount(groups)
+
+        def unevenness(factors: np.ndarray) -> tuple[float, list[float]]:
+            by_column = factors[is_penalised] / strengths[is_penalised]
+            means = np.bincount(groups, by_column) / np.bincount(groups)
+            return float(np.abs(by_column / means[groups] - 1).max()), means.tolist()
+
+        uneven, variances = min(map(unevenness, self._possible_factors(matrix, terms)))
         squares, effective, value = self._at_strengths(matrix, strengths)
         shown, effective = (np.bincount(groups, own[is_penalised]) for own in (squares, effective))
-        ratios = np.clip((shown + 1e-6) / (np.maximum(effective, 0) + 1e-6), 0.1, 10)
-        better = np.clip(variances * ratios, evidence.LEAST_VARIANCE, evidence.MOST_VARIANCE)
-        gain = (shown - effective) @ np.log(better / variances) / 4
+        logs, falling = np.log(variances), np.maximum(effective, 0)
+        slopes = (shown - falling) / 2 + (logs.mean() - logs) / evidence.LOG_VARIANCE
+        curvatures = np.maximum(shown, falling) / 2 + 1 / evidence.LOG_VARIANCE
+        ends = np.log([evidence.LEAST_VARIANCE, evidence.MOST_VARIANCE])
+        gain = slopes @ (np.clip(logs + slopes / curvatures, *ends) - logs) / 2
         allowed = _SLACK * (evidence.SETTLED + evidence.SETTLED_SHARE * value)
-        return {
-            SHARED: float(np.abs(by_column / variances[groups] - 1).max()),
-            LIKELIHOOD: float(np.maximum(gain - allowed, 0) / value),
-        }
+        return {SHARED: uneven, LIKELIHOOD: float(np.maximum(gain - allowed, 0) / value)}
 
-    def _column_factors(self, matrix: np.ndarray, terms: Terms) -> np.ndarray:
-        model = self._learner
+    def _possible_factors(self, matrix: np.ndarray, terms: Terms) -> list[np.ndarray]:
+        """For each choice of units that held-out rows may have made."""
+        model, shared = self._learner, None
         if (units := getattr(model, "scale_", None)) is None:
             found = [reference.column_unit(column, self._weights) for column in matrix.T.tolist()]
             units = np.where(is_in_own_units(terms), 1, found)
+            shared = with_shared_unit(units, terms, np.dot(self._weights, matrix != 0) > 0)
         given = factors_of(model.penalty_factor, terms)
-        return np.asarray(units**2 * (1 if given is None else given))
+        factors = 1 if given is None else given
+        return [own**2 * factors for own in (units, shared) if own is not None]
 
     def _at_strengths(
         self, matrix: np.ndarray, strengths: np.ndarray

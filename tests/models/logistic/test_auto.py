@@ -91,7 +91,7 @@ def test_verify_catches_penalties_that_have_not_settled(monkeypatch):
 @pytest.mark.parametrize("n_levels", [40, 250], ids=["factored", "sparse"])
 def test_estimated_traces_give_nearly_the_exact_model(n_levels, n_classes, monkeypatch):
     X, y = table(3000, n_levels, n_classes)
-    monkeypatch.setattr(auto, "loosening", lambda *_: 1.0)
+    monkeypatch.setattr(auto, "is_worth_testing", lambda *_: False)
     found = []
     for limit in 0, 10_000:
         monkeypatch.setattr(auto, "_MOST_INVERTED", limit)
@@ -135,6 +135,36 @@ def test_units_do_not_matter():
     X, y = table(500)
     other = X.assign(u=X.u * 1e6 + 1.7e9, v=X.v / 1e4)
     assert_allclose(fit(other, y).predict_proba(other), fit(X, y).predict_proba(X), atol=1e-4)
+
+
+def numbers_of_many_sizes(are_effects_alike):
+    rng = np.random.default_rng(0)
+    sizes = np.repeat([0.05, 2], [50, 10])
+    X = rng.normal(size=(400, 60)) * sizes
+    coef = rng.normal(size=60) * (0.5 / sizes if are_effects_alike else 0.5)
+    return np.column_stack([X, np.zeros(400)]), X @ coef + rng.logistic(size=400) > 0
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_numbers_whose_small_columns_matter_little_share_a_unit(container):
+    X, y = numbers_of_many_sizes(False)
+    model = fit(container(X), y)
+    assert_allclose(model.C_, model.C_[0])
+    assert_allclose(model.C_, fit(X[:, :-1] * 100, y).C_[0] * 100**2, rtol=0.2)
+    assert fd.verify(model, X, y, full=True)
+
+
+@pytest.mark.parametrize(("are_effects_alike", "standardize"), [(True, False), (False, True)])
+def test_other_numbers_are_each_measured_by_their_spread(are_effects_alike, standardize):
+    X, y = numbers_of_many_sizes(are_effects_alike)
+    scaled = fit(X, y, standardize=standardize).C_[:-1] * X.var(axis=0)[:-1]
+    assert_allclose(scaled, scaled[0])
+
+
+def test_a_term_that_the_rows_say_little_of_is_not_shrunk_away():
+    X, y = table(150, 4, spreads={"a": 1.5, "b": 1.5, "c": 1.5, "noise": 0.0})
+    C = by_name(fit(X, y))
+    assert C["a=l0"] / 100 < C["noise=l0"] < C["a=l0"]
 
 
 @pytest.mark.parametrize("width", [1, 3])

@@ -1,4 +1,4 @@
-"""One factor on every C, for where the marginal likelihood shrinks too much or too little.
+"""Corrections to the learnt penalties by the loss on held-out rows.
 
 Laplace's approximation understates the variances when levels have few rows and a class is rare, and
 knows nothing of outliers in new rows. It still ranks the terms well, so they keep their ratios, and
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from fastdisc._training.drift_bound import Ellipsoid
 from fastdisc._training.path import Path
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings
-from fastdisc._training.term_penalties.evidence import Learnt
 
 _MOST_CHANGES, _N_FOLDS = 16, 5
 # Folds are tested until they hold this much weight.
@@ -33,14 +33,21 @@ _CLEAR_GAIN = 0.5
 _BANDS, _MARKS, _DISTINCT_PER_COLUMN = 4096, 1 << 14, 4
 
 
+class _Fit(NamedTuple):
+    x: np.ndarray
+    test_loss: float
+
+
+class Scaled(NamedTuple):
+    """The factor on every C that held-out rows chose, and each fold's fit with it."""
+
+    factor: float
+    fits: list[_Fit]
+
+
 class _Fold:
     def __init__(
-        self,
-        whole: LinearObjective,
-        direction: np.ndarray,
-        number: int,
-        x: np.ndarray,
-        settings: Settings,
+        self, whole: LinearObjective, direction: np.ndarray, number: int, settings: Settings
     ) -> None:
         def part(is_tested: bool) -> RowSource:
             def is_kept(block: Block) -> np.ndarray:
@@ -50,7 +57,7 @@ class _Fold:
 
         self.train = replace(whole, rows=part(False))
         self.test = replace(whole, rows=part(True), penalty=Penalty())
-        rows, self._x = self.train.rows, x
+        rows = self.train.rows
         self._path = Path(self.train, settings, Progress(rows), Ellipsoid(rows))
 
     @property
@@ -58,10 +65,9 @@ class _Fold:
         totals = self.train.rows.class_totals(self.train.loss.n_classes)[1]
         return bool(self.test.rows.n_rows and totals.all())
 
-    def fit(self, penalty: Penalty) -> tuple[np.ndarray, float]:
-        """The weights, and their loss on the test rows."""
-        self._x = self._path.minimise(penalty, self._x).x
-        return self._x, self.test.value_and_gradient(self._x)[0]
+    def fit(self, penalty: Penalty, guess: np.ndarray) -> _Fit:
+        x = self._path.minimise(penalty, guess).x
+        return _Fit(x, self.test.value_and_gradient(x)[0])
 
     def noise(self, x: np.ndarray, other: np.ndarray) -> float:
         """The variance of the difference between two losses, from its spread over the test rows."""
@@ -76,34 +82,43 @@ class _Fold:
         return float(max(squares - change**2 / total, 0)) if total else 0.0
 
 
-def loosening(
-    objective: LinearObjective, learnt: Learnt, direction: np.ndarray, settings: Settings
-) -> float:
-    """`objective` has the learnt penalty. A row's product with `direction` decides its fold."""
-    if learnt.n_effective < _LEAST_SHARE_FITTED * learnt.value:
-        return 1.0
-    count = min(math.ceil(_N_FOLDS * _ENOUGH_WEIGHT / objective.baseline.total_weight), _N_FOLDS)
-    penalty = objective.penalty
-    folds = [_Fold(objective, direction, number, learnt.x, settings) for number in range(count)]
-    usable = [fold for fold in folds if fold.is_usable]
-    first = [fold.fit(penalty) for fold in usable]
+def is_worth_testing(n_effective: float, value: float) -> bool:
+    return n_effective >= _LEAST_SHARE_FITTED * value
 
-    def repeated(change: float) -> float:
-        factor, best = 1.0, first
+
+class HeldOut:
+    """Folds of the objective's rows. A row's product with `direction` decides its fold."""
+
+    def __init__(self, objective: LinearObjective, direction: np.ndarray, settings: Settings):
+        wanted = math.ceil(_N_FOLDS * _ENOUGH_WEIGHT / objective.baseline.total_weight)
+        folds = [_Fold(objective, direction, k, settings) for k in range(min(wanted, _N_FOLDS))]
+        self._folds, self._direction = [fold for fold in folds if fold.is_usable], direction
+
+    def scaled(self, penalty: Penalty, x: np.ndarray) -> Scaled:
+        """`x` is the fit of all the rows under `penalty`."""
+        first = Scaled(1.0, [fold.fit(penalty, x) for fold in self._folds])
+        doubled = self._repeated(penalty, first, 2)
+        if doubled.factor > 1 or not self._folds:
+            return doubled
+        is_varied = _is_varied(self._folds[0].test.rows, self._direction)
+        return self._repeated(penalty, first, 1 / 2) if is_varied else first
+
+    def prefers(self, new: Scaled, old: Scaled) -> bool:
+        each = list(zip(self._folds, old.fits, new.fits, strict=True))
+        gain = sum(before.test_loss - after.test_loss for _, before, after in each)
+        variances = (fold.noise(before.x, after.x) for fold, before, after in each)
+        return gain > 0 and gain > _CLEAR_GAIN * math.sqrt(sum(variances))
+
+    def _repeated(self, penalty: Penalty, best: Scaled, change: float) -> Scaled:
         for _ in range(_MOST_CHANGES):
-            own = replace(penalty, l2=penalty.l2 / factor / change)
-            tried = [fold.fit(own) for fold in usable]
-            each = list(zip(usable, best, tried, strict=True))
-            gain = sum(old[1] - new[1] for _, old, new in each)
-            variances = (fold.noise(old[0], new[0]) for fold, old, new in each)
-            if gain <= 0 or gain <= _CLEAR_GAIN * math.sqrt(sum(variances)):
+            factor = best.factor * change
+            own = replace(penalty, l2=penalty.l2 / factor)
+            starts = zip(self._folds, best.fits, strict=True)
+            tried = Scaled(factor, [fold.fit(own, last.x) for fold, last in starts])
+            if not self.prefers(tried, best):
                 break
-            factor, best = change * factor, tried
-        return factor
-
-    if (doubled := repeated(2)) > 1 or not (usable and _is_varied(usable[0].test.rows, direction)):
-        return doubled
-    return repeated(1 / 2)
+            best = tried
+        return best
 
 
 def _is_varied(rows: RowSource, direction: np.ndarray) -> bool:
