@@ -74,7 +74,7 @@ WITH_SANITIZERS = PYTHONPATH=$(abspath $(SANITIZED)) PYTHONSAFEPATH=1 \
 	LD_PRELOAD="$(foreach lib,asan stdc++,$(shell $(CC) -print-file-name=lib$(lib).so))" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:abort_on_error=1 \
 	UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1
-REACHES_CYTHON := svmlight|[Nn]ewton|[Rr]anker|(fd|fastdisc)\.metrics|import metrics|commands|\.cli|\.md|HOMES
+REACHES_CYTHON := svmlight|tables\.codes|[Nn]ewton|[Rr]anker|(fd|fastdisc)\.metrics|import metrics|commands|\.cli|\.md|HOMES
 CYTHON_TESTS = $(shell grep -rlE '$(REACHES_CYTHON)' tests --include='test_*.py')
 
 harden: bounds sanitize fuzz-svmlight fuzz-models

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastdisc._kernels.layouts import Coded
+from fastdisc._kernels.tables.codes import look_up
 from fastdisc._rows.coded import CodedStorage
 from fastdisc._rows.containers import machine_memory
 from fastdisc._rows.frames.frame import from_columns
@@ -126,7 +127,11 @@ def _coded(
         for first, block in blocks.items():
             table.numbers[rows, first : first + block.shape[1]] = block[rows]
         for slot, (_, part) in enumerate(levels):
-            table.codes[rows, slot] = columns[slot].take(part.codes[rows])
+            codes = part.codes[rows]
+            is_usual = codes.dtype.kind == "i" and codes.itemsize > 1 and codes.flags.aligned
+            look_up(
+                columns[slot], codes if is_usual else codes.astype(int), table.codes[rows, slot]
+            )
             if part.factors is not None:
                 table.factors[rows, slot] = part.factors[rows]
 

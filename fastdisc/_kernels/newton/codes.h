@@ -58,3 +58,25 @@ CLONED_WITH_FMA static void add_curved_codes(
 ) {
     FOR_ANY_STRIDE(v, h, values, sums, 1, 1)
 }
+
+/* Code first + k stands for the two earlier codes halves[2k] and halves[2k + 1]. */
+typedef struct {
+    const uint32_t *halves;
+    /* No row stands for over `n_unpaired` codes once its pairs are undone. */
+    int64_t first, count, n_unpaired;
+} Pairs;
+
+/* Before a product with v. */
+static void set_pairs(Pairs pairs, double *v) {
+    const uint32_t *halves = pairs.halves;
+    for (int64_t k = 0; k < pairs.count; k++)
+        v[pairs.first + k] = v[halves[2 * k]] + v[halves[2 * k + 1]];
+}
+
+/* After a transposed product. */
+static void add_to_halves(Pairs pairs, double *sums) {
+    for (int64_t k = pairs.count - 1; k >= 0; k--) {
+        double sum = sums[pairs.first + k];
+        sums[pairs.halves[2 * k]] += sum, sums[pairs.halves[2 * k + 1]] += sum;
+    }
+}

@@ -129,15 +129,21 @@ INLINE void add_entry_pairs(
     if (count % 2) sums[indices[0] * (width + 1)] += weight * entry_value(data, 0, 1) / 2;
 }
 
-/* Leaves out the entries beyond the block. The rest go to `room`, which holds two strides. */
+/* Leaves out the entries beyond the block. The rest go to `room`, which holds two whole rows. */
 INLINE int64_t within_block(
     const Problem *p, const uint32_t **indices, const double **data, double *room
 ) {
-    uint32_t *kept = (uint32_t *)(room + p->stride);
-    int64_t count = 0;
-    for (int64_t a = 0; a < p->stride; a++) {
-        kept[count] = (*indices)[a], room[count] = entry_value(*data, a, 0);
-        count += (*indices)[a] < p->n_block - 1;
+    uint32_t *kept = (uint32_t *)(room + p->pairs.n_unpaired);
+    int64_t count = 0, length = p->stride;
+    for (int64_t a = 0; a < length; a++) kept[a] = (*indices)[a];
+    for (int64_t a = 0; a < length; a++) {
+        uint32_t code = kept[a];
+        while (code >= p->pairs.first && length < p->pairs.n_unpaired) {
+            const uint32_t *halves = p->pairs.halves + 2 * (code - p->pairs.first);
+            code = halves[0], kept[length++] = halves[1];
+        }
+        kept[count] = code, room[count] = entry_value(*data, a, 0);
+        count += code < p->n_block - 1;
     }
     *indices = kept, *data = *data ? room : NULL;
     return count;

@@ -25,6 +25,8 @@ typedef struct {
     const uint32_t *indices;
     const double *data;
     const uint64_t *indptr;
+    /* With neither data nor indptr, an index may stand for two others. */
+    Pairs pairs;
     /* With one output, a second class follows it, whose score is 0. */
     int64_t n_outputs, n_classes;
     /* These are padded to whole tiles, with a weight of 0. */

@@ -4,9 +4,6 @@ import numpy as np
 
 from fastdisc._kernels.layouts import Entries
 
-def count_codes(X: Entries, n_columns: int) -> np.ndarray: ...
-def renumber_codes(X: Entries, places: np.ndarray) -> np.ndarray: ...
-
 class KeptScores:
     length: float
     value: float
@@ -44,7 +41,14 @@ class SampledScores(KeptScores):
 
 class LevelScores(SampledScores):
     damping: float
-    def __init__(self, X: Entries, *arguments: Any, n_heavy: int, damping: float) -> None: ...
+    def __init__(
+        self,
+        X: Entries,
+        *arguments: Any,
+        n_heavy: int,
+        damping: float,
+        pairs: tuple[np.ndarray, int] | None = None,
+    ) -> None: ...
     def find_lengths(self) -> None: ...
     def curvatures(self) -> np.ndarray: ...
     def column_sums(self) -> np.ndarray: ...

@@ -19,6 +19,10 @@ cdef extern from "newton/kept_scores.h" nogil:
     enum:
         TILE, LANES, BLOCK_WIDTH, MOST_TASKS
 
+    ctypedef struct Pairs:
+        const uint32_t* halves
+        int64_t first, count, n_unpaired
+
     ctypedef struct Problem:
         const int64_t* rows
         int64_t n_rows, n_numbers, is_single, n_sparse, n_block, stride, n_outputs, n_classes
@@ -27,6 +31,7 @@ cdef extern from "newton/kept_scores.h" nogil:
         const uint32_t* indices
         const double* data
         const uint64_t* indptr
+        Pairs pairs
         const double* labels
         const double* weight
         double* scores
@@ -55,12 +60,14 @@ cdef extern from "newton/kept_scores.h" nogil:
 
     void add_row(double, const double*, int64_t, double*)
     void set_products(const double*, const double*, int64_t, double*)
-    void add_multiple_of_products(double, const double*, const double*, int64_t, double*)
+    void set_inverse_sums(const double*, const double*, int64_t, double*)
     void scale_and_add(const double*, double, int64_t, double*)
     double dot(const double*, const double*, int64_t)
     double weighted_squares(const double*, const double*, int64_t)
     double solve_factored(const double*, int64_t, double*)
 
+    void set_pairs(Pairs, double*)
+    void add_to_halves(Pairs, double*)
     void add_products(
         const Problem*, int64_t, int64_t, const double*, const double*, double*, double*
     )
@@ -80,6 +87,9 @@ cdef class KeptScores:
 
     `n_tasks` are those of a pass and of a sample. Up to `n_threads` share them, until `close`.
     A sample holds at most `most_terms`. The first trial is at the point x.
+
+    With `keeps_curvatures`, `pairs` may be the halves of further codes, as in tables/codes.pyx, and
+    the number of slots before they were paired.
     """
 
     #: At the last trial: its length along the move, the objective, and its slope there.
@@ -122,7 +132,7 @@ cdef class KeptScores:
 
     def __init__(
         self, X, targets, centre, penalty, x, bint fit_intercept, int64_t most_terms, n_tasks,
-        int64_t n_threads,
+        int64_t n_threads, pairs=None,
     ):
         if self.arrays is not None:
             raise RuntimeError("These scores are in use.")
@@ -157,6 +167,9 @@ cdef class KeptScores:
         p.indices = <const uint32_t*>self.kept(X.indices, np.uint32)
         p.data = <const double*>self.kept(X.data, float)
         p.indptr = <const uint64_t*>self.kept(X.indptr, np.uint64)
+        p.pairs = Pairs(NULL, self.width, 0, p.stride)
+        if pairs is not None and len(pairs[0]):
+            self.keep_pairs(pairs[0], pairs[1])
         self.penalty = <const double*>self.kept(penalty, float)
         self.slackness = <const double*>self.kept(1 / np.maximum(penalty, 1e-200), float)
         self.columns = <const int64_t*>self.kept([*X.columns.tolist(), self.width - 1], np.int64)
@@ -177,6 +190,17 @@ cdef class KeptScores:
         self.sweeps_to_lengths = 2
         self.turn(True)
         self.sweep(False, False, False, True)
+
+    cdef keep_pairs(self, halves, uint32_t n_unpaired):
+        cdef Problem* p = &self.p
+        cdef int64_t at, count = halves.size // 2
+        cdef const uint32_t* held = <const uint32_t*>self.kept(halves, np.uint32)
+        if not self.keeps_curvatures or p.data or p.indptr or n_unpaired < p.stride:
+            raise ValueError("Only a table's codes can be paired.")
+        for at in range(2 * count):
+            if held[at] >= self.width + at // 2:
+                raise ValueError("A code is out of range.")
+        p.pairs, p.n_sparse = Pairs(held, self.width, count, n_unpaired), self.width + count
 
     def close(self):
         with nogil:
@@ -228,6 +252,7 @@ cdef class KeptScores:
         self.origin, self.direction, self.step = self.room(size), self.room(size), self.room(size)
         self.gradient, self.slopes, self.spare = self.room(size), self.room(size), self.room(size)
         self.squares, self.inverse_squares = self.room(size), self.room(size)
+        size += p.pairs.count
         self.split_direction, self.inverse_diagonal = self.room(size), self.room(size)
 
         # A sweep's task has its value and slope, two sets of sums, and spare room.
@@ -286,14 +311,17 @@ cdef class KeptScores:
         s.gradient = sums + 8 if with_gradient else NULL
         s.diagonal = sums + 8 + self.sums_size if with_diagonal else NULL
         s.inverse_diagonal = self.inverse_diagonal if stage == 1 else NULL
+        if stage == 1:
+            self.prepare_lengths()
         with nogil:
             share_out(&self.crew, sweep_task, <void*>self, self.n_sweepers)
         self.n_rows_read += self.p.n_rows * (turns or may_measure)
         self.sweeps_to_lengths -= stage > 0
-        for task in range(1, self.n_sweepers):
-            add_row(1, sums + task * self.sweep_size, self.n_summed(), sums)
         if is_new:
-            self.value, self.slope, self.has_gradient = sums[0], sums[1], False
+            self.value, self.slope, self.has_gradient = 0, 0, False
+            for task in range(self.n_sweepers):
+                self.value += sums[task * self.sweep_size]
+                self.slope += sums[task * self.sweep_size + 1]
         if with_gradient:
             self.join(s.gradient, self.gradient)
             self.has_gradient = True
@@ -318,20 +346,21 @@ cdef class KeptScores:
                 add_row(1, self.slopes, width, self.gradient + at)
 
     cdef void invert_diagonal(self) noexcept:
-        """A row's length counts only the columns of the block."""
-        cdef int64_t j, k, width = self.width
-        cdef double own
+        cdef int64_t k, at, width = self.width
         for k in range(self.p.n_outputs):
-            for j in range(width):
-                own = self.squares[k * width + j] + self.penalty[j]
-                self.inverse_squares[k * width + j] = 1 / own if own > 1e-280 else 0
+            at = k * width
+            set_inverse_sums(self.squares + at, self.penalty, width, self.inverse_squares + at)
+
+    cdef void prepare_lengths(self) noexcept:
+        """A row's length counts only the columns of the block."""
+        cdef int64_t width = self.width
         memcpy(self.spare, self.inverse_squares, self.p.n_outputs * width * sizeof(double))
         memset(self.spare + self.block - 1, 0, (width - self.block) * sizeof(double))
         self.split(self.spare, self.inverse_diagonal)
 
     cdef int64_t n_summed(self) noexcept nogil:
         """Of a task's room, in this sweep."""
-        return 8 + self.sums_size * (2 if self.request.diagonal else 1)
+        return 8 + self.sums_size * (2 if self.request.diagonal else 1 if self.request.gradient else 0)
 
     cdef void sweep_rows(self, int64_t task) noexcept nogil:
         cdef int64_t shift = task * self.sweep_size, count = self.n_sweepers, n_tiles = self.n_tiles
@@ -343,25 +372,36 @@ cdef class KeptScores:
         memset(room, 0, self.n_summed() * sizeof(double))
         sweep_tiles(&self.p, n_tiles * task // count, n_tiles * (task + 1) // count, &s)
         room[0], room[1] = s.value, s.slope
+        self.unpair(s.gradient)
+        self.unpair(s.diagonal)
+
+    cdef void unpair(self, double* sums) noexcept nogil:
+        cdef int64_t k, n_lanes = LANES * (self.p.n_numbers + 1)
+        for k in range(self.p.n_outputs if sums else 0):
+            add_to_halves(self.p.pairs, sums + k * (n_lanes + self.p.n_sparse) + n_lanes)
 
     cdef void split(self, const double* point, double* into) noexcept:
-        """In the order of `Sweep`. The last sparse index stands for no column, and so stays 0."""
+        """In the order of `Sweep`. The intercept's sparse index is for no column, and stays 0."""
         cdef int64_t j, k, n_dense = self.p.n_numbers + 1, n_sparse = self.p.n_sparse
         for k in range(self.p.n_outputs):
             for j in range(n_dense):
                 into[j] = point[k * self.width + self.columns[j]]
-            for j in range(n_sparse - 1):
-                into[n_dense + j] = point[k * self.width + j]
+            if n_sparse:
+                memcpy(into + n_dense, point + k * self.width, (self.width - 1) * sizeof(double))
+                set_pairs(self.p.pairs, into + n_dense)
             into += n_dense + n_sparse
 
-    cdef void join(self, const double* sums, double* into) noexcept:
-        cdef int64_t j, k, n_lanes = LANES * (self.p.n_numbers + 1), n_sparse = self.p.n_sparse
-        for k in range(self.p.n_outputs):
-            for j in range(self.width):
-                into[k * self.width + j] = sums[n_lanes + j] if j < n_sparse - 1 else 0
-            for j in range(n_lanes):
-                into[k * self.width + self.columns[j // LANES]] += sums[j]
-            sums += n_lanes + n_sparse
+    cdef void join(self, const double* first_sums, double* into) noexcept:
+        """Adds up the tasks' sums, in the order of a point."""
+        cdef int64_t j, k, task, n_lanes = LANES * (self.p.n_numbers + 1), width = self.width
+        cdef const double* sums
+        memset(into, 0, self.p.n_outputs * width * sizeof(double))
+        for task in range(self.n_sweepers):
+            for k in range(self.p.n_outputs):
+                sums = first_sums + task * self.sweep_size + k * (n_lanes + self.p.n_sparse)
+                add_row(1, sums + n_lanes, min(self.p.n_sparse, width - 1), into + k * width)
+                for j in range(n_lanes):
+                    into[k * width + self.columns[j // LANES]] += sums[j]
 
     def gap_bound(self):
         """The penalty's, at the last trial."""

@@ -1,29 +1,21 @@
 # Part of kept_scores.pyx: Newton's step for a table with too many levels to factor its Hessian.
 
-def count_codes(X, int64_t n_columns):
-    """How often each code from 0 to `n_columns` occurs in these rows."""
-    cdef const uint32_t[:, ::1] codes = X.indices.reshape(len(X.numbers), X.stride)
-    cdef const int64_t[::1] rows = X.rows
-    cdef int64_t[::1] counts = np.zeros(max(n_columns, 0) + 1, np.int64)
-    cdef int64_t i, j, last = len(counts) - 1
-    for i in range(len(rows)):
-        if not 0 <= rows[i] < len(codes):
-            raise ValueError("A position is out of range.")
-        for j in range(codes.shape[1]):
-            counts[min(codes[rows[i], j], last)] += 1
-    return np.asarray(counts)
+cdef extern from "newton/cg_step.h" nogil:
+    ctypedef struct Vectors:
+        const double* v
+        const double* penalty
+        const double* product
+        const double* other_product
+        const double* inverse_diagonal
+        const double* slackness
+        double* step
+        double* residual
+        double* solved
 
+    ctypedef struct Left:
+        double size, bound
 
-def renumber_codes(X, const uint32_t[::1] places not None):
-    """places[X.indices], without NumPy's copy of them in 64 bits."""
-    cdef const uint32_t[::1] codes = X.indices
-    cdef uint32_t[::1] new = np.empty(len(codes), np.uint32)
-    cdef int64_t at
-    for at in range(len(codes)):
-        if codes[at] >= len(places):
-            raise ValueError("A code is out of range.")
-        new[at] = places[codes[at]]
-    return np.asarray(new)
+    Left move_along(Vectors, double, int64_t, int64_t)
 
 
 cdef void product_task(void* scores, int64_t task) noexcept nogil:
@@ -48,14 +40,14 @@ cdef class LevelScores(SampledScores):
     #: The residual r, and inv(P) r.
     cdef double* residual
     cdef double* solved
+    cdef const double* zeros
     #: Of v: the numbers' part and the intercept's, whose place in a task's copy holds 0.
     cdef double* dense_search
     #: The share of the last v in the next, and the length of the move along it.
     cdef double share_kept, advance_length
     #: Each task's part of v'Hv, of r' inv(P) r, and of twice the penalty's bound for r.
     cdef double along[MOST_TASKS]
-    cdef double sizes_left[MOST_TASKS]
-    cdef double bounds[MOST_TASKS]
+    cdef Left left[MOST_TASKS]
 
     def __init__(self, X, *arguments, int64_t n_heavy, double damping, **options):
         if len(X.indptr) or not len(X.indices) or n_heavy < 0:
@@ -69,6 +61,7 @@ cdef class LevelScores(SampledScores):
         SampledScores.lay_out(self, has_shares)
         self.p.curvatures = self.room(self.n_tiles * TILE)
         self.residual, self.solved = self.room(self.width), self.room(self.width)
+        self.zeros = self.room(self.width)
         self.dense_search = self.room(self.p.n_numbers + 1)
 
     def find_lengths(self):
@@ -88,8 +81,6 @@ cdef class LevelScores(SampledScores):
         memset(self.solved, 0, self.width * sizeof(double))
         self.solved[self.width - 1] = 1
         self.multiply(0)
-        for task in range(1, self.n_sweepers):
-            add_row(1, self.sums_of(task), self.sums_size, self.sums_of(0))
         self.join(self.sums_of(0), self.spare)
         return self.copied(self.spare)[0]
 
@@ -122,11 +113,13 @@ cdef class LevelScores(SampledScores):
         else:
             memcpy(v, self.solved, last * sizeof(double))
         v[last] = 0
+        set_pairs(self.p.pairs, v)
         memset(sums, 0, self.sums_size * sizeof(double))
         add_products(
             &self.p, n_tiles * task // count, n_tiles * (task + 1) // count, self.dense_search, v,
             v + self.sums_size, sums,
         )
+        self.unpair(sums)
         cdef double curvature = dot(v, sums + n_lanes, last)
         for j in range(n_lanes):
             curvature += self.dense_search[j // LANES] * sums[j]
@@ -140,34 +133,40 @@ cdef class LevelScores(SampledScores):
         """The first task has the heavy columns and the intercept, and the others share the rest."""
         cdef int64_t n_heavy = self.block - 1, last = self.width - 1, count = self.n_advancers() - 1
         cdef int64_t first = n_heavy + (last - n_heavy) * (task - 1) // count if task else 0
-        cdef int64_t size = n_heavy + (last - n_heavy) * task // count - first
-        cdef double* r = self.residual + first
-        if self.advance_length:
-            self.move_columns(task, first, size)
-        self.bounds[task] = weighted_squares(self.slackness + first, r, size)
+        cdef int64_t end = n_heavy + (last - n_heavy) * task // count
+        self.left[task] = self.move_columns(task, first, end)
         if task:
-            set_products(self.inverse_squares + first, r, size, self.solved + first)
-            self.sizes_left[task] = dot(r, self.solved + first, size)
             return
-        memcpy(self.spare, r, n_heavy * sizeof(double))
-        self.spare[n_heavy] = r[last] if self.n_free == self.block else 0
-        self.sizes_left[0] = solve_factored(self.lower, self.n_free, self.spare)
+        memcpy(self.spare, self.residual, n_heavy * sizeof(double))
+        self.spare[n_heavy] = self.residual[last] if self.n_free == self.block else 0
+        self.left[0].size = solve_factored(self.lower, self.n_free, self.spare)
         memcpy(self.solved, self.spare, n_heavy * sizeof(double))
         self.solved[last] = self.spare[n_heavy]
 
-    cdef void move_columns(self, int64_t task, int64_t first, int64_t size) noexcept nogil:
-        """step += length v, and r -= length H v."""
+    cdef Left move_columns(self, int64_t task, int64_t first, int64_t end) noexcept nogil:
+        """step += length v, and r -= length H v. Before the first product, nothing moves."""
         cdef int64_t j, other, n_lanes = LANES * (self.p.n_numbers + 1)
         cdef double length = self.advance_length
-        cdef const double* v = self.sums_of(max(task - 1, 0)) + self.sums_size + first
-        add_row(length, v, size, self.step + first)
-        add_multiple_of_products(-length, self.penalty + first, v, size, self.residual + first)
-        for other in range(self.n_sweepers):
-            add_row(-length, self.sums_of(other) + n_lanes + first, size, self.residual + first)
+        cdef Vectors x = Vectors(
+            self.zeros, self.penalty, self.zeros, self.zeros, self.inverse_squares, self.slackness,
+            self.step, self.residual, self.solved,
+        )
+        cdef const double* sums
+        for other in range(self.n_sweepers if length else 0):
+            sums = self.sums_of(other)
             for j in range(0 if task else n_lanes):
-                self.residual[self.columns[j // LANES]] -= length * self.sums_of(other)[j]
-        if not task:
-            self.step[self.width - 1] += length * self.dense_search[self.p.n_numbers]
+                self.residual[self.columns[j // LANES]] -= length * sums[j]
+            if other == 0:
+                x.product = sums + n_lanes
+            elif other == 1:
+                x.other_product = sums + n_lanes
+            else:
+                add_row(-length, sums + n_lanes + first, end - first, self.residual + first)
+        if length:
+            x.v = self.sums_of(max(task - 1, 0)) + self.sums_size
+            if not task:
+                self.step[self.width - 1] += length * self.dense_search[self.p.n_numbers]
+        return move_along(x, length, first, end)
 
     cdef (double, double) advanced(self, double length) noexcept nogil:
         """After a move along v: r' inv(P) r, and the penalty's bound for r."""
@@ -176,7 +175,7 @@ cdef class LevelScores(SampledScores):
         self.advance_length = length
         share_out(&self.crew, advance_task, <void*>self, self.n_advancers())
         for task in range(self.n_advancers()):
-            size, bound = size + self.sizes_left[task], bound + self.bounds[task] / 2
+            size, bound = size + self.left[task].size, bound + self.left[task].bound / 2
         return size, bound
 
     def solve(self, double scale, double least_share, double most_share, double enough, int most):

@@ -62,7 +62,7 @@ cdef class SampledScores(KeptScores):
         self.sizes = self.room(self.n_tiles * TILE)
         # A sample's task has spare rows, the parts of `add_terms`, and its terms' order by pair.
         self.padded = (p.n_numbers // BLOCK_WIDTH + 1) * BLOCK_WIDTH
-        self.rows_size = whole_lines(TILE * self.padded + 2 * p.stride)
+        self.rows_size = whole_lines(TILE * self.padded + 2 * p.pairs.n_unpaired)
         self.gram_size = (self.padded + p.n_block) * self.padded + p.n_block * p.n_block
         size = self.rows_size + self.gram_size + self.most_terms + n_pairs + 2
         self.draw_size = whole_lines(size)

@@ -16,11 +16,11 @@ CLONED_WITH_FMA static void set_products(
     for (int64_t j = 0; j < count; j++) out[j] = a[j] * b[j];
 }
 
-/* sums += factor * a * b */
-CLONED_WITH_FMA static void add_multiple_of_products(
-    double factor, const double *a, const double *b, int64_t count, double *__restrict sums
+/* out = 1 / (a + b), or 0 where that would overflow */
+CLONED_WITH_FMA static void set_inverse_sums(
+    const double *a, const double *b, int64_t count, double *__restrict out
 ) {
-    for (int64_t j = 0; j < count; j++) sums[j] += factor * a[j] * b[j];
+    for (int64_t j = 0; j < count; j++) out[j] = a[j] + b[j] > 1e-280 ? 1 / (a[j] + b[j]) : 0;
 }
 
 /* out = values + factor * out */

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastdisc._kernels.deferred import Deferred
+from fastdisc._kernels.tables.codes import look_up
 from fastdisc._rows.targets import read_only
 
 kernels = Deferred("distinct")
@@ -45,7 +46,8 @@ def coded_by_kernel(cells: Any) -> tuple[np.ndarray, list[Any], np.ndarray] | No
     if count >= _LEAST_SORTED:
         order, ranks = values.argsort(), np.empty(count, np.int16)
         ranks[order] = np.arange(count)
-        codes, values, counts = ranks.take(codes), values[order], counts[order]
+        look_up(ranks, codes, codes)
+        values, counts = values[order], counts[order]
     return codes, values.tolist(), counts
 
 

@@ -15,12 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastdisc as fd
 from fastdisc._kernels.layouts import Entries
-from fastdisc._kernels.newton.kept_scores import (
-    LevelScores,
-    SampledScores,
-    count_codes,
-    renumber_codes,
-)
+from fastdisc._kernels.newton.kept_scores import LevelScores, SampledScores
+from fastdisc._kernels.tables.codes import paired_codes
 
 NO_INDICES, NO_POINTERS = np.empty(0, np.uint32), np.empty(0, np.uint64)
 
@@ -95,16 +91,24 @@ def test_so_do_those_with_an_offset_and_shares_on_codes_of_any_length(stride, cl
     np.testing.assert_allclose(scores.last_gradient(), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("has_factors", [False, True])
+@pytest.mark.parametrize("form", ["plain", "factors", "paired"])
 @pytest.mark.parametrize("n_tasks", [1, 2, 8])
 @pytest.mark.parametrize(("stride", "n_heavy"), [(1, 1), (5, 7), (9, 29), (26, 12)])
-def test_conjugate_gradient_finds_newtons_step(stride, n_heavy, n_tasks, has_factors):
+def test_conjugate_gradient_finds_newtons_step(stride, n_heavy, n_tasks, form):
     rng, n, d = np.random.default_rng(stride), 150, 30
     (X, dense), y, weight = entries_of("codes", n, d, rng, stride), np.arange(n) % 2, rng.random(n)
-    if has_factors:
+    options = {"n_tasks": (n_tasks, 2), "n_heavy": n_heavy, "damping": 0.3}
+    if form == "paired":
+        codes, halves = paired_codes(X.indices.astype(np.uint32).reshape(-1, stride), d + 1, 145)
+        assert codes.shape[1] < max(stride, 2)
+        X, options["pairs"] = (
+            X._replace(indices=codes.ravel(), stride=codes.shape[1]),
+            (halves, stride),
+        )
+    if form == "factors":
         X, dense = X._replace(data=np.full(len(X.indices), 0.5)), dense * np.r_[1, [0.5] * (d - 1)]
     x, Z = rng.normal(size=(1, d + 1)) / stride, np.c_[dense, np.ones(n)]
-    scores = kernel_of(X, y, weight, x, n_tasks=(n_tasks, 2), n_heavy=n_heavy, damping=0.3)
+    scores = kernel_of(X, y, weight, x, **options)
     p, heavy = probabilities_of(Z, x)[:, 0], [*range(n_heavy), d]
     h = weight * (p * (1 - p) + 0.3 * (p - y) ** 2)
     np.testing.assert_allclose(scores.curvatures(), h)
@@ -120,20 +124,17 @@ def test_conjugate_gradient_finds_newtons_step(stride, n_heavy, n_tasks, has_fac
     assert gain == pytest.approx(-gradient @ step / 2)
 
 
-def test_codes_are_counted_and_renumbered_within_their_arrays():
-    X, _ = entries_of("codes", 50, 9, np.random.default_rng(0))
-    X, places = (
-        X._replace(indices=X.indices.astype(np.uint32)),
-        np.arange(10, dtype="u4")[::-1].copy(),
-    )
-    chosen = X.indices.reshape(-1, 3)[X.rows].ravel()
-    np.testing.assert_array_equal(count_codes(X, 9), np.bincount(chosen, minlength=10))
-    np.testing.assert_array_equal(renumber_codes(X, places), 9 - X.indices)
-    assert count_codes(X, 4).sum() == len(chosen)
-    with pytest.raises(ValueError, match="out of range"):
-        renumber_codes(X, places[:5])
-    with pytest.raises(ValueError, match="out of range"):
-        count_codes(X._replace(rows=X.rows + 50), 9)
+def test_the_kernel_never_follows_bad_pairs_out_of_its_arrays():
+    X, _ = entries_of("codes", 40, 9, np.random.default_rng(0))
+    problem, options = (np.arange(40) % 2, np.ones(40), np.zeros((1, 10))), {"damping": 0.1}
+    halves = np.arange(9, 39, dtype=np.uint32).repeat(2).reshape(-1, 2)  # each doubles the last
+    for bad in (halves + 1, 3), (halves, 2):
+        with pytest.raises(ValueError, match=r"out of range|can be paired"):
+            kernel_of(X, *problem, n_heavy=4, pairs=bad, **options)
+    X = X._replace(indices=np.full(len(X.indices), 39))
+    scores = kernel_of(X, *problem, n_heavy=4, pairs=(halves, 5), **options)
+    scores.sample(math.inf, 0, 0, 0)
+    assert scores.grams[0, -1, -1] == pytest.approx(40 / 4)
 
 
 @pytest.mark.parametrize(("n", "d", "classes"), [(2, 1, 2), (50, 20, 2), (9, 2, 3), (90, 4, 5)])

@@ -18,7 +18,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from fastdisc._kernels.newton.kept_scores import LevelScores, count_codes, renumber_codes
+from fastdisc._kernels.newton.kept_scores import LevelScores
+from fastdisc._kernels.tables.codes import count_codes, look_up, paired_codes
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import LEAST_OWN_FACTOR
 from fastdisc._objectives.objective import Moments
@@ -44,6 +45,13 @@ _STEPS_FOR_A_FACTOR, _MOST_CHANGE = 50, 16
 _SHARE_OF_TOL = 0.8
 #: A gain below this share of the objective is lost in its rounding, so the bound judges that step.
 _LEAST_GAIN = 1e-13
+#: Two slots become one if a task has this many rows for each pair, and the pairs stay in cache.
+_ROWS_FOR_A_PAIR, _MOST_PAIRS = 3, 1 << 13
+
+
+def _renumbered(codes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    look_up(places, codes.ravel(), new := np.empty(codes.size, np.uint32))
+    return new.reshape(codes.shape)
 
 
 class LevelMethod(Method):
@@ -55,21 +63,29 @@ class LevelMethod(Method):
     def __init__(self, objective: LinearObjective, rows: MemoryRows, x: np.ndarray) -> None:
         X, n_columns, self._n_heavy = rows.entries(), rows.n_columns, n_heavy_columns(objective)
         super().__init__(objective, rows, Plan.of(objective, self._n_heavy))
+        most_pairs = min(rows.n_rows // (_ROWS_FOR_A_PAIR * self._plan.n_tasks[0]), _MOST_PAIRS)
+        codes = X.indices.reshape(len(X.numbers), X.stride)
+        codes, halves = paired_codes(codes, n_columns + 1, 0 if len(X.data) else most_pairs)
         # From the most frequent, which then share cache lines. NumPy sorts 16 bits soonest.
-        counts = count_codes(X, n_columns)[:-1]
+        counts = count_codes(codes, X.rows, n_columns + 1, halves)[:-1]
         rarity = (_MOST_COUNT - np.minimum(counts, _MOST_COUNT - 1)).astype(np.uint16)
         rarity[X.columns] = 0
         #: The column at each of the kernel's places, with the intercept last; and back.
         self._columns = np.append(rarity.argsort(kind="stable"), n_columns)
-        self._places = np.empty(n_columns + 1, np.uint32)
-        self._places[self._columns] = np.arange(n_columns + 1)
-        X = X._replace(indices=renumber_codes(X, self._places), columns=self._places[X.columns])
+        places = np.arange(n_columns + 1 + len(halves), dtype=np.uint32)
+        places[self._columns] = np.arange(n_columns + 1)
+        self._places, pairs = places[: n_columns + 1], (_renumbered(halves, places), X.stride)
+        X = X._replace(
+            indices=_renumbered(codes, places).ravel(),
+            stride=codes.shape[1],
+            columns=places[X.columns],
+        )
         self._penalty = objective.penalty.diagonal(n_columns)[self._columns[:-1], 0]
         arguments = self._arguments(X, x[self._columns], self._penalty)
         #: The heavy columns' diagonal when A was drawn, and the CG steps since.
         self._factored, self._n_served, self._X = np.ones(self._n_heavy), math.inf, X
         damping = LEAST_OWN_FACTOR if x[:-1].any() else _DAMPING
-        self._scores = LevelScores(*arguments, n_heavy=self._n_heavy, damping=damping)
+        self._scores = LevelScores(*arguments, n_heavy=self._n_heavy, damping=damping, pairs=pairs)
 
     def point(self) -> np.ndarray:
         return self._uncentred(False)[self._places]
