@@ -175,6 +175,29 @@ def test_sweeps_that_two_threads_share(classes, likeness, monkeypatch):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("has_blocks", [True, False])
+def test_systems_that_outlast_their_steps_get_blocks_or_more_steps(
+    has_blocks, classes, monkeypatch
+):
+    X, y = tables.ordinary(400, 20, classes)
+    X = sp.csr_array(X[:, :1] + 0.02 * np.random.default_rng(0).normal(size=X.shape) * X.std())
+    copies, used_blocks, kind = [], [], column_quadratic.ColumnQuadratic
+
+    def with_few_steps(values):
+        copies.append(column_quadratic.ColumnCopy(values, cg_steps=1))
+        return copies[-1]
+
+    inverse = kind._inverse_of_blocks
+    monkeypatch.setattr(kind, "_inverse_of_blocks", lambda *a: used_blocks.append(1) or inverse(*a))
+    monkeypatch.setattr(proximal, "ColumnCopy", with_few_steps)
+    monkeypatch.setattr(routes, "L1_LARGEST_MATRIX", -1)
+    monkeypatch.setattr(column_quadratic, "_MOST_BLOCK_VALUES", 1e6 * has_blocks)
+    assert_is_minimal(lasso(C=100).fit(X, y), X, y)
+    assert bool(used_blocks) == has_blocks
+    assert has_blocks or copies[0].cg_steps > 1
+
+
+@pytest.mark.parametrize("classes", [2, 3])
 def test_short_steps_share_a_samples_hessian_but_the_last_has_its_own(classes, monkeypatch):
     X, y = tables.ordinary(120_000, 12, classes)
     X += 50

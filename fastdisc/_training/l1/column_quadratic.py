@@ -10,7 +10,9 @@ are correlated, and then the sweeps go back to one thread.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import pairwise
 from operator import iadd
@@ -21,7 +23,7 @@ from fastdisc._kernels.products import Csr
 from fastdisc._kernels.solver import coordinates
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._rows.matrices import SparseMatrix
-from fastdisc._training.l1.quadratics import Quadratic, WorkingSet, inverse_of
+from fastdisc._training.l1.quadratics import CG_STEPS, Quadratic, WorkingSet, inverse_of
 
 _MOST_BLOCK_VALUES = 1 << 23
 # Without this share of the diagonal, a block's inverse would send CG along repeated columns.
@@ -32,10 +34,21 @@ _LEAST_TASK_VALUES, _MOST_TASKS = 1 << 19, 8
 _LEAST_VALUES_PER_SCORE = 8
 # Its halves may cancel this share of their gains.
 _MOST_CANCELLED = 0.4
+_MOST_CG_STEPS, _STEPS_TO_COME = 800, 3
+
+
+@dataclass
+class ColumnCopy:
+    """What one fit's models share: the `transposed` rows, and how hard their systems have been."""
+
+    values: Csr
+    cg_steps: int = CG_STEPS
+    #: Nominal nanoseconds in solves that ran out of those steps.
+    wasted: float = 0.0
 
 
 class ColumnQuadratic(Quadratic):
-    """Reads only the working columns, from a `transposed` copy of rows in memory."""
+    """Reads only the working columns, from a copy of rows in memory."""
 
     name, n_sweeps = "l1-columns", 10
 
@@ -45,10 +58,10 @@ class ColumnQuadratic(Quadratic):
         x: np.ndarray,
         gradient: np.ndarray,
         working: WorkingSet,
-        values: Csr,
+        copy: ColumnCopy,
     ) -> None:
         super().__init__(objective, x, gradient, working)
-        rows, n_outputs = objective.rows, x.shape[1]
+        rows, n_outputs, values, self._copy = objective.rows, x.shape[1], copy.values, copy
         factors = rows.map(lambda block: objective.steering_factors(block, x))
         assert rows.random_access is not None
         weight = rows.random_access.targets.filled().weight
@@ -95,9 +108,31 @@ class ColumnQuadratic(Quadratic):
 
         return self._objective.rows.pool.map(block, range(len(self._own)))
 
-    def _rough_inverse(self, free: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        if (np.diff(self._edges) ** 2).sum() > _MOST_BLOCK_VALUES:
-            return super()._rough_inverse(free)
+    def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """CG is preconditioned by the diagonal, which often needs only a few steps. Once solves
+        that ran out of steps have cost more than each output's block of the Hessian, by those."""
+        copy = self._copy
+        if self._cost_of_blocks() < copy.wasted:
+            return self._by_cg(free, right, self._inverse_of_blocks(free), copy.cg_steps)[0]
+        found, has_run_out = self._by_cg(
+            free, right, self._inverse_of_diagonal(free), copy.cg_steps
+        )
+        copy.wasted += has_run_out * copy.cg_steps * (1e5 + 2 * self._n_values + 3 * self._own.size)
+        return found
+
+    def try_harder(self) -> None:
+        self._copy.cg_steps = min(2 * self._copy.cg_steps, _MOST_CG_STEPS)
+
+    def _cost_of_blocks(self) -> float:
+        """In nominal nanoseconds, for the few steps that would need them."""
+        sizes = np.diff(self._edges).astype(float)
+        if sizes @ sizes > _MOST_BLOCK_VALUES:
+            return math.inf
+        n_values = np.bincount(self._working.output, self._lengths)
+        of_sums = 6 * (n_values @ n_values) / self._objective.rows.n_rows
+        return float(_STEPS_TO_COME * (of_sums + sizes**2 @ (10 + sizes / 30)))
+
+    def _inverse_of_blocks(self, free: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         parts = []
         for k, (start, stop) in enumerate(pairwise(free.searchsorted(self._edges))):
             if start < stop:

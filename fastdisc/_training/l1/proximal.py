@@ -13,13 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
-from fastdisc._kernels.products import Csr
 from fastdisc._objectives.hessian.grams import exact_drift
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.objective import Objective
 from fastdisc._training import routes
 from fastdisc._training.l1.anchors import Anchors
-from fastdisc._training.l1.column_quadratic import ColumnQuadratic
+from fastdisc._training.l1.column_quadratic import ColumnCopy, ColumnQuadratic
 from fastdisc._training.l1.lasso import solve_lasso
 from fastdisc._training.l1.quadratics import (
     MatrixQuadratic,
@@ -150,6 +149,8 @@ class _ProximalNewton:
                 if not is_strict or (is_sure and not self._is_pressed(~is_working, target)):
                     status = Status.CONVERGED
                     break
+            if is_true and _SLOW * last_gain < gain < _SMALL_GAIN * size:
+                model.try_harder()  # exact steps would converge far faster by now
             is_near = gain <= 100 * target
             self._adapt_damping(length, is_near)
             # Near the end the set only grows, or repeated columns could take turns for ever.
@@ -261,10 +262,10 @@ class _ProximalNewton:
         return ColumnQuadratic(*about, self._by_column) if may_copy else PassQuadratic(*about)
 
     @cached_property
-    def _by_column(self) -> Csr:
+    def _by_column(self) -> ColumnCopy:
         rows = self._objective.rows.random_access
         assert rows is not None
-        return transposed(rows)
+        return ColumnCopy(transposed(rows))
 
     def _advance(self, step: np.ndarray, gain: float, n_trials: int) -> float:
         """Takes as much of the step as lowers the objective, and returns that share, or 0."""

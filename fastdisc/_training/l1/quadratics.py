@@ -25,7 +25,7 @@ from fastdisc._training.linalg.cholesky import Cholesky
 # This share of the diagonal is added to it, so that repeated columns leave the model convex.
 _RIDGE = 1e-13
 _LEAST_CURVATURE = 1e-150
-_MOST_CG_STEPS = 50
+CG_STEPS = 50
 # A slope of this share of the penalty's can gain at most that share of the objective.
 _LEAST_SLOPE = 1e-7
 # A move that alone would cost this many times the gain is cancelled by others.
@@ -142,8 +142,23 @@ class Quadratic(ABC):
 
     def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Solves, roughly, with the Hessian of the weights `free`."""
+        return self._by_cg(free, right, self._inverse_of_diagonal(free), CG_STEPS)[0]
+
+    def try_harder(self) -> None:  # noqa: B027
+        """For when rough solves are slowing the fit down. It affects the fit's later models."""
+
+    def _inverse_of_diagonal(self, free: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda right: right / self.diagonal[free]
+
+    def _by_cg(
+        self,
+        free: np.ndarray,
+        right: np.ndarray,
+        inverse: Callable[[np.ndarray], np.ndarray],
+        most_steps: int,
+    ) -> tuple[np.ndarray, bool]:
+        """With `inverse` as the preconditioner. Also returns whether the steps ran out."""
         moves, scale = np.zeros(len(self.origin)), self.diagonal[free] ** -0.5
-        inverse = self._rough_inverse(free)
 
         def product(scaled: np.ndarray) -> np.ndarray:
             moves[free] = scale * scaled
@@ -153,10 +168,8 @@ class Quadratic(ABC):
             LinearOperator((len(free), len(free)), each, dtype=float)
             for each in (product, lambda scaled: inverse(scaled / scale) / scale)
         )
-        return scale * cg(A, scale * right, rtol=0.03, maxiter=_MOST_CG_STEPS, M=M)[0]
-
-    def _rough_inverse(self, free: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        return lambda right: right / self.diagonal[free]
+        scaled, has_run_out = cg(A, scale * right, rtol=0.03, maxiter=most_steps, M=M)
+        return scale * scaled, bool(has_run_out)
 
     def _completed(self, product: np.ndarray, moves: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Adds the ridge and the intercepts' response to a product with the loss's Hessian."""
