@@ -8,15 +8,18 @@ done when the penalty's bound on its gap is within `tol`: first in float32, and 
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from fastdisc._objectives.covariance import Covariance
-from fastdisc._objectives.many_labels import LabelLosses
+from fastdisc._objectives.many_labels import SharedLosses
 
 _MEMORY, _MOST_PASSES, _SUFFICIENT_DECREASE, _SHORTEST_STEP = 8, 100, 0.01, 1e-4
+# Without patience, a label must be on course to end in so many passes, at twice its recent pace.
+_PASSES_IN_HASTE, _RECENT_PASSES, _SPEEDING_UP = 40, 6, 2
 # Newton's step for a rare label overshoots, so it moves the scores by at most this deviation, or
 # by as much as they have already.
 _LONGEST_STEP = 1.5
@@ -36,9 +39,16 @@ class LabelFits:
     n_steps: np.ndarray
     n_passes: np.ndarray
     is_converged: np.ndarray
+    #: Of lists, as in `Progress`.
+    history: np.ndarray
 
     def take(self, chosen: np.ndarray) -> LabelFits:
         return LabelFits(*(getattr(self, each.name)[chosen] for each in fields(self)))
+
+    def record(self, moved: np.ndarray, seconds: float) -> None:
+        figures = self.value[moved].tolist(), self.n_passes[moved].astype(float).tolist()
+        for steps, value, passes in zip(self.history[moved], *figures, strict=True):
+            steps.append({"objective": value, "passes": passes, "seconds": seconds})
 
     def put(self, places: np.ndarray, other: LabelFits) -> None:
         for each in fields(self):
@@ -49,14 +59,25 @@ def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("kj,kj->k", a, b)
 
 
+def _will_finish(distances: np.ndarray) -> np.ndarray:
+    """From the log of each label's bound over its target, with a row for each pass so far."""
+    if len(distances) <= _RECENT_PASSES:
+        return np.ones(distances.shape[1], bool)
+    before, now = distances[:-_RECENT_PASSES].min(axis=0), distances.min(axis=0)
+    pace = (before - now) / _RECENT_PASSES
+    return np.asarray(now < _SPEEDING_UP * pace * (_PASSES_IN_HASTE - len(distances)))
+
+
 @dataclass(frozen=True)
 class LabelSolver:
-    losses: LabelLosses
+    losses: SharedLosses
     covariance: Covariance
     l2: float
     fit_intercept: bool
     tol: float
     max_iter: int
+    #: Whether slow labels are kept on, because separate fits would cost even more.
+    is_patient: bool
 
     def solve(self, labels: np.ndarray, intercepts: np.ndarray) -> LabelFits:
         """From constant models. A label that has not converged needs the general solver."""
@@ -64,23 +85,30 @@ class LabelSolver:
         x = np.zeros((count, len(mean) + 1))
         x[:, -1] = intercepts * self.fit_intercept
         counts = np.zeros(count), np.zeros(count, int), np.zeros(count, int), np.zeros(count, bool)
-        fits = LabelFits(labels, x, np.tile(mean, (count, 1)), *counts)
-        if not self.losses.rows.is_sparse:
-            self._descend(fits, np.float32, self.tol / 2)
-        self._descend(fits, np.float64, self.tol)
+        histories, started = np.fromiter(([] for _ in labels), object), time.perf_counter()
+        fits = LabelFits(labels, x, np.tile(mean, (count, 1)), *counts, histories)
+        if self.losses.gains_by_float32(labels):
+            self._descend(fits, np.float32, self.tol / 2, started)
+        self._descend(fits, np.float64, self.tol, started)
+        for steps, value in zip(fits.history, fits.value.tolist(), strict=True):
+            if steps:  # the last may have been in float32
+                steps[-1]["objective"] = value
         return fits
 
-    def _descend(self, whole: LabelFits, dtype: Any, tol: float) -> None:
+    def _descend(self, whole: LabelFits, dtype: Any, tol: float, started: float) -> None:
         places = np.arange(len(whole.labels))
         fits = whole.take(places)
         fits.value, gradient, total = self._evaluate(fits, fits.x, dtype, with_means=False)
         secants: list[tuple[np.ndarray, np.ndarray]] = []
         direction, length = self._direction(fits, gradient, total, secants), np.ones(len(places))
+        distances = np.empty((_MOST_PASSES, len(places)))
         for count in range(1, _MOST_PASSES + 1):
-            fits.is_converged = self._gap_bound(fits, gradient, total) <= tol * fits.value
+            excess = self._gap_bound(fits, gradient, total) / (tol * fits.value)
+            fits.is_converged, distances[count - 1, places] = excess <= 1, np.log(excess)
             slope = length * _dots(gradient, direction)
             goes_on = ~fits.is_converged & (slope < 0) & (length > _SHORTEST_STEP)
             goes_on &= (fits.n_steps < self.max_iter) & (count < _MOST_PASSES)
+            goes_on &= self.is_patient or _will_finish(distances[:count, places])
             if not goes_on.all():
                 whole.put(places, fits)
                 if not goes_on.any():
@@ -100,6 +128,7 @@ class LabelSolver:
             fits.x += step
             fits.n_steps += is_lower
             fits.value, gradient = np.where(is_lower, value, fits.value), new_gradient
+            fits.record(np.flatnonzero(is_lower), time.perf_counter() - started)
             total = np.where(is_lower, new_total, total)
             direction[is_lower] = self._direction(fits, gradient, total, secants)[is_lower]
             parabolas_lowest = np.nan_to_num(slope / (slope - rise) / 2)

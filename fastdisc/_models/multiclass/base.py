@@ -27,6 +27,7 @@ from fastdisc._models.base.model import Scorer, _ScoresNotFinite
 from fastdisc._models.base.scoring import TopClasses
 from fastdisc._models.base.top_classes import CHOICE, best_first
 from fastdisc._models.multiclass.decision_rules import DecisionRule
+from fastdisc._models.multiclass.shared_fits import fit_classes_together
 from fastdisc._models.multiclass.two_class_fits import (
     ClassProblem,
     fit_in_place,
@@ -103,7 +104,11 @@ class Wrapper(MetaEstimatorMixin, TopClasses, Classifier, LinearModel, ABC):
             data = label_rows(self.estimator, X, y, sample_weight, self.class_weight, pool)
             problems = self._checked_problems(data.classes, data.rows.n_rows, data.width)
             with self._counting(len(problems)) as on_fit:
-                models = fit_in_place(self.estimator, data, problems, on_fit)
+                found = dict(fit_classes_together(self.estimator, data, problems, on_fit))
+                rest = {k: problem for k, problem in enumerate(problems) if k not in found}
+                fitted = fit_in_place(self.estimator, data, list(rest.values()), on_fit)
+            found |= zip(rest, fitted, strict=True)
+            models = [found[k] for k in range(len(problems))]
             return models, data.attributes | fitted_means(X, data, len(models))
 
     def _pool(self) -> Pool:

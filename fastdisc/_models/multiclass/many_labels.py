@@ -16,7 +16,8 @@ from fastdisc._inputs.label_matrix import as_label_matrix
 from fastdisc._inputs.labelled import Labelled
 from fastdisc._models.base.by_batches import by_batches
 from fastdisc._models.multiclass.base import Wrapper, described, indexed, is_own
-from fastdisc._models.multiclass.label_fits import LabelMatrix, LabelProblem, fit_together
+from fastdisc._models.multiclass.label_fits import LabelMatrix, LabelProblem
+from fastdisc._models.multiclass.shared_fits import fit_together
 from fastdisc._models.multiclass.two_class_fits import fit_in_place, fit_on_copies, signed_scores
 from fastdisc._rows.containers import as_weights
 from fastdisc._rows.memory import MemoryRows

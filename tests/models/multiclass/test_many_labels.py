@@ -28,7 +28,8 @@ WEIGHT = _RNG.integers(0, 4, len(X)).astype(float) + Y[:, 5]
 
 @pytest.fixture(autouse=True)
 def _small_stands_for_large(monkeypatch):
-    monkeypatch.setattr("fastdisc._models.multiclass.label_fits._LEAST_WORK", 0)
+    monkeypatch.setattr("fastdisc._models.multiclass.shared_fits._LEAST_WORK", 0)
+    monkeypatch.setattr("fastdisc._models.multiclass.shared_fits._MANY_LABELS", 4)
 
 
 @pytest.mark.parametrize("store", [np.asarray, np.float16, sp.csr_array])
