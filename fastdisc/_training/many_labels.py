@@ -147,9 +147,10 @@ class LabelSolver:
         return loss + self.l2 / 2 * _dots(coef, coef), gradient, total
 
     def _gap_bound(self, fits: LabelFits, gradient: np.ndarray, total: np.ndarray) -> np.ndarray:
-        """As `Preconditioner.penalty_bound`."""
-        centred = gradient[:, :-1] - fits.mean * gradient[:, -1:]
-        return (_dots(centred, centred) / self.l2 + gradient[:, -1] ** 2 / total) / 2
+        """As `Preconditioner.penalty_bound`. The intercept's part is doubled, since its curvature
+        fades where the classes are far apart."""
+        centred, slope = gradient[:, :-1] - fits.mean * gradient[:, -1:], gradient[:, -1]
+        return _dots(centred, centred / self.l2) / 2 + slope * (slope / total)
 
     def _direction(
         self,

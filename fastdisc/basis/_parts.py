@@ -17,6 +17,7 @@ from fastdisc._rows.pool import Pool
 from fastdisc._rows.storage import ColumnStorage, CsrStorage, DenseStorage, Storage
 
 _MOST_COLUMNS, _TILE_VALUES, _LEAST_TILE_ROWS = 2**31 - 1, 1 << 18, 4096
+_USUAL_CODES = np.int16, np.int32, np.int64
 
 
 class Numbers(NamedTuple):
@@ -128,7 +129,7 @@ def _coded(
             table.numbers[rows, first : first + block.shape[1]] = block[rows]
         for slot, (_, part) in enumerate(levels):
             codes = part.codes[rows]
-            is_usual = codes.dtype.kind == "i" and codes.itemsize > 1 and codes.flags.aligned
+            is_usual = codes.dtype in _USUAL_CODES and codes.flags.aligned
             look_up(
                 columns[slot], codes if is_usual else codes.astype(int), table.codes[rows, slot]
             )

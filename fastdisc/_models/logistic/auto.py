@@ -42,6 +42,7 @@ class _Candidate(NamedTuple):
 
     @property
     def is_mostly_numbers(self) -> bool:
+        """Only if there are any, and so the first group is theirs."""
         return bool(self.learnt.effective[_NUMBERS] > self.learnt.effective.sum() / 2)
 
     def scaled(self, held_out: HeldOut) -> Scaled:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
 
+from fastdisc._inputs import arguments
 from fastdisc._inputs.labelled import Labelled
 from fastdisc._inputs.labels import weigh_classes
 from fastdisc._models.logistic.regression import LogisticRegression
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
 _TWO_CLASSES = np.arange(2)
 # Arguments that may differ from their defaults in fits that share their passes.
 _SHARED_ARGUMENTS = {"C", "alpha", "tol", "max_iter", "fit_intercept", "class_weight", "basis"}
-_HARMLESS_ARGUMENTS = {"n_jobs", "random_state", "verbose", "warm_start"}
+_HARMLESS_ARGUMENTS = {"n_jobs", "random_state", "warm_start"}
 # With fewer labels, less work, or fewer values for each weight, separate fits are as quick.
 _LEAST_LABELS, _LEAST_WORK, _VALUES_PER_COLUMN = 4, 1 << 22, 20
-# So they are on narrow or very tall rows, whose Hessians cost little, unless the labels are many.
+# On narrow or very tall rows their own Hessians cost little, so only many fits gain by sharing.
 _LEAST_COLUMNS, _MOST_ROWS_PER_COLUMN, _MANY_LABELS = 64, 1000, 24
 _PASSES_FOR_AXES, _LEAST_CLASSES = 10, 8
 # A group of labels holds about twenty arrays of its weights.
@@ -39,7 +40,7 @@ class SharedProblems(Protocol):
 
     @property
     def share_of_rows(self) -> float:
-        """That a problem has, on average."""
+        """The share of the rows that a problem has, on average."""
 
     def losses(self, rows: RowSource, factors: np.ndarray) -> SharedLosses:
         """`factors` multiply those weights."""
@@ -85,35 +86,34 @@ def fit_classes_together(
 def fit_together(
     estimator: Any,
     data: Labelled,
-    labels: SharedProblems,
+    problems: SharedProblems,
     wanted: np.ndarray,
     on_fit: Callable[[], Any],
 ) -> Iterator[tuple[int, Any]]:
-    """The labels that shared passes can solve, each with its fitted copy of the estimator."""
+    """The problems that shared passes can solve, each with its fitted copy of the estimator."""
     from fastdisc._objectives import costs
     from fastdisc._objectives.covariance import Covariance
     from fastdisc._training.many_labels import LabelSolver
 
-    rows, per_row = data.rows, len(wanted) * labels.share_of_rows
-    if not (_is_plain_logistic(estimator) and _is_worth_sharing(data, per_row, labels)):
+    rows, per_row = data.rows, len(wanted) * problems.share_of_rows
+    if not (_is_plain_logistic(estimator) and _is_worth_sharing(data, per_row, problems)):
         return
+    arguments.check_flag("warm_start", estimator.warm_start)
     penalty = estimator._penalty()
-    settings, factors = estimator._settings(penalty), np.ones_like(labels.totals)
+    settings, factors = estimator._settings(penalty), np.ones_like(problems.totals)
     if estimator.class_weight is not None:
-        for label in wanted:
-            factors[label] = weigh_classes(
-                estimator.class_weight, _TWO_CLASSES, labels.totals[label]
-            )
+        for k in wanted:
+            factors[k] = weigh_classes(estimator.class_weight, _TWO_CLASSES, problems.totals[k])
     if not (penalty.ridge and factors.all() and isinstance(estimator.fit_intercept, bool)):
         return
     has_axes = Covariance.cost_of_axes(rows) < _PASSES_FOR_AXES * costs.products(rows, int(per_row))
-    losses = labels.losses(rows, factors)
+    losses = problems.losses(rows, factors)
     covariance = Covariance.of(rows, len(data.classes), settings.rng, has_axes)
     limits = settings.usable_tol, settings.max_iter, per_row >= _MANY_LABELS or rows.is_sparse
     solver = LabelSolver(losses, covariance, penalty.ridge, estimator.fit_intercept, *limits)
     largest = min(max(_MOST_WEIGHTS // data.width, _LEAST_LABELS), _MOST_LABELS)
     for group in np.array_split(wanted, math.ceil(len(wanted) / largest)):
-        fits = solver.solve(group, np.diff(np.log(labels.totals[group] * factors[group]))[:, 0])
+        fits = solver.solve(group, np.diff(np.log(problems.totals[group] * factors[group]))[:, 0])
         for place in np.flatnonzero(fits.is_converged):
             model = clone(estimator)
             model._set_fitted(
@@ -142,11 +142,11 @@ def _is_plain_logistic(estimator: Any) -> bool:
     )
 
 
-def _is_worth_sharing(data: Labelled, per_row: float, labels: SharedProblems) -> bool:
+def _is_worth_sharing(data: Labelled, per_row: float, problems: SharedProblems) -> bool:
     """`per_row` problems have each row. A table's levels need a Hessian for each of them."""
     rows, width = data.rows, data.width
     is_large = rows.n_stored >= max(_LEAST_WORK / max(per_row, 1), _VALUES_PER_COLUMN * width)
-    is_tall = rows.n_rows * labels.share_of_rows > _MOST_ROWS_PER_COLUMN * width
+    is_tall = rows.n_rows * problems.share_of_rows > _MOST_ROWS_PER_COLUMN * width
     is_wide = width >= _LEAST_COLUMNS and not is_tall
     is_shared = round(per_row) >= (_LEAST_LABELS if is_wide else _MANY_LABELS)
     return is_shared and is_large and not rows.matrix_type.has_collinear_columns

@@ -35,6 +35,8 @@ _LEAST_VALUES_PER_SCORE = 8
 # Its halves may cancel this share of their gains.
 _MOST_CANCELLED = 0.4
 _MOST_CG_STEPS, _STEPS_TO_COME = 800, 3
+# Each call of `try_harder` counts as wasting this share of the blocks' cost.
+_SHARE_FOR_A_DOUBT = 0.4
 
 
 @dataclass
@@ -111,8 +113,9 @@ class ColumnQuadratic(Quadratic):
     def solve(self, free: np.ndarray, right: np.ndarray) -> np.ndarray:
         """CG is preconditioned by the diagonal, which often needs only a few steps. Once solves
         that ran out of steps have cost more than each output's block of the Hessian, by those."""
-        copy = self._copy
-        if self._cost_of_blocks() < copy.wasted:
+        copy, cost = self._copy, self._cost_of_blocks()
+        self.has_a_better_solve = copy.wasted <= cost < math.inf
+        if cost < copy.wasted:
             return self._by_cg(free, right, self._inverse_of_blocks(free), copy.cg_steps)[0]
         found, has_run_out = self._by_cg(
             free, right, self._inverse_of_diagonal(free), copy.cg_steps
@@ -121,7 +124,10 @@ class ColumnQuadratic(Quadratic):
         return found
 
     def try_harder(self) -> None:
-        self._copy.cg_steps = min(2 * self._copy.cg_steps, _MOST_CG_STEPS)
+        if self.has_a_better_solve:
+            self._copy.wasted += _SHARE_FOR_A_DOUBT * self._cost_of_blocks()
+        else:
+            self._copy.cg_steps = min(2 * self._copy.cg_steps, _MOST_CG_STEPS)
 
     def _cost_of_blocks(self) -> float:
         """In nominal nanoseconds, for the few steps that would need them."""

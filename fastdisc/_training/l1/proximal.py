@@ -41,6 +41,8 @@ _SLOW, _LEAST_SAMPLED_GAIN = 0.3, 1e-10
 # It also serves the next step, after one that gained under this share of the objective, for as
 # long as each gain is under this share of the last.
 _SMALL_GAIN, _STALE_PACE = 1e-3, 0.1
+# Once gains are under this share of the objective, exact steps shrink them faster than this.
+_LATE_GAIN, _LATE_PACE = 1e-3, 0.3
 # Above this share of the weights, it takes them all, so that no newcomer calls for a new one.
 _NEARLY_ALL = 0.9
 _FIRST_DAMPING, _EASING = 0.1, 0.25
@@ -144,13 +146,16 @@ class _ProximalNewton:
                     is_sure = doubt * exact_drift(curved, before.x, before.x, step).move < 0.5
                 else:
                     # The gap is first order in the weights' error, so it lags far behind the gain.
-                    lag = _GAP_LAG if _GAP_LAG * gain <= target else 1
+                    # That is excused only if no better solve could have found a larger gain.
+                    is_excused = _GAP_LAG * gain <= target and not model.has_a_better_solve
+                    lag = _GAP_LAG if is_excused else 1
                     is_sure = self._is_stationary(max(lag * tol, _LEAST_GAP) * size)
                 if not is_strict or (is_sure and not self._is_pressed(~is_working, target)):
                     status = Status.CONVERGED
                     break
-            if is_true and _SLOW * last_gain < gain < _SMALL_GAIN * size:
-                model.try_harder()  # exact steps would converge far faster by now
+            is_doubted = gain <= target and model.has_a_better_solve
+            if is_doubted or (is_true and _LATE_PACE * last_gain < gain < _LATE_GAIN * size):
+                model.try_harder()
             is_near = gain <= 100 * target
             self._adapt_damping(length, is_near)
             # Near the end the set only grows, or repeated columns could take turns for ever.

@@ -54,6 +54,8 @@ class Quadratic(ABC):
     is_direct = False
     #: Whether one weight's last digit can change another's slope by more than the penalty.
     misleads_sweeps = False
+    #: Whether `solve` would have a better preconditioner after `try_harder`.
+    has_a_better_solve = False
     #: Whether the Hessian is that of an earlier point.
     is_stale = False
     #: The sweeps that are worth making between two calls of `solve`.

@@ -37,7 +37,8 @@ SETTLED, SETTLED_SHARE = 0.01, 1e-5
 LOG_VARIANCE = 2.0
 # A round changes a variance at most tenfold.
 _LONGEST, _MOST_STRETCH, _MOST_ROUNDS = math.log(10), 4, 100
-_FLATNESS = 0.9
+# Of an effective parameter. A lone group that no row uses has none, and keeps its variance.
+_NEGLIGIBLE, _FLATNESS = 1e-6, 0.9
 
 
 class Groups(NamedTuple):
@@ -68,7 +69,7 @@ class Learnt(NamedTuple):
 def learn_variances(
     objective: Objective, groups: Groups, traces: Traces, settings: Settings, progress: Progress
 ) -> Learnt:
-    variances, updates = np.ones(groups.n_groups), _Updates(groups.n_groups)
+    variances, updates = np.ones(groups.n_groups), _Updates(groups.sums(groups.factors) > 0)
     objective = replace(objective, penalty=groups.penalty(variances))
     # Newton's steps alone can stall at an outlier, and its column would then seem to be noise.
     first = minimise(objective, None, settings._replace(tol=traces.first_tol), progress)
@@ -96,25 +97,39 @@ class _Updates:
     """The fixed point's steps, in log C. Where the rows say little of each weight they shrink only
     slowly from round to round, so they are lengthened by the secant rule."""
 
-    def __init__(self, n_groups: int) -> None:
-        self._asked, self._taken = np.zeros((2, n_groups))
+    def __init__(self, is_used: np.ndarray) -> None:
+        """A group without a penalised column only follows the mean of the others."""
+        self._is_used = is_used if is_used.any() else ~is_used
+        self._asked, self._taken = np.zeros((2, self._is_used.sum()))
 
     def next(
         self, variances: np.ndarray, squares: np.ndarray, effective: np.ndarray
     ) -> tuple[np.ndarray, float]:
         """The next variances, and about what they add to the log of their posterior."""
-        shown, effective = squares / variances, np.maximum(effective, 0)
+        used = self._is_used
+        logs, gain = self._next_logs(
+            np.log(variances[used]), (squares / variances)[used], np.maximum(effective[used], 0)
+        )
+        better = np.full(len(used), logs.mean())
+        better[used] = logs
+        return np.exp(better), gain
+
+    def _next_logs(
+        self, logs: np.ndarray, shown: np.ndarray, effective: np.ndarray
+    ) -> tuple[np.ndarray, float]:
         # Twice the slope in log C is `rising - falling`. Both hold the prior's curvature, which
         # leaves the fixed point where it is and keeps a step from overshooting the mean.
-        curvature, logs = 2 / LOG_VARIANCE, np.log(variances)
-        pull = curvature * (logs.mean() - logs)
+        pull = 2 * (logs.mean() - logs) / LOG_VARIANCE
+        curvature = 2 * (len(logs) > 1) / LOG_VARIANCE + _NEGLIGIBLE
         rising = shown + np.maximum(pull, 0) + curvature
         falling = effective + np.maximum(-pull, 0) + curvature
         asked = np.log(rising / falling)
-        # The secant's slope is the share of a step by which the next one is shorter.
+        # The secant's slope is the share of a step by which the next one is shorter. The prior
+        # alone makes it curvature / falling.
         slopes = np.ones(len(asked))
         np.divide(self._asked - asked, self._taken, out=slopes, where=asked * self._taken > 0)
-        steps = np.clip(asked / np.clip(slopes, 1 / _MOST_STRETCH, 1), -_LONGEST, _LONGEST)
-        better = np.clip(variances * np.exp(steps), LEAST_VARIANCE, MOST_VARIANCE)
-        self._asked, self._taken = asked, np.log(better / variances)
+        slopes = np.clip(slopes, np.maximum(curvature / falling, 1 / _MOST_STRETCH), 1)
+        steps = np.clip(asked / slopes, -_LONGEST, _LONGEST)
+        better = np.clip(logs + steps, *np.log([LEAST_VARIANCE, MOST_VARIANCE]))
+        self._asked, self._taken = asked, better - logs
         return better, float((rising - falling) @ self._taken) / 4

@@ -167,6 +167,15 @@ def test_a_term_that_the_rows_say_little_of_is_not_shrunk_away():
     assert C["a=l0"] / 100 < C["noise=l0"] < C["a=l0"]
 
 
+@pytest.mark.parametrize(("n_terms", "n_exempt"), [(20, 0), (30, 0), (60, 58)])
+def test_many_terms_of_noise_settle(n_terms, n_exempt):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({f"c{j}": rng.choice(list("abc"), 600) for j in range(n_terms)})
+    y = rng.logistic(size=606)[6:] > 0
+    model = fit(X, y, penalty_factor=dict.fromkeys(X.columns[:n_exempt], 0) or None)
+    assert fd.verify(model, X, y, full=True)
+
+
 @pytest.mark.parametrize("width", [1, 3])
 def test_a_huge_outlier_does_not_cost_its_column(width):
     rng = np.random.default_rng(0)

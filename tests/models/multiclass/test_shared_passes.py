@@ -9,6 +9,7 @@ import tables
 
 import fastdisc as fd
 from fastdisc._models.multiclass import shared_fits
+from fastdisc._training.many_labels import LabelSolver
 
 Logit, SHARED = fd.LogisticRegression, ("shared-passes",)
 WRAPPERS = [fd.OneVsOneClassifier, fd.OneVsRestClassifier]
@@ -67,14 +68,27 @@ def test_the_models_are_like_those_of_separate_fits(wrapper, monkeypatch, tmp_pa
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_slow_problems_are_soon_left_to_separate_fits(wrapper, monkeypatch):
-    from fastdisc._training.many_labels import LabelSolver
-
     X, y = tables.embeddings(900, 30, 8)
     X, solve, found = np.exp(20 * X), LabelSolver.solve, []
     monkeypatch.setattr(LabelSolver, "solve", lambda *a: found.append(solve(*a)) or found[-1])
     model = wrapper(Logit()).fit(X, y)
     assert model.converged_
     assert np.median(found[0].n_passes[~found[0].is_converged]) < 30
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_the_scale_of_the_weights_only_stands_for_c(wrapper):
+    X, y = tables.embeddings(900, 12, 8)
+    tiny = wrapper(Logit(C=1e170)).fit(X, y, np.full(900, 1e-170))
+    np.testing.assert_allclose(tiny.coef_, wrapper(Logit()).fit(X, y).coef_, atol=5e-3)
+
+
+def test_the_estimators_own_progress_and_checks_are_kept(capsys):
+    X, y = tables.embeddings(900, 12, 8)
+    fd.OneVsRestClassifier(Logit(verbose=1)).fit(X, y)
+    assert "LogisticRegression: step" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="warm_start"):
+        fd.OneVsRestClassifier(Logit(warm_start="x")).fit(X, y)
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
