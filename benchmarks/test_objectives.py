@@ -15,7 +15,8 @@ def _table(load, shrink):
         X, y, categories = load()
     except (FileNotFoundError, ModuleNotFoundError):
         pytest.skip("the data is missing")
-    return X[::shrink].astype(dict.fromkeys(categories, "category")), y[::shrink]
+    X = X.astype(dict.fromkeys(categories, "category")) if categories else X
+    return X[::shrink], y[::shrink]
 
 
 CASES = {
@@ -25,6 +26,8 @@ CASES = {
     "options-clicks": lambda shrink: workloads.clicks(1_000_000 // shrink),
     "options-flights": partial(_table, real_tables.flights),
     "options-adult": partial(_table, real_tables.SETS["adult"]),
+    "options-amazon": partial(_table, real_tables.amazon),
+    "options-covtype": partial(_table, real_tables.covtype),
 }
 
 
@@ -34,7 +37,8 @@ OPTIONS = ("plain", "offset", "factors", "a factor of 0", "shares", "signs", "a 
 @lru_cache(maxsize=1)
 def _fits(case, shrink):
     X, y = CASES[case](shrink)
-    rng, model = np.random.default_rng(0), fd.LogisticRegression
+    basis = fd.basis.Table() if hasattr(X, "columns") else None
+    rng, model = np.random.default_rng(0), partial(fd.LogisticRegression, basis=basis)
     n_outputs, width = (plain := model().fit(X, y)).coef_.shape
     # Softened labels and a small offset leave the problem about as hard as the plain one.
     shares = 0.9 * np.eye(y.max() + 1)[y] + 0.1 * plain.predict_proba(X)

@@ -55,6 +55,8 @@ NEWTON_MOST_VALUES_COPIED = 1 << 20
 
 #: [newton-on-levels] A table's Hessian is not stored if it would have this many entries a value.
 LEVELS_LEAST_ENTRIES_PER_VALUE = 0.75
+#: Its factor must hold every unpenalised column.
+LEVELS_MOST_EXEMPT = 200
 
 #: [sample] On fewer values than this, a pass costs less than setting up a sample.
 SAMPLE_LEAST_OPERATIONS = 1 << 20

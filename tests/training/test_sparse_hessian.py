@@ -6,6 +6,7 @@ from functools import partial
 
 import exact
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from frames import mixed
@@ -180,6 +181,42 @@ def test_offsets_shares_factors_and_folds_reach_the_stored_hessians_minimum(
     for fit, lowest in zip(fits, expected, strict=True):
         assert "newton-on-levels" in (model := fit()).route_
         assert model.objective_ == pytest.approx(lowest, 1e-7)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bounds": (0, None)},
+        {"bounds": (-0.1, 0.15)},
+        {"bounds": {"item": (0.05, 0.3), "price": (None, -0.01), "year": (0, 0)}},
+        {"penalty_factor": {"price": 0}},
+        {"penalty_factor": {"few": 0}},
+        {"penalty_factor": {"few": 0}, "bounds": (-0.2, 0.1)},
+    ],
+    ids=str,
+)
+def test_bounds_and_exempt_columns_need_no_stored_hessian(
+    options, fit_intercept, few_heavy_columns, monkeypatch
+):
+    X, y = mixed(900, levels=80)
+    few = pd.Categorical(np.array(list("abcd"))[(np.arange(900) + y) % 4])
+    X = X.assign(price=np.log(X.price.fillna(1)), year=X.year - 2000.0, few=few)
+    model = fd.LogisticRegression(fit_intercept=fit_intercept, **options)
+    lowest = model.fit(X, y).objective_
+    monkeypatch.setattr("fastdisc._training.routes.LEVELS_LEAST_ENTRIES_PER_VALUE", 0)
+    assert model.fit(X, y).route_[:2] == ("newton-on-levels", "diagonal")
+    assert "sparse-hessian" not in model.route_ or not fit_intercept
+    assert model.objective_ == pytest.approx(lowest, 2e-8)
+    assert fd.verify(model, X, y)
+
+
+def test_an_exempt_level_of_one_class_is_reported(route):
+    X, y = mixed(900, levels=80)
+    X = X.assign(few=np.where(y.astype(bool) & (np.arange(900) < 40), "b", "a"))
+    with pytest.warns(UserWarning, match="perfectly separable"):
+        model = fd.LogisticRegression(penalty_factor={"few": 0}).fit(X, y)
+    assert route in model.route_
 
 
 def test_a_column_far_from_zero_keeps_its_digits(route):

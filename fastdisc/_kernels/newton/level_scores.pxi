@@ -34,7 +34,7 @@ cdef class LevelScores(SampledScores):
 
     A step of CG is two jobs. In the first, each task turns its own copy of the search direction v,
     and multiplies its rows. In the second, each moves some columns along v and preconditions them.
-    The penalty's bound leaves out the numbers, which the caller judges apart.
+    The penalty's bound leaves out numbers and unpenalised columns, which the caller judges apart.
     """
 
     #: The residual r, and inv(P) r.
@@ -54,8 +54,23 @@ cdef class LevelScores(SampledScores):
             raise ValueError("The rows must be codes.")
         self.block, self.damping, self.keeps_curvatures = n_heavy + 1, damping, True
         super().__init__(X, *arguments, **options)
+        self.hold(np.zeros(self.width, bool))
+
+    def hold(self, is_held):
+        """Leaves these weights out of the bound, and out of the diagonal until the next gradient."""
+        cdef const unsigned char[::1] flags = np.ascontiguousarray(is_held, bool).view(np.uint8)
+        cdef double* slackness = <double*>self.slackness
+        cdef int64_t j
+        if flags.shape[0] != self.width:
+            raise ValueError("The arrays differ in length.")
+        for j in range(self.width):
+            slackness[j] = (not flags[j] and self.penalty[j] > 0) / max(self.penalty[j], 1e-200)
+            self.inverse_squares[j] *= not flags[j]
         for j in range(self.p.n_numbers):
-            (<double*>self.slackness)[self.columns[j]] = 0
+            slackness[self.columns[j]] = 0
+
+    def last_step(self):
+        return self.copied(self.step)
 
     cdef lay_out(self, bint has_shares):
         SampledScores.lay_out(self, has_shares)
@@ -178,19 +193,24 @@ cdef class LevelScores(SampledScores):
             size, bound = size + self.left[task].size, bound + self.left[task].bound / 2
         return size, bound
 
-    def solve(self, double scale, double least_share, double most_share, double enough, int most):
+    def solve(
+        self, double scale, double least_share, double most_share, double enough, int most,
+        bint resumes=False,
+    ):
         """Finds the step. Returns the decrease that it promises, and the count of products.
 
         It may leave the share sqrt(g' inv(H) g / scale) of that, within the two limits; or any
-        residual whose bound on the gap is `enough`.
+        residual whose bound on the gap is `enough`. If it `resumes`, it starts from the last step.
         """
         cdef int64_t j, count = 0
         cdef double found = 0, last_size = INFINITY, curvature, size, bound
         for j in range(self.width):
-            self.residual[j], self.step[j] = -self.gradient[j], 0
-        size, bound = self.advanced(0)
+            self.residual[j], self.solved[j], self.step[j] = -self.gradient[j], self.step[j], 0
+        if resumes:
+            found, count = 2 * dot(self.residual, self.solved, self.width) - self.multiply(0), 1
+        size, bound = self.advanced(resumes)
         while count < most:
-            if not size > min(max(sqrt(found / scale), least_share), most_share) * found:
+            if not size > min(max(sqrt(max(found, 0) / scale), least_share), most_share) * found:
                 break
             PyErr_CheckSignals()
             with nogil:

@@ -123,6 +123,15 @@ def test_conjugate_gradient_finds_newtons_step(stride, n_heavy, n_tasks, form):
     np.testing.assert_allclose(scores.point(True) - x, [step], atol=1e-8)
     assert gain == pytest.approx(-gradient @ step / 2)
 
+    # From another step, with the light columns held where it leaves them.
+    is_held, start = (np.arange(d + 1) >= n_heavy) & (np.arange(d + 1) < d), rng.normal(size=d + 1)
+    scores.hold(is_held)
+    scores.set_step(start[None])
+    gain, _ = scores.solve(1.0, 1e-22, 1e-22, 0.0, 200, True)
+    start[heavy] -= np.linalg.solve(hessian[heavy][:, heavy], (gradient + hessian @ start)[heavy])
+    np.testing.assert_allclose(scores.last_step(), [start], atol=1e-8)
+    assert gain == pytest.approx(-gradient @ start - start @ hessian @ start / 2)
+
 
 def test_the_kernel_never_follows_bad_pairs_out_of_its_arrays():
     X, _ = entries_of("codes", 40, 9, np.random.default_rng(0))

@@ -19,6 +19,7 @@ from fastdisc._training import routes
 from fastdisc._training.precondition.sparse import SparseHessian, entries_per_row
 from fastdisc._training.starts.base import Guess, Request, Start
 from fastdisc._training.starts.newton.bounded import BoundedMethod
+from fastdisc._training.starts.newton.bounded_levels import BoundedLevelMethod
 from fastdisc._training.starts.newton.factored import FactoredMethod
 from fastdisc._training.starts.newton.levels import LevelMethod
 from fastdisc._training.starts.newton.method import Method, Plan
@@ -47,6 +48,12 @@ class _NewtonStart(Start):
         return Guess(objective.centred(method.point()) if n_steps else x, n_steps, hessian)
 
 
+def _starts_inside(request: Request) -> bool:
+    """Cut off at new bounds, a warm start may be far worse than the constant model."""
+    x = request.x
+    return x is None or np.array_equal(request.objective.penalty.feasible(x), x)
+
+
 class Newton(_NewtonStart):
     """For few enough parameters that each step can factor a Hessian."""
 
@@ -68,10 +75,10 @@ class Newton(_NewtonStart):
         if plan.of_pass > routes.NEWTON_MOST_PASS_COST[not has_rival]:
             return False
         if request.x is not None:
-            # Cut off at new bounds, a warm start may be far worse than the constant model.
-            if not np.array_equal(objective.penalty.feasible(request.x), request.x):
-                return False
-            return plan.of_pass + of_hessian <= routes.NEWTON_MOST_COST_IF_WARM
+            return (
+                _starts_inside(request)
+                and plan.of_pass + of_hessian <= routes.NEWTON_MOST_COST_IF_WARM
+            )
         fixed, per_pass = routes.NEWTON_MOST_HESSIAN_COST
         return of_hessian <= fixed + per_pass * plan.of_pass
 
@@ -89,11 +96,14 @@ class NewtonOnLevels(_NewtonStart):
     def applies(request: Request) -> bool:
         objective, rows = request.objective, request.objective.rows
         is_table = rows.matrix_type.has_collinear_columns and isinstance(objective.loss, Logistic)
-        if not (is_table and request.is_ridge_problem and objective.penalty.least_curvature):
+        if not (is_table and request.is_ridge_but_for_bounds and _starts_inside(request)):
+            return False
+        if len(objective.penalty.exempt_columns) > routes.LEVELS_MOST_EXEMPT:
             return False
         n_entries = entries_per_row(rows) * rows.n_rows
         is_large = n_entries > routes.LEVELS_LEAST_ENTRIES_PER_VALUE * rows.n_stored
         return is_large and math.isfinite(SparseHessian.least_cost(request.policy.context))
 
     def _method(self, objective: LinearObjective, rows: MemoryRows, x: np.ndarray) -> Method:
-        return LevelMethod(objective, rows, x)
+        kind = LevelMethod if objective.penalty.bounds is None else BoundedLevelMethod
+        return kind(objective, rows, x)

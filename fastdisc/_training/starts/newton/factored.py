@@ -32,7 +32,7 @@ _LOOSE_BOUND = 100
 # After a step that moves no score further, the stopping test will trust the Hessian.
 _SHORT_MOVE = 0.1
 # Rows that an unpenalised column separates gain 1 in score at every step. The descent reports it.
-_SEPARATING_MOVE = 0.5
+_SEPARATING_MOVE, _MOST_LONG_MOVES = 0.5, 2
 # Steps on an exact Hessian are cheap, so they go on until the cheapest stopping test should hold.
 _SHARE_OF_TOL_IF_EXACT = 1e-3
 
@@ -69,7 +69,7 @@ class FactoredMethod(Method):
         """The objective after each; the last one's is a forecast if the fit `has_finished`."""
         scores, share = self._scores, _SHARE_OF_TOL_IF_EXACT if self._is_exact else 1
         last_estimate, gain, is_settled, has_new_lengths = 0.0, 0.0, False, self._is_exact
-        may_separate = not self._objective.penalty.least_curvature
+        may_separate, n_long_moves = not self._objective.penalty.least_curvature, 0
         for n_steps in range(most):
             value, target = scores.value, tol * scores.value * (share if n_steps else 1)
             # The gap should shrink in this step at the `rate` of the last.
@@ -92,7 +92,8 @@ class FactoredMethod(Method):
                 yield value - estimate
                 return
             was_settled, is_settled = is_settled, is_settled or estimate < _SETTLED * value
-            if is_settled and may_separate and scores.largest_move() > _SEPARATING_MOVE:
+            n_long_moves += is_settled and may_separate and scores.largest_move() > _SEPARATING_MOVE
+            if n_long_moves > _MOST_LONG_MOVES:
                 return
             if not (was_settled or self._is_exact):
                 # To confirm a fit, a sample needs chances that suit the point where it is drawn.

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -45,6 +46,8 @@ _STEPS_FOR_A_FACTOR, _MOST_CHANGE = 50, 16
 _SHARE_OF_TOL = 0.8
 #: A gain below this share of the objective is lost in its rounding, so the bound judges that step.
 _LEAST_GAIN = 1e-13
+#: The stopping test counts Newton's gain in the unpenalised weights ten times; this is twice that.
+_EXEMPT_CAUTION = 10
 #: Two slots become one if a task has this many rows for each pair, and the pairs stay in cache.
 _ROWS_FOR_A_PAIR, _MOST_PAIRS = 3, 1 << 13
 
@@ -54,11 +57,17 @@ def _renumbered(codes: np.ndarray, places: np.ndarray) -> np.ndarray:
     return new.reshape(codes.shape)
 
 
+class Step(NamedTuple):
+    gain: float
+    slope: float
+
+
 class LevelMethod(Method):
     """The kernel has the heavy columns first."""
 
     _scores: LevelScores
     _moments: Moments
+    _longest = math.inf
 
     def __init__(self, objective: LinearObjective, rows: MemoryRows, x: np.ndarray) -> None:
         X, n_columns, self._n_heavy = rows.entries(), rows.n_columns, n_heavy_columns(objective)
@@ -69,7 +78,7 @@ class LevelMethod(Method):
         # From the most frequent, which then share cache lines. NumPy sorts 16 bits soonest.
         counts = count_codes(codes, X.rows, n_columns + 1, halves)[:-1]
         rarity = (_MOST_COUNT - np.minimum(counts, _MOST_COUNT - 1)).astype(np.uint16)
-        rarity[X.columns] = 0
+        rarity[X.columns] = rarity[objective.penalty.exempt_columns] = 0
         #: The column at each of the kernel's places, with the intercept last; and back.
         self._columns = np.append(rarity.argsort(kind="stable"), n_columns)
         places = np.arange(n_columns + 1 + len(halves), dtype=np.uint32)
@@ -81,6 +90,10 @@ class LevelMethod(Method):
             columns=places[X.columns],
         )
         self._penalty = objective.penalty.diagonal(n_columns)[self._columns[:-1], 0]
+        self._exempt = np.flatnonzero(self._penalty == 0)
+        self._exempt_levels = self._exempt[~np.isin(self._exempt, X.columns)]
+        #: For each of the kernel's places, whether a bound holds its weight.
+        self._is_held = np.zeros(n_columns + 1, bool)
         arguments = self._arguments(X, x[self._columns], self._penalty)
         #: The heavy columns' diagonal when A was drawn, and the CG steps since.
         self._factored, self._n_served, self._X = np.ones(self._n_heavy), math.inf, X
@@ -99,7 +112,8 @@ class LevelMethod(Method):
         scores, last_bound = self._scores, math.inf
         for n_steps in range(most + 1):
             enough = _SHARE_OF_TOL * tol * scores.value
-            are_levels_done = scores.gap_bound() <= enough
+            self._find_held()
+            are_levels_done = scores.gap_bound() + self._gain_in(self._exempt_levels) <= enough
             bound = self._centred_bound() if are_levels_done else math.inf
             self.has_finished = bound <= enough
             if self.has_finished or n_steps == most:
@@ -113,8 +127,40 @@ class LevelMethod(Method):
                 return
             yield scores.value
 
+    def _find_held(self) -> None:
+        """Sets `_is_held` for the last trial."""
+
+    def _is_inside(self, step: np.ndarray) -> bool:
+        return True
+
+    def _factorise(self) -> bool:
+        return self._scores.factorise()
+
+    def _aim(self, enough: float) -> Step | None:
+        """Sets the kernel's step."""
+        gain = self._solve(enough, resumes=False)
+        return Step(gain, -2 * gain)
+
+    def _solve(self, enough: float, resumes: bool) -> float:
+        limits = *_SHARES_LEFT, _SHARE_OF_TOL * enough, _MOST_CG_STEPS
+        gain, count = self._scores.solve(self._scale, *limits, resumes)
+        self._n_served += count
+        return gain
+
+    @property
+    def _scale(self) -> float:
+        return max(self._objective.baseline.value, 1e-300)
+
+    def _gain_in(self, exempt: np.ndarray) -> float:
+        """Generously, what Newton's step in each of these unpenalised weights alone would gain."""
+        if not len(exempt):
+            return 0.0
+        slopes = (self._scores.last_gradient()[0] * ~self._is_held)[exempt]
+        curvatures = np.maximum(self._scores.diagonal()[exempt], 1e-300)
+        return _EXEMPT_CAUTION * float(slopes @ (slopes / curvatures))
+
     def _move_all(self, enough: float, seed: int, is_first: bool) -> bool:
-        scores, scale = self._scores, max(self._objective.baseline.value, 1e-300)
+        scores = self._scores
         heavy = scores.diagonal()[: self._n_heavy] + self._penalty[: self._n_heavy]
         change = np.abs(np.log(heavy / self._factored)).max(initial=0)
         if not (self._n_served < _STEPS_FOR_A_FACTOR and change < math.log(_MOST_CHANGE)):
@@ -125,13 +171,15 @@ class LevelMethod(Method):
             block = scores.grams[0]
             block *= _HEAVY_SHARE
             block.flat[:: len(block) + 1] *= 1 + _RIDGE
-            if not scores.factorise():
+            rare = self._exempt_levels  # the sample may have missed them
+            block[rare, rare] = np.maximum(block[rare, rare], _HEAVY_SHARE * heavy[rare])
+            if not self._factorise():
                 return False
-        gain, count = scores.solve(scale, *_SHARES_LEFT, _SHARE_OF_TOL * enough, _MOST_CG_STEPS)
-        self._n_served += count
-        scores.damping = max(_DAMPING * min(2 * gain / scale, 1), LEAST_OWN_FACTOR)
-        if not gain < _LEAST_GAIN * scores.value:
-            return self._search(-2 * gain, not is_first and scores.length == 1)
+        if (step := self._aim(enough)) is None:
+            return False
+        scores.damping = max(_DAMPING * min(2 * step.gain / self._scale, 1), LEAST_OWN_FACTOR)
+        if not step.gain < _LEAST_GAIN * scores.value:
+            return self._search(step.slope, not is_first and scores.length == 1, self._longest)
         bound = scores.gap_bound()
         scores.turn(True)
         return scores.gap_bound() < bound / 2
@@ -144,15 +192,17 @@ class LevelMethod(Method):
         """
         scores, X, has_intercept = self._scores, self._X, self._objective.fit_intercept
         places = np.append(X.columns, len(self._penalty))[: len(X.columns) + has_intercept]
-        if not len(places):
+        if (is_held := self._is_held[places]).all():
             return False
         Z = np.ones((len(X.rows), len(places)))
         np.subtract(X.numbers[X.rows], self._centre[X.columns], out=Z[:, : len(X.columns)])
+        if is_held.any():
+            Z, places = Z[:, ~is_held], places[~is_held]
         Z *= np.sqrt(scores.curvatures())[:, None]
         matrix = Z.T @ Z + np.diag(np.append(self._penalty, 0)[places])
         step, value = np.zeros((1, len(self._columns))), scores.value
         _, step[0, places], has_failed = dposv(matrix, -scores.last_gradient()[0, places])
-        if has_failed:
+        if has_failed or not self._is_inside(step[0]):
             return False
         scores.set_step(step)
         scores.turn(True)
@@ -169,6 +219,8 @@ class LevelMethod(Method):
         mean = sums[:-1] * (has_intercept / total)
         scatter = np.maximum(scores.diagonal()[:-1] - sums[:-1] * mean, 0)
         self._moments = Moments(total, (self._centre + mean)[:, None], scatter[:, None])
-        centred = gradient[:-1] - mean * gradient[-1]
+        centred = (gradient[:-1] - mean * gradient[-1]) * ~self._is_held[:-1]
+        curvatures = self._penalty.copy()
+        curvatures[self._exempt] = np.maximum(scatter[self._exempt], 1e-300) / (2 * _EXEMPT_CAUTION)
         of_intercept = has_intercept * gradient[-1] ** 2 / total[0]
-        return float(centred @ (centred / self._penalty) + of_intercept) / 2
+        return float(centred @ (centred / curvatures) + of_intercept) / 2
