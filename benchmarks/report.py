@@ -232,7 +232,16 @@ TARGETS = {
             *(_added(name, 1.2) for name in ("offset", "factors", "a factor of 0", "shares")),
             *(_added(name, 2) for name in ("signs", "a box")),
         ]
-        for case in ("dense", "softmax", "sparse", "clicks", "flights", "adult")
+        for case in (
+            "dense",
+            "softmax",
+            "sparse",
+            "clicks",
+            "flights",
+            "adult",
+            "amazon",
+            "covtype",
+        )
     },
     "one-row": [_speedup(10)],
     "svmlight": [_speedup(20)],
