@@ -68,7 +68,10 @@ class Mean(NamedTuple):
 
 
 def _mean(column: Column, weight: Weight) -> Mean:
-    mean = Mean.of(*known_cells(column, column.numbers, weight))
+    if weight is None and len(column.numbers) and math.isfinite(column.total):
+        mean = Mean(column.total / len(column.numbers), len(column.numbers), False)
+    else:
+        mean = Mean.of(*known_cells(column, column.numbers, weight))
     if column.sparse:
         del column.numbers  # a dense copy
     return mean

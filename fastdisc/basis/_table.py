@@ -81,10 +81,13 @@ class Table(Joined):
         chosen, kinds = frame.select(self.columns_), list(map(declared.get, self.columns_.tolist()))
 
         def encode(place: int) -> None:
-            if (kinds[place] or chosen[place].kind) in (Categorical, Kind.TEXT):
-                _ = chosen[place].distinct
+            column = chosen[place]
+            if (kind := kinds[place] or column.kind) in (Categorical, Kind.TEXT):
+                _ = column.distinct
+            elif kind is Kind.NUMBER and not (column.is_categorical or column.sparse):
+                _ = column.total
 
-        # Arrow hashes without the GIL, and each column keeps its result.
+        # Hashing and summing need no GIL, and each column keeps its result.
         training.pool.map(encode, range(len(chosen)))
         bases = [self._basis(kinds[j] or kind_of_basis(c), j) for j, c in enumerate(chosen.columns)]
         plain = chosen.unlabelled()  # or each basis would keep every column's name

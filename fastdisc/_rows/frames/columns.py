@@ -127,6 +127,12 @@ class Column(ABC):
         return numbers[codes]
 
     @cached
+    def total(self) -> float:
+        """Of the `numbers`. If it is finite, so is each of them."""
+        with np.errstate(all="ignore"):
+            return float(self.numbers.sum(dtype=float))
+
+    @cached
     def instants(self) -> tuple[np.ndarray, str | None]:
         """As datetime64[us], and the time zone; with one they are UTC. Text must be ISO 8601."""
         import pyarrow as pa

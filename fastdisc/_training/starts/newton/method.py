@@ -23,7 +23,7 @@ _SHORT_LENGTH, _MOST_CUT_SHORT = 0.01, 2
 # A task of fewer nanoseconds would not pay for its own sums, nor for starting a thread.
 _LEAST_TASK, _MOST_TASKS = 5e4, 8
 # A Hessian has this many terms for each parameter, or more if they cost under this share of a pass.
-_LEAST_TERMS, _SHARE_OF_A_PASS = 14, 0.6
+_LEAST_TERMS, _SHARE_OF_A_PASS = 14, 0.3
 #: Near the minimum only the sample's error limits the pace, so it is drawn this many times larger.
 GROWTH = 2.5
 
