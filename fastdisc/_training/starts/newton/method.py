@@ -23,7 +23,8 @@ _SHORT_LENGTH, _MOST_CUT_SHORT = 0.01, 2
 # A task of fewer nanoseconds would not pay for its own sums, nor for starting a thread.
 _LEAST_TASK, _MOST_TASKS = 5e4, 8
 # A Hessian has this many terms for each parameter, or more if they cost under this share of a pass.
-_LEAST_TERMS, _SHARE_OF_A_PASS = 14, 0.3
+# Beyond this cost, a larger sample saves few steps, and the share is halved.
+_LEAST_TERMS, _SHARE_OF_A_PASS, _AMPLE = 14, 0.6, 1e6
 #: Near the minimum only the sample's error limits the pace, so it is drawn this many times larger.
 GROWTH = 2.5
 
@@ -49,7 +50,8 @@ class Plan(NamedTuple):
         of_pass, size = 0.4 * n_numbers + loss.n_outputs * per_output, width * loss.n_free
         square = costs.sparse_outer_square(rows) / 2 if rows.is_sparse else width + width**2 / 30
         per_term, n_held = 20 + 5 * loss.n_classes + square, rows.n_rows * loss.n_pairs
-        count = max(_LEAST_TERMS * size, _SHARE_OF_A_PASS * (of_pass + _LEAST_TASK) / per_term)
+        budget = _SHARE_OF_A_PASS * (of_pass + _LEAST_TASK)
+        count = max(_LEAST_TERMS * size, max(min(budget, _AMPLE), budget / 2) / per_term)
         count = math.inf if GROWTH * count >= n_held else count
         of_terms, of_matrices = min(count, n_held) * per_term, 3 * loss.n_pairs * width**2
         of_sums = 2 * math.prod(objective.shape)
