@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from fastdisc._inputs.labelled import Labelled, Part
 from fastdisc._models.logistic.regression import LogisticRegression
+from fastdisc._models.multiclass.two_class_fits import TWO_CLASSES
 from fastdisc._rows.memory import MemoryRows
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.source import RowSource
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 #: The score of a label that is always set: the least whose probability rounds to 1.
 CERTAIN = 37.0
-_TWO_CLASSES = np.arange(2)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class LabelMatrix:
     def constant_model(self, label: int, width: int, attributes: dict[str, Any]) -> Any:
         model, score = LogisticRegression(), CERTAIN if self.totals[label, 1] else -CERTAIN
         weights = {"coef_": np.zeros((1, width)), "intercept_": np.array([score])}
-        model._set_fitted(False, **attributes | {"classes_": _TWO_CLASSES.copy()} | weights)
+        model._set_fitted(False, **attributes | {"classes_": TWO_CLASSES.copy()} | weights)
         return model
 
 
@@ -92,5 +92,5 @@ class LabelProblem(NamedTuple):
     def part(self, data: Labelled, pool: Pool) -> Part:
         assert self.storage is not None
         rows = MemoryRows(self.storage, pool, Targets(*self.targets()))
-        attributes = data.attributes | {"classes_": _TWO_CLASSES.copy()}
-        return Part(Labelled(rows, _TWO_CLASSES, data.width, None, attributes, rows))
+        attributes = data.attributes | {"classes_": TWO_CLASSES.copy()}
+        return Part(Labelled(rows, TWO_CLASSES, data.width, None, attributes, rows))

@@ -14,13 +14,12 @@ from fastdisc._inputs import arguments
 from fastdisc._inputs.labelled import Labelled
 from fastdisc._inputs.labels import weigh_classes
 from fastdisc._models.logistic.regression import LogisticRegression
-from fastdisc._models.multiclass.two_class_fits import ClassProblem
+from fastdisc._models.multiclass.two_class_fits import TWO_CLASSES, ClassProblem
 from fastdisc._rows.source import RowSource
 
 if TYPE_CHECKING:
     from fastdisc._objectives.many_labels import SharedLosses
 
-_TWO_CLASSES = np.arange(2)
 # Arguments that may differ from their defaults in fits that share their passes.
 _SHARED_ARGUMENTS = {"C", "alpha", "tol", "max_iter", "fit_intercept", "class_weight", "basis"}
 _HARMLESS_ARGUMENTS = {"n_jobs", "random_state", "warm_start"}
@@ -74,6 +73,8 @@ def fit_classes_together(
     # Sparse rows have no covariance to share, and their classes gain nothing.
     if data.rows.random_access is None or data.rows.is_sparse or len(data.classes) < _LEAST_CLASSES:
         return
+    if not _is_plain_logistic(estimator):
+        return
     pairs = np.array([(-1 if p.negative is None else p.negative, p.positive) for p in problems])
     by_class = data.rows.class_totals(len(data.classes))[1]
     totals = np.where(pairs < 0, by_class.sum() - by_class[pairs[:, 1:]], by_class[pairs])
@@ -103,7 +104,7 @@ def fit_together(
     settings, factors = estimator._settings(penalty), np.ones_like(problems.totals)
     if estimator.class_weight is not None:
         for k in wanted:
-            factors[k] = weigh_classes(estimator.class_weight, _TWO_CLASSES, problems.totals[k])
+            factors[k] = weigh_classes(estimator.class_weight, TWO_CLASSES, problems.totals[k])
     if not (penalty.ridge and factors.all() and isinstance(estimator.fit_intercept, bool)):
         return
     has_axes = Covariance.cost_of_axes(rows) < _PASSES_FOR_AXES * costs.products(rows, int(per_row))
@@ -117,7 +118,7 @@ def fit_together(
         for place in np.flatnonzero(fits.is_converged):
             model = clone(estimator)
             model._set_fitted(
-                **data.attributes | {"classes_": _TWO_CLASSES.copy()},
+                **data.attributes | {"classes_": TWO_CLASSES.copy()},
                 coef_=fits.x[[place], :-1],
                 intercept_=fits.x[[place], -1],
                 n_iter_=model._step_count(fits.n_steps[place]),

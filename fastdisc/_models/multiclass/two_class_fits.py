@@ -17,6 +17,7 @@ from fastdisc._inputs.labels import Labels
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.stream import NoRows
 
+TWO_CLASSES = np.arange(2)
 # Fits side by side share nothing, so they scale better than the threads of one fit, as long as
 # each worker has this many to even out their lengths.
 _FITS_PER_WORKER = 2

@@ -46,8 +46,6 @@ class Aim(NamedTuple):
 
 
 class FactoredMethod(Method):
-    _longest = math.inf
-
     def __init__(self, objective: LinearObjective, rows: MemoryRows, x: np.ndarray) -> None:
         super().__init__(objective, rows, Plan.of(objective, rows.n_columns))
         self._n_terms, self._is_exact = self._plan.n_terms, math.isinf(self._plan.n_terms)
@@ -100,7 +98,7 @@ class FactoredMethod(Method):
                 has_new_lengths = is_settled and bound > _LOOSE_BOUND * estimate
                 if has_new_lengths or (not is_settled and (n_steps + 1) % _STEPS_PER_LENGTHS == 0):
                     scores.sweeps_to_lengths = 2
-            if not self._search(slope, n_steps > 0 and scores.length == 1, self._longest):
+            if not self._search(slope, n_steps > 0 and scores.length == 1):
                 return
             gain, last_estimate = value - scores.value, estimate
             yield scores.value

@@ -67,7 +67,6 @@ class LevelMethod(Method):
 
     _scores: LevelScores
     _moments: Moments
-    _longest = math.inf
 
     def __init__(self, objective: LinearObjective, rows: MemoryRows, x: np.ndarray) -> None:
         X, n_columns, self._n_heavy = rows.entries(), rows.n_columns, n_heavy_columns(objective)
@@ -179,7 +178,7 @@ class LevelMethod(Method):
             return False
         scores.damping = max(_DAMPING * min(2 * step.gain / self._scale, 1), LEAST_OWN_FACTOR)
         if not step.gain < _LEAST_GAIN * scores.value:
-            return self._search(step.slope, not is_first and scores.length == 1, self._longest)
+            return self._search(step.slope, not is_first and scores.length == 1)
         bound = scores.gap_bound()
         scores.turn(True)
         return scores.gap_bound() < bound / 2

@@ -86,6 +86,8 @@ class Method(ABC):
 
     has_finished = False
     _n_cut_short = 0
+    #: Of a move, in steps. Bounds allow only 1.
+    _longest = math.inf
     _scores: SampledScores
 
     def __init__(self, objective: LinearObjective, rows: MemoryRows, plan: Plan) -> None:
@@ -129,11 +131,10 @@ class Method(ABC):
         x[-1] -= self._centre @ x[:-1]
         return x
 
-    def _search(self, slope: float, is_hopeful: bool, longest: float = math.inf) -> bool:
+    def _search(self, slope: float, is_hopeful: bool) -> bool:
         """Moves along the step, unless no point there is lower. If `is_hopeful` that the whole step
-        will do, its gradient comes from the same read of the rows. Bounds allow a `longest` of 1.
-        """
-        scores, value = self._scores, self._scores.value
+        will do, its gradient comes from the same read of the rows."""
+        scores, value, longest = self._scores, self._scores.value, self._longest
         scores.turn(is_hopeful)
 
         def along(length: np.ndarray) -> tuple[float, np.ndarray]:
