@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from fastdisc._kernels.deferred import Deferred
 from fastdisc._kernels.layouts import Coded, Csr, Entries, Layout, Picked
 from fastdisc._rows.caching import cached
-from fastdisc._rows.matrices import BlockMatrix, SparseMatrix, counting
+from fastdisc._rows.matrices import BlockMatrix, SparseMatrix, counting, places_of
 from fastdisc._rows.pool import Pool
 from fastdisc._rows.rotation import Rotation
 from fastdisc._rows.storage import Rows, Storage, inside
@@ -82,6 +82,13 @@ class CodedMatrix(BlockMatrix):
         (numbers, columns, codes, factors), rows = self._picked
         sparse = codes.reshape(-1), factors.reshape(-1), _NO_POINTERS, codes.shape[1]
         return Entries(*sparse, numbers, columns, rows)
+
+    def rows_holding(self, columns: np.ndarray) -> np.ndarray:
+        table, rows = self._picked
+        if np.isin(table.columns, columns).any():
+            return super().rows_holding(columns)
+        found = places_of(columns, table.codes.take(rows, axis=0), self.n_columns)
+        return np.unique(found // table.codes.shape[1])
 
     def rows(self, rows: slice) -> Self:
         return type(self)(self._picked._replace(rows=self._picked.rows[rows]), self.n_columns)

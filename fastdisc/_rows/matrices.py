@@ -38,6 +38,13 @@ _MOST_BITS_KEPT = 17
 _MOST_COLUMNS_COMPARED = 8
 
 
+def places_of(columns: np.ndarray, indices: np.ndarray, n_columns: int) -> np.ndarray:
+    """Where any of the columns stands in the flattened indices, which go up to `n_columns`."""
+    if len(columns) <= _MOST_COLUMNS_COMPARED:
+        return np.concatenate([np.flatnonzero(indices == column) for column in columns.tolist()])
+    return np.flatnonzero((np.bincount(columns, None, n_columns + 1) > 0)[indices])
+
+
 class BlockMatrix(ABC):
     """`arrays` hold the values as kernels take them.
 
@@ -341,11 +348,8 @@ class SparseMatrix(BlockMatrix):
 
     def rows_holding(self, columns: np.ndarray) -> np.ndarray:
         _, indices, indptr = self.arrays
-        if len(columns) <= _MOST_COLUMNS_COMPARED:
-            found = [np.flatnonzero(indices == column) for column in columns.tolist()]
-        else:
-            found = [np.flatnonzero((np.bincount(columns, None, self.n_columns) > 0)[indices])]
-        return np.unique(indptr.view(np.int64).searchsorted(np.concatenate(found), "right") - 1)
+        found = places_of(columns, indices, self.n_columns)
+        return np.unique(indptr.view(np.int64).searchsorted(found, "right") - 1)
 
     def rows(self, rows: slice) -> Self:
         data, indices, indptr = self.arrays
