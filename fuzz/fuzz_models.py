@@ -17,12 +17,21 @@ from numba.core.errors import NumbaError
 
 import fastdisc as fd
 from fastdisc import basis
-from fastdisc._models import HOMES
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(48, 4))
 CODES = (X[:, :3] + RNG.gumbel(size=(48, 3))).argmax(axis=1)
 FRAME = pd.DataFrame(X, columns=list("abcd"))
+TABLE = pd.DataFrame(
+    {
+        "price": np.where(X[:, 0] < 1, np.exp(X[:, 0]), np.nan),
+        "size": np.exp(X[:, 1]),
+        "shop": RNG.choice(["north", "south", "west", None], 48),
+        "zip": RNG.integers(5, size=48),
+        "day": pd.Timestamp("2020") + pd.to_timedelta(RNG.integers(9000, size=48), "h"),
+        "vector": list(X[:, 2:]),
+    }
+)
 ZIP_TOKENS = [b"\0" * 4, b"\xff" * 4, b"\xff\xff\xff\x7f", b"PK\1\2", b"PK\3\4", b"PK\5\6", b"\x0e"]
 METHODS = (
     *("predict", "decision_function", "predict_proba", "predict_log_proba"),
@@ -31,7 +40,7 @@ METHODS = (
 
 
 def estimators():
-    """Every class that a file can hold. `basis.Function` cannot be saved."""
+    """Those for a matrix of numbers."""
     bases = [
         basis.Polynomial(2),
         basis.Polynomial(3, interaction_only=True, columns=slice(0, 3)),
@@ -46,6 +55,7 @@ def estimators():
         fd.LogisticRegression(class_weight="balanced", random_state=np.random.RandomState(0)),
         fd.LogisticRegression(C=np.inf, random_state=np.random.default_rng(0)),
         fd.LogisticRegression(basis=bases[0]),
+        fd.LogisticRegression(penalty_factor=[0, 1, 2, 3], bounds=(-1, None), standardize=True),
         fd.LogisticRegressionCV(Cs=2, cv=2),
         fd.LinearSVC(basis=bases[2]),
         fd.LeastSquaresClassifier(),
@@ -64,15 +74,44 @@ def estimators():
     ]
 
 
+def table_estimators():
+    bases = [
+        basis.Table(categorical=["zip"], min_count=9),
+        basis.Formula("spline(price, 4) + C(zip):shop + log(size) + poly(size, 2):shop + ."),
+        basis.Numeric(["price", "size"]),
+        basis.Categorical(["shop", "zip"], max_levels=2, reference=None),
+        basis.Spline("price", 4),
+        basis.Bins(["price", "size"], 3),
+        basis.Calendar("day"),
+        basis.Embedding("vector"),
+        basis.Cross([basis.Categorical("shop"), basis.Numeric("price"), basis.Bins("size", 2)]),
+    ]
+    return [
+        *bases,
+        fd.LogisticRegression(),
+        fd.LogisticRegression(basis=bases[1]),
+        fd.LogisticRegression(C="auto", basis="shop + bins(size, 3) + price"),
+        fd.LogisticRegression(basis=bases[0], penalty_factor={"size": 0}, bounds={"shop": (0, 1)}),
+        fd.LinearSVC(basis=basis.Concat(bases[2:])),
+        fd.LinearDiscriminantAnalysis(basis=bases[8], shrinkage=0.5),
+        fd.PairwiseRanker(basis=bases[3]),
+        fd.SGDClassifier("log_loss", max_iter=2, basis=bases[0]),
+        fd.OneVsOneClassifier(fd.LogisticRegression(basis=bases[3])),
+    ]
+
+
 def prepare():
     """Sound files, each with its rows and labels. Using them compiles the usual kernels."""
-    names = {type(estimator).__name__ for estimator in estimators()}
-    assert names == {*HOMES, *basis.__all__} - {"Function"}, "estimators() lacks a class"
     samples, words = [], np.array(["ash", "birch"], object)[CODES % 2]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "sound.model")
-        for rows, labels in ((X, CODES), (FRAME, words)):
-            for model in estimators():
+        for rows, labels, models in [
+            (X, CODES, estimators()),
+            (FRAME, words, estimators()),
+            (X, X[:, :3] > 0, [fd.OneVsRestClassifier(fd.LogisticRegression())]),
+            (TABLE, CODES, table_estimators()),
+        ]:
+            for model in models:
                 y = CODES if isinstance(model, fd.PairwiseRanker) else labels
                 fd.save(model.fit(rows, y), path, {"note": [1.5, b"x", np.datetime64("2020")]})
                 samples.append((path.read_bytes(), rows, y))
@@ -81,7 +120,7 @@ def prepare():
 
 
 def answer(method, rows):
-    assert len(method(rows)) == rows.shape[0], "not one answer for each row"
+    assert np.shape(method(rows))[:1] == rows.shape[:1], "not one answer for each row"
 
 
 def refit(model, rows, y):
@@ -94,6 +133,8 @@ def use(model, rows, y):
     methods = [getattr(model, name) for name in METHODS if hasattr(model, name)]
     calls = [partial(answer, method, form) for method in methods for form in forms]
     calls.append(partial(fd.save, model, os.devnull))
+    if isinstance(model, fd.LogisticRegression):
+        calls += [partial(model.explain, rows), partial(model.predict_top, rows, 2)]
     if hasattr(model, "get_feature_names_out"):
         calls.append(model.get_feature_names_out)
     if hasattr(model, "partial_fit"):

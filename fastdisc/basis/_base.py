@@ -216,12 +216,10 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
 
     def _restore(self, state: dict[str, Any]) -> None:
         names, width = known_labels(vars(self)), self.n_output_features_
-        # A range costs nothing in a file, however long it is once listed.
-        ranges = [value for value in vars(self).values() if isinstance(value, range)]
         if not (
             type(width) is int
             and self.columns_.dtype.kind == "i"
-            and all(len(each) <= max(width, len(self.columns_)) for each in ranges)
+            and _longest_range(vars(self)) <= max(width, len(self.columns_))
             and np.array_equal(
                 self.columns_, positions_of(self.columns, self.n_features_in_, names)
             )
@@ -276,6 +274,14 @@ def _told_apart(names: list[str]) -> list[str]:
             names[place], counts[name] = f"{name} ({counts[name]})", counts[name] + 1
         taken.add(names[place])
     return names
+
+
+def _longest_range(value: Any) -> int:
+    """At any depth. A range costs nothing in a file, however long it is once listed."""
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return max(map(_longest_range, items), default=0)
+    return len(value) if isinstance(value, range) else 0
 
 
 def _check_size(basis: Basis, n_rows: int, width: int, advice: str) -> None:

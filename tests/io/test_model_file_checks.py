@@ -1,8 +1,12 @@
 """Files with valid checksums whose parts do not fit together, of the kinds in fuzz/."""
 
+import json
 import os
 import sys
+import warnings
 from decimal import Decimal
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +14,8 @@ import pytest
 from test_model_files import REFUSAL, X, Y, rewrite
 
 import fastdisc as fd
-from fastdisc.basis import Concat, Gaussian, Polynomial, Sine
+from fastdisc._models import HOMES
+from fastdisc.basis import Categorical, Concat, Gaussian, Polynomial, Sine
 
 
 @pytest.fixture
@@ -61,6 +66,7 @@ def test_columns_of_the_wrong_form(name, value, cause, assert_refused):
         (Sine(), "n_output_features_", 3.0, "does not match"),
         (Sine(), "n_output_features_", 4, "does not match"),
         (Sine(), "frequency", range(10**12), "does not match"),
+        (Categorical(0, min_count=2), "references_", [range(10**12)], "does not match"),
         (Gaussian([0.0]), "width", -1.0, "width must be above 0"),
         (Polynomial(), "degree", 3, "does not match"),
         (Concat([Sine()]), "bases_", [Sine(columns=[3, 4, 5]).fit(np.ones((1, 6)))], "not match"),
@@ -70,6 +76,23 @@ def test_columns_of_the_wrong_form(name, value, cause, assert_refused):
 def test_a_basis_that_contradicts_itself(basis, name, value, cause, assert_refused):
     setattr(basis.fit(X), name, value)
     assert_refused(basis, cause)
+
+
+def test_a_ranker_goes_on_from_weights_of_another_type(tmp_path):
+    model = fd.PairwiseRanker(warm_start=True).fit(X, Y)
+    expected, model.coef_ = model.coef_, model.coef_.astype(np.longdouble)
+    fd.save(model, tmp_path / "model")
+    np.testing.assert_allclose(fd.load(tmp_path / "model").fit(X, Y).coef_, expected, atol=1e-3)
+
+
+def test_the_fuzzer_has_a_working_model_of_every_class(monkeypatch):
+    """`basis.Function` cannot be saved."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "fuzz")
+    fuzzer = import_module("fuzz_models")
+    with warnings.catch_warnings(action="ignore"):
+        files = [fuzzer.members_of(content) for content, *_ in fuzzer.prepare()]
+    names = {json.loads(members["model.json"])["estimator"] for members in files}
+    assert names == {*HOMES, *fd.basis.__all__} - {"Function"}
 
 
 def test_timestamps_without_pandas_are_not_called_damage(tmp_path, monkeypatch):

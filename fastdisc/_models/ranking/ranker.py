@@ -326,7 +326,8 @@ class PairwiseRanker(LinearModel):
         is_warm = arguments.check_flag("warm_start", self.warm_start)
         if not is_warm or np.shape(getattr(self, "coef_", ())) != (width,):
             return None
-        return np.append(self.coef_ if columns is None else self.coef_[columns], 0.0)[:, None]
+        coef = np.asarray(self.coef_, float)
+        return np.append(coef if columns is None else coef[columns], 0.0)[:, None]
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._check_restored((), isinstance(self.n_queries_, int))
