@@ -32,6 +32,8 @@ def connection_to_new_server():
     # The server refuses to run as root.
     user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
     password, port = secrets.token_hex(), _free_port()
+    # `make sanitize` preloads AddressSanitizer, under which initdb hangs.
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "password").write_text(password)
         if user:
@@ -40,7 +42,9 @@ def connection_to_new_server():
 
         def run(program, *arguments):
             command = [programs / program, "--pgdata=data", *arguments]
-            done = subprocess.run(command, cwd=folder, user=user, capture_output=True, timeout=120)
+            done = subprocess.run(
+                command, cwd=folder, user=user, env=environment, capture_output=True, timeout=120
+            )
             log = Path(folder, "log")
             assert not done.returncode, (done.stderr, log.exists() and log.read_text())
 
