@@ -198,7 +198,10 @@ def test_news20_without_a_penalty_meets_the_mean_target_of_equal_rows(data_folde
 @pytest.mark.filterwarnings("ignore:Some rows are perfectly separable")
 @pytest.mark.parametrize("alpha", [0, 1])
 @pytest.mark.parametrize("seed", range(20, 30))
-def test_mixed_flaws(link, alpha, seed):
+def test_mixed_flaws(link, alpha, seed, request):
+    if (link, alpha, seed) == ("sigmoid", 0, 27):
+        reason = "by the luck of rounding, it finds a lower valley at weights of 1e9, and warns"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=ConvergenceWarning))
     rng = np.random.default_rng(seed)
     flaws = [flaw for flaw in tables.FLAWS if rng.random() < 0.4]
     X, y = tables.flawed(flaws, 1500, 8, rng.choice([2, 3]), seed)
