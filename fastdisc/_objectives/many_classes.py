@@ -163,6 +163,12 @@ class ManyClassObjective(LinearObjective):
         return self.baseline.total_weight / self.baseline.n_terms
 
     @property
+    def is_strongly_convex(self) -> bool:
+        """And smooth, so that the penalty's bound can end a fit that has no exact Hessian."""
+        penalty = self.penalty
+        return penalty.is_smooth and penalty.bounds is None and penalty.least_curvature > 0
+
+    @property
     def can_draw(self) -> bool:
         """The sample is held in this process, so its rows must be too."""
         return self.is_strongly_convex and self.rows.random_access is not None

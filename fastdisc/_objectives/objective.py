@@ -253,12 +253,6 @@ class Objective(ABC):
         self.project(x if self.penalty.is_smooth and self.penalty.bounds is None else x[-1:])
         return x
 
-    @property
-    def is_strongly_convex(self) -> bool:
-        """And smooth, so that the penalty's bound can end a fit that has no exact Hessian."""
-        penalty = self.penalty
-        return penalty.is_smooth and penalty.bounds is None and penalty.least_curvature > 0
-
     def project(self, direction: np.ndarray, is_held: np.ndarray | None = None) -> np.ndarray:
         """Removes, in place, the part of a direction that changes no prediction.
 

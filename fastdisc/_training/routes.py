@@ -120,9 +120,6 @@ MOST_TERMS = 1 << 22
 #: classes is in `_objectives/many_classes.py`, as it picks the pass too.
 SAMPLED_CLASSES_MOST_PASSES = 0.5
 
-#: [float16, half-hessian] In a shorter pass, a device's time goes to launching the operations.
-HALF_LEAST_PASS_COST = 3e6
-
 #: [sparse-hessian] The parameters of its factored block, for the root of each stored value; and
 #: the fewest and the most.
 HEAVY_PER_ROOT_VALUE, HEAVY_PARAMETERS = 0.3, (300, 2000)

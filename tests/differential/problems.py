@@ -46,7 +46,6 @@ AS_MANY_CLASSES = {
     "_LEAST_CLASSES": 3,
     "_LEAST_COLUMNS": 1,
     "_LEAST_WORK": 0,
-    "HALF_LEAST_PASS_COST": 0,
     "NEWTON_MOST_PASS_COST": (0, 0),
 }
 KINDS = {

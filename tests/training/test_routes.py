@@ -156,15 +156,6 @@ CASES = [
         (name, Logit(), lambda: tables.embeddings(900, 32, 24), {"MOST_PARAMETERS": 500})
         for name in ("float32", "sampled-classes")
     ),
-    *(
-        (
-            name,
-            Logit(device=Device("device1")),
-            lambda: tables.embeddings(900, 32, 24),
-            {"HALF_LEAST_PASS_COST": 0},
-        )
-        for name in ("float16", "half-hessian")
-    ),
     ("per-class", Logit(), lambda: correlated(3000, 40, 20)),
     ("sampled-hessian", Logit(), lambda: correlated(6000, 60, 6)),
     ("exact-hessian", Logit(solver="lbfgs"), lambda: SMALL),
@@ -185,7 +176,7 @@ def test_the_route_runs_and_reaches_the_minimum(case, monkeypatch):
         monkeypatch.setattr(routes, "NEWTON_MOST_PASS_COST", (0, 0))
     for threshold, value in dict(*thresholds).items():
         monkeypatch.setattr(routes if hasattr(routes, threshold) else costs, threshold, value)
-    if name in ("float32", "sampled-classes", "float16", "half-hessian"):
+    if name in ("float32", "sampled-classes"):
         monkeypatch.setattr("fastdisc._objectives.many_classes._LEAST_WORK", 0)
     model, (X, y) = clone(estimator), make()
     if model.warm_start:

@@ -45,7 +45,7 @@ class SolverClassifier(LinearClassifier):
         offset: Any = None,
     ) -> Solution:
         """Sets every fitted attribute, or none. `loss_for` takes the number of classes."""
-        from fastdisc._objectives.device.many_classes import objective_for
+        from fastdisc._objectives.device.objective import objective_for
         from fastdisc._training.solve import foreseen_sample
 
         def sample_size(rows: RowSource, n_classes: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastdisc._inputs.labels import weigh_classes
 from fastdisc._models.logistic.column_penalties import ColumnPenalties
-from fastdisc._objectives.device.many_classes import objective_for
+from fastdisc._objectives.device.objective import objective_for
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import cross_entropy
 from fastdisc._objectives.penalty import Penalty

@@ -18,9 +18,22 @@ from fastdisc._objectives.device import cross_entropy, hessian
 from fastdisc._objectives.device.cross_entropy import scores_of, steering_probabilities
 from fastdisc._objectives.hessian.outliers import EXTREME_RATIO
 from fastdisc._objectives.linear import LinearObjective
+from fastdisc._objectives.losses import Loss
+from fastdisc._objectives.many_classes import ManyClassObjective, has_many_classes
 from fastdisc._objectives.objective import Drift, Grams, Moments, Price
+from fastdisc._objectives.penalty import Penalty
 from fastdisc._rows.device.device import Array
 from fastdisc._rows.device.source import DeviceBlock, DeviceRows
+from fastdisc._rows.source import RowSource
+
+
+def objective_for(
+    rows: RowSource, loss: Loss, penalty: Penalty, fit_intercept: bool
+) -> LinearObjective:
+    """The objective whose passes run where the rows do."""
+    on_host = ManyClassObjective if has_many_classes(rows, loss) else LinearObjective
+    kind = on_host if rows.device is None else DeviceObjective
+    return kind(rows, loss, penalty, fit_intercept)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -76,8 +76,9 @@ class Device:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """CuPy computes on the thread's current device, whatever the arrays' own."""
         try:
-            with self._settings():
+            with self.handle if self._library == "cupy" else nullcontext():
                 yield
         except Exception as error:
             if type(error).__name__ != "OutOfMemoryError":
@@ -86,13 +87,6 @@ class Device:
                 f"The device {self.name} has run out of memory. Free some, or keep X on the host "
                 "and pass device='cuda', which holds only the rows that fit."
             ) from error
-
-    def _settings(self) -> AbstractContextManager:
-        """CuPy computes on the thread's current device, whatever the arrays' own. PyTorch's
-        autocast would change the type of float16 results."""
-        if self._library == "torch" and self.name.startswith(("cuda", "cpu")):
-            return sys.modules["torch"].autocast(self.name.partition(":")[0], enabled=False)
-        return self.handle if self._library == "cupy" else nullcontext()
 
     def free_bytes(self) -> float:
         """With what the library's allocator keeps unused; inf if the library does not tell."""

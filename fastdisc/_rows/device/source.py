@@ -67,16 +67,16 @@ class DeviceRows(RowSource):
             parts = work(block)
             totals[:] = map(merge, totals, parts) if totals else parts
 
-        self.visit(step, self._height(self.n_columns + width))
+        self._visit(step, width)
         return totals
 
     def by_row(self, work: Callable[[DeviceBlock], Array], width: int = 0) -> Array:
         """Joins `work(block)`, which has an entry for each of the block's rows."""
         parts: list[Array] = []
-        self.visit(lambda block: parts.append(work(block)), self._height(self.n_columns + width))
+        self._visit(lambda block: parts.append(work(block)), width)
         return parts[0] if len(parts) == 1 else self.device.xp.concat(parts)
 
-    def visit(self, step: Callable[[DeviceBlock], None], height: int) -> None:
+    def _visit(self, step: Callable[[DeviceBlock], None], width: int) -> None:
         def on_rows(rows: slice, X: Array) -> None:
             self.pool.check_abandoned()
             X = self.device.float64(X)
@@ -85,7 +85,7 @@ class DeviceRows(RowSource):
             step(DeviceBlock(X, self._y[rows], self._weight[rows]))
 
         self.tally.rows += self.n_rows
-        self.values.visit(on_rows, height)
+        self.values.visit(on_rows, self._height(self.n_columns + width))
 
     def _height(self, width: int) -> int:
         return max(self.device.block_values // width, 1)
@@ -107,12 +107,6 @@ class DeviceRows(RowSource):
     def least_weight(self) -> float:
         xp = self.device.xp
         return float(self.device.download(xp.min(xp.where(self._weight > 0, self._weight, xp.inf))))
-
-    def largest_weight(self) -> tuple[float, bool]:
-        """And whether every row has it."""
-        xp = self.device.xp
-        least, most = self.device.download(xp.stack([xp.min(self._weight), xp.max(self._weight)]))
-        return float(most), bool(least == most)
 
     def first_bad_cell(self) -> tuple[float, int, int] | None:
         xp = self.device.xp

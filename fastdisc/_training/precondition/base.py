@@ -79,9 +79,9 @@ class Preconditioner(ABC):
     def build(cls, context: Context, x: np.ndarray, budget: float) -> tuple[Preconditioner, float]:
         """The best of this kind at x that the budget allows, and what it cost."""
 
+    @abstractmethod
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        """For any kind without a `solve` of its own. May overwrite its argument."""
-        raise NotImplementedError
+        """May overwrite its argument."""
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """inv(P) @ gradient"""

@@ -16,7 +16,6 @@ import numpy as np
 from fastdisc._objectives import costs
 from fastdisc._objectives.device.hessian import kronecker_factors
 from fastdisc._objectives.device.objective import DeviceObjective
-from fastdisc._rows.device.device import Array, Device
 from fastdisc._training.linalg.device_cholesky import DeviceCholesky
 from fastdisc._training.precondition.base import Context, Preconditioner
 
@@ -26,35 +25,6 @@ _COUPLING = 0.7
 _ROUNDING = 1e-14
 
 
-class KroneckerInverse:
-    """From `KroneckerFactors`, each class's total curvature and the penalty's diagonal."""
-
-    def __init__(
-        self, device: Device, classes: Array, columns: Array, total: np.ndarray, penalty: Array
-    ) -> None:
-        self._xp, width, n_classes = (xp := device.xp), columns.shape[0], len(total)
-        classes = xp.where(device.is_diagonal(n_classes), classes, _COUPLING * classes)
-        sizes, self._of_classes = xp.linalg.eigh(classes)
-        sizes = xp.abs(sizes) + _ROUNDING * float(total.max())
-        # With T' (an average class's block) T = I, the penalty has the share `held` of each axis.
-        average = columns / n_classes + xp.where(device.is_diagonal(width), penalty, 0.0)
-        whitening = DeviceCholesky(device, average, np.ones(width)).whitening()
-        held, axes = xp.linalg.eigh(whitening * penalty @ whitening.T)
-        held, self._of_columns = xp.abs(held)[:, None], whitening.T @ axes
-        of_coef = sizes / float(total.mean()) * xp.abs(1 - held) + held
-        self._curvature = xp.concat([of_coef, sizes[None, :]])
-        lengths = xp.sum(self._of_columns**2, axis=0)
-        self._squared_lengths = xp.concat([lengths, device.ones(1)])[:, None]
-
-    def times(self, gradient: Array, damping: float = 0.0) -> Array:
-        """With about `damping` added to the matrix's diagonal."""
-        xp, columns = self._xp, self._of_columns
-        turned = gradient @ self._of_classes
-        turned = xp.concat([columns.T @ turned[:-1, :], turned[-1:, :]])
-        turned /= self._curvature + damping * self._squared_lengths
-        return xp.concat([columns @ turned[:-1, :], turned[-1:, :]]) @ self._of_classes.T
-
-
 class Kronecker(Preconditioner):
     name = "kronecker"
 
@@ -62,8 +32,18 @@ class Kronecker(Preconditioner):
         moments, classes, columns = kronecker_factors(objective, x)
         super().__init__(objective, moments, moments.mean)
         self._device = device = objective.rows.device
-        penalty = device.upload(objective.penalty.diagonal(len(moments.mean))[:, 0])
-        self._inverse = KroneckerInverse(device, classes, columns, moments.total, penalty)
+        xp, (width, n_classes) = device.xp, moments.mean.shape
+        classes = xp.where(device.is_diagonal(n_classes), classes, _COUPLING * classes)
+        sizes, self._of_classes = xp.linalg.eigh(classes)
+        sizes = xp.abs(sizes) + _ROUNDING * float(moments.total.max())
+        # With T' (an average class's block) T = I, the penalty has the share `held` of each axis.
+        penalty = device.upload(objective.penalty.diagonal(width)[:, 0])
+        average = columns / n_classes + xp.where(device.is_diagonal(width), penalty, 0.0)
+        whitening = DeviceCholesky(device, average, np.ones(width)).whitening()
+        held, axes = xp.linalg.eigh(whitening * penalty @ whitening.T)
+        held, self._of_columns = xp.abs(held)[:, None], whitening.T @ axes
+        of_coef = sizes / float(moments.total.mean()) * xp.abs(1 - held) + held
+        self._curvature = xp.concat([of_coef, sizes[None, :]])
 
     @classmethod
     def least_cost(cls, context: Context) -> float:
@@ -81,4 +61,8 @@ class Kronecker(Preconditioner):
         return cls(context.objective, x), cls.least_cost(context)
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        return self._device.download(self._inverse.times(self._device.upload(gradient)))
+        xp, columns = self._device.xp, self._of_columns
+        turned = self._device.upload(gradient) @ self._of_classes
+        turned = xp.concat([columns.T @ turned[:-1, :], turned[-1:, :]]) / self._curvature
+        turned = xp.concat([columns @ turned[:-1, :], turned[-1:, :]])
+        return self._device.download(turned @ self._of_classes.T)

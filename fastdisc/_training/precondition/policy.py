@@ -17,7 +17,6 @@ from fastdisc._training.directions import QuasiNewton, Renewal, Step, StepRule
 from fastdisc._training.linalg.dependence import rows_needed, separating_rotation
 from fastdisc._training.precondition.base import Context, Diagonal, Preconditioner
 from fastdisc._training.precondition.factored import ExactHessian, PerClass, SampledHessian
-from fastdisc._training.precondition.half_hessian import HalfHessian
 from fastdisc._training.precondition.kronecker import Kronecker
 from fastdisc._training.precondition.row_space import RowSpaceHessian
 from fastdisc._training.precondition.sampled_classes import SampledClasses
@@ -32,7 +31,6 @@ PRECONDITIONERS: tuple[type[Preconditioner], ...] = (
     Kronecker,
     PerClass,
     SampledClasses,
-    HalfHessian,
     SampledHessian,
     ExactHessian,
     SparseHessian,

@@ -37,11 +37,6 @@ _SHORT_STEP, _MOST_SURPRISE, _GROWTH = 0.2, 1.15, 1.5
 _CAUTION, _LONGEST = 0.9, 1.5
 
 
-def damping_for(slope: float, length: float, n_classes: int) -> float:
-    """The m of the formula above, from the gradient's and the point's norms."""
-    return _DAMPING * slope / (length + _LEAST_SCORE * math.sqrt(n_classes))
-
-
 class SampledClasses(Preconditioner):
     """CG is preconditioned by each class's own curvature and mean, with one covariance for all."""
 
@@ -97,7 +92,8 @@ class SampledClasses(Preconditioner):
         x, variances = self._sample.x, self._variances
         centred = gradient[:-1] - self.mean * gradient[-1]
         slope = reciprocal_or_zero(variances) @ np.einsum("jk,jk->j", centred, centred)
-        return damping_for(math.sqrt(slope), self._length(x), x.shape[1])
+        radius = self._length(x) + _LEAST_SCORE * math.sqrt(x.shape[1])
+        return _DAMPING * math.sqrt(slope) / radius
 
     def _prepare(self, ridge: np.ndarray, damping: float) -> None:
         """Works out the diagonal, along the covariance's axes if it has any."""

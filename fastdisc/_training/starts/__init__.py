@@ -1,7 +1,6 @@
 """Ways to a first point. The descent judges whatever they find, so none has to be exact."""
 
 from fastdisc._training.starts.base import Start
-from fastdisc._training.starts.half_precision import HalfPrecision
 from fastdisc._training.starts.newton import Newton, NewtonOnLevels
 from fastdisc._training.starts.normal_equations import NormalEquations
 from fastdisc._training.starts.sample import Sample
@@ -19,6 +18,5 @@ STARTS: tuple[type[Start], ...] = (
     Newton,
     NewtonOnLevels,
     Sample,
-    HalfPrecision,
     SinglePrecision,
 )
