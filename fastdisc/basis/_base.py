@@ -216,10 +216,11 @@ class Basis(TransformerMixin, BaseEstimator, ABC):
 
     def _restore(self, state: dict[str, Any]) -> None:
         names, width = known_labels(vars(self)), self.n_output_features_
+        used = [value for name, value in vars(self).items() if name != "metadata_"]
         if not (
             type(width) is int
             and self.columns_.dtype.kind == "i"
-            and _longest_range(vars(self)) <= max(width, len(self.columns_))
+            and _longest_range(used) <= max(width, len(self.columns_))
             and np.array_equal(
                 self.columns_, positions_of(self.columns, self.n_features_in_, names)
             )

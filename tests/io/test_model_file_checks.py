@@ -78,6 +78,11 @@ def test_a_basis_that_contradicts_itself(basis, name, value, cause, assert_refus
     assert_refused(basis, cause)
 
 
+def test_a_long_range_in_the_metadata_is_no_damage(tmp_path):
+    fd.save(Sine().fit(X), tmp_path / "model", metadata := {"rows": range(10**6)})
+    assert fd.load(tmp_path / "model").metadata_ == metadata
+
+
 def test_a_ranker_goes_on_from_weights_of_another_type(tmp_path):
     model = fd.PairwiseRanker(warm_start=True).fit(X, Y)
     expected, model.coef_ = model.coef_, model.coef_.astype(np.longdouble)
