@@ -85,7 +85,7 @@ from fastdisc.reference._tables import (
     weighted_quantile,
 )
 from fastdisc.reference._terms.explanation import explain_scores
-from fastdisc.reference._terms.penalties import column_unit, effective_parameters
+from fastdisc.reference._terms.penalties import column_unit, effective_parameters, variance_changes
 
 __all__ = [
     "Certificate",
@@ -153,6 +153,7 @@ __all__ = [
     "svc_objective",
     "threshold_basis",
     "two_class_problems",
+    "variance_changes",
     "weighted_mean",
     "weighted_quantile",
 ]

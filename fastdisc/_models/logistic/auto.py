@@ -11,9 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdisc._inputs import arguments
 from fastdisc._inputs.by_column import factors_of
 from fastdisc._inputs.labelled import Labelled
-from fastdisc._models.logistic.auto_units import units_of
+from fastdisc._models.logistic.auto_units import Units, units_of
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import cross_entropy
+from fastdisc._objectives.objective import Objective
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._training import routes
 from fastdisc._training.precondition.base import Context
@@ -37,8 +38,9 @@ class _Candidate(NamedTuple):
     """What is learnt with one choice of units."""
 
     learnt: Learnt
-    groups: Groups
+    units: np.ndarray
     C: np.ndarray
+    penalty: Penalty
 
     @property
     def is_mostly_numbers(self) -> bool:
@@ -46,7 +48,7 @@ class _Candidate(NamedTuple):
         return bool(self.learnt.effective[_NUMBERS] > self.learnt.effective.sum() / 2)
 
     def scaled(self, held_out: HeldOut) -> Scaled:
-        return held_out.scaled(self.groups.penalty(self.learnt.variances), self.learnt.x)
+        return held_out.scaled(self.penalty, self.learnt.x)
 
 
 def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Labelled, Penalty]:
@@ -64,23 +66,30 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
     direction = (rng.standard_normal(data.width) / 2 ** np.round(np.log2(units.each)))[kept, None]
     settings = Settings("auto", _SEARCH_TOL, _MOST_STEPS, rng)
 
-    def learn(units: np.ndarray) -> _Candidate:
-        factors = units**2 * _user_factors(model, terms)
-        groups = Groups(of_column[kept], factors[kept], int(of_column.max()) + 1)
+    is_own = _learns_own_C(model, terms, units) & _is_inverted(objective, data.width)
+
+    def learn(units: np.ndarray, start: Learnt | None = None) -> _Candidate:
+        """From a `start`, the plain numbers get a C each."""
+        factors, n_groups = units**2 * _user_factors(model, terms), int(of_column.max()) + 1
+        groups = Groups(of_column[kept], factors[kept], n_groups, is_own[kept] & bool(start))
         traces = _traces(Context(objective, rng), data.width, kept)
         with Progress(rows, "Learning the penalties", bool(model.verbose)) as progress:
-            learnt = learn_variances(objective, groups, traces, settings, progress)
-        return _Candidate(learnt, groups, learnt.variances[of_column] / factors)
+            learnt = learn_variances(objective, groups, traces, settings, progress, start)
+        C = learnt.variances[of_column] / factors
+        C[kept] *= learnt.ratios
+        return _Candidate(learnt, units, C, Penalty(1.0, factors=1 / C[kept]))
 
     best, factor = learn(units.each), 1.0
     if is_worth_testing(best.learnt.effective.sum(), best.learnt.value):
         held_out = HeldOut(objective, direction, settings)
-        scaled = best.scaled(held_out)
+        scaled = None
         if units.shared is not None and best.is_mostly_numbers:
-            other = learn(units.shared)
+            scaled, other = best.scaled(held_out), learn(units.shared)
             if held_out.prefers(rival := other.scaled(held_out), scaled):
                 best, scaled = other, rival
-        factor = scaled.factor
+        if is_own.sum() > 1:
+            best, scaled = learn(best.units, best.learnt), None
+        factor = (scaled or best.scaled(held_out)).factor
     if not best.learnt.is_settled:
         warn(
             "C='auto' stopped before the penalties had settled. The model is still the exact fit "
@@ -95,6 +104,15 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
 def groups_of(terms: Terms) -> np.ndarray:
     """Each column's group. A term has its own, unless it is one number, which alone would say
     little of a variance. Those share one group, and crosses of numbers share another."""
+    return np.unique(_group_names(terms), return_inverse=True)[1]
+
+
+def are_plain_numbers(terms: Terms) -> np.ndarray:
+    """With their missing flags, and single functions such as log(x)."""
+    return np.asarray(_group_names(terms) == _NUMBERS)
+
+
+def _group_names(terms: Terms) -> np.ndarray:
     if len(terms) == terms.width and set(terms.kinds) == {"number"}:
         return np.full(terms.width, _NUMBERS)
     kinds, is_single = np.array(terms.kinds), np.bincount(terms.of_column) == 1
@@ -102,7 +120,18 @@ def groups_of(terms: Terms) -> np.ndarray:
     of_term = _FIRST_OWN + np.arange(len(terms))
     of_term[is_single | (kinds == "number")] = _NUMBERS
     of_term[is_single & (kinds == "cross")] = _PRODUCTS
-    return np.unique(of_term, return_inverse=True)[1][terms.of_column]
+    return np.asarray(of_term[terms.of_column])
+
+
+def _learns_own_C(model: Any, terms: Terms, units: Units) -> np.ndarray:
+    """`penalty_factor` and `standardize` say how the numbers compare, and are not overruled."""
+    if model.penalty_factor is not None or units.is_filled is None:
+        return np.zeros(terms.width, bool)
+    return np.asarray(are_plain_numbers(terms) & units.is_filled)
+
+
+def _is_inverted(objective: Objective, width: int) -> bool:
+    return (width + 1) * objective.loss.n_free <= _MOST_INVERTED
 
 
 def _user_factors(model: Any, terms: Terms) -> np.ndarray | float:
@@ -112,7 +141,7 @@ def _user_factors(model: Any, terms: Terms) -> np.ndarray | float:
 
 def _traces(context: Context, width: int, kept: Any) -> Traces:
     objective = context.objective
-    if (width + 1) * objective.loss.n_free <= _MOST_INVERTED:
+    if _is_inverted(objective, width):
         return ExactTraces(context)
     count = _FEW_PROBES if objective.baseline.value > _LARGE_LOSS else _PROBES
     signs = context.rng.integers(2, size=(count, width, objective.loss.n_outputs), dtype=np.int8)

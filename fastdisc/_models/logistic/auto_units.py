@@ -24,6 +24,8 @@ class Units(NamedTuple):
     each: np.ndarray
     #: With one unit for all plain numbers, as suits counts or pixels. None if not worth a try.
     shared: np.ndarray | None = None
+    #: Whether it holds a value other than 0. None if no column had to be measured.
+    is_filled: np.ndarray | None = None
 
 
 def units_of(rows: RowSource, terms: Terms, kept: Any, scales: np.ndarray | None) -> Units:
@@ -43,7 +45,7 @@ def units_of(rows: RowSource, terms: Terms, kept: Any, scales: np.ndarray | None
     is_unit, is_filled[kept] = is_unit | (filled == 0), filled > 0
     spread = np.minimum(column_scales(rows, is_unit), _MOST_SPREAD * typical)
     units[kept] = np.where(is_unit, 1, np.where(filled < 1 - _USUAL_ZEROS, typical, 2 * spread))
-    return Units(units, with_shared_unit(units, terms, is_filled))
+    return Units(units, with_shared_unit(units, terms, is_filled), is_filled)
 
 
 def is_in_own_units(terms: Terms) -> np.ndarray:

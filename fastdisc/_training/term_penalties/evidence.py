@@ -27,6 +27,7 @@ from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings
 from fastdisc._training.solve import minimise
+from fastdisc._training.term_penalties.column_ratios import ColumnRatios
 from fastdisc._training.term_penalties.traces import Traces
 from fastdisc.optimize._line_search import search_line
 
@@ -42,14 +43,16 @@ _NEGLIGIBLE, _FLATNESS = 1e-6, 0.9
 
 
 class Groups(NamedTuple):
-    """Column i has the L2 strength `factors[i] / variances[of_column[i]]`."""
+    """Column i has the L2 strength `factors[i] / (variances[of_column[i]] * ratios[i])`."""
 
     of_column: np.ndarray
     factors: np.ndarray
     n_groups: int
+    #: The columns, all of one group, whose ratios are learnt. The others' are 1.
+    is_own: np.ndarray
 
-    def penalty(self, variances: np.ndarray) -> Penalty:
-        return Penalty(1.0, factors=self.factors / variances[self.of_column])
+    def strengths(self, variances: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+        return np.asarray(self.factors / (variances[self.of_column] * ratios))
 
     def sums(self, by_column: np.ndarray) -> np.ndarray:
         """Over each group's penalised columns."""
@@ -58,6 +61,7 @@ class Groups(NamedTuple):
 
 class Learnt(NamedTuple):
     variances: np.ndarray
+    ratios: np.ndarray
     #: Nearly the best weights under those, and the objective there.
     x: np.ndarray
     value: float
@@ -67,12 +71,21 @@ class Learnt(NamedTuple):
 
 
 def learn_variances(
-    objective: Objective, groups: Groups, traces: Traces, settings: Settings, progress: Progress
+    objective: Objective,
+    groups: Groups,
+    traces: Traces,
+    settings: Settings,
+    progress: Progress,
+    start: Learnt | None = None,
 ) -> Learnt:
-    variances, updates = np.ones(groups.n_groups), _Updates(groups.sums(groups.factors) > 0)
-    objective = replace(objective, penalty=groups.penalty(variances))
+    """`start` is what was learnt for the same groups without ratios."""
+    variances, x = (start.variances, start.x) if start else (np.ones(groups.n_groups), None)
+    updates = _Updates(groups.sums(groups.factors) > 0)
+    ratios = ColumnRatios(groups.is_own, objective.loss.n_free)
+    strengths = groups.strengths(variances, ratios.values)
+    objective = replace(objective, penalty=Penalty(1.0, factors=strengths))
     # Newton's steps alone can stall at an outlier, and its column would then seem to be noise.
-    first = minimise(objective, None, settings._replace(tol=traces.first_tol), progress)
+    first = minimise(objective, x, settings._replace(tol=traces.first_tol), progress)
     point = objective.at(first.x)
     for n_rounds in range(1, _MOST_ROUNDS + 1):
         step, by_column = traces.at(objective, point)
@@ -81,21 +94,24 @@ def learn_variances(
         point = lower or point
         progress.record(point.value)
         effective = groups.sums(by_column)
-        squares = groups.sums(groups.factors * np.square(point.x[:-1]).sum(axis=1))
-        better, gain = updates.next(variances, squares, effective)
-        left = gain + (decrease / 10 if lower else 0)  # most of that decrease has just been made
+        shown = strengths * np.square(point.x[:-1]).sum(axis=1)
+        better, gain = updates.next(variances, groups.sums(shown), effective)
+        better_ratios, move = ratios.next(shown, by_column)
+        left = gain + move + (decrease / 10 if lower else 0)  # most of that decrease has been made
         is_settled = left <= SETTLED + SETTLED_SHARE * point.value + traces.noise
         if is_settled or n_rounds == _MOST_ROUNDS:
             break
-        variances = better
-        objective = replace(objective, penalty=groups.penalty(variances))
+        variances, ratios.values = better, better_ratios
+        strengths = groups.strengths(variances, ratios.values)
+        objective = replace(objective, penalty=Penalty(1.0, factors=strengths))
         point = objective.at(point.x)
-    return Learnt(variances, point.x, point.value, effective, is_settled)
+    return Learnt(variances, ratios.values, point.x, point.value, effective, is_settled)
 
 
 class _Updates:
     """The fixed point's steps, in log C. Where the rows say little of each weight they shrink only
-    slowly from round to round, so they are lengthened by the secant rule."""
+    slowly from round to round, so they are lengthened by the secant rule, which also shortens
+    those that overshoot."""
 
     def __init__(self, is_used: np.ndarray) -> None:
         """A group without a penalised column only follows the mean of the others."""
@@ -103,12 +119,13 @@ class _Updates:
         self._asked, self._taken = np.zeros((2, self._is_used.sum()))
 
     def next(
-        self, variances: np.ndarray, squares: np.ndarray, effective: np.ndarray
+        self, variances: np.ndarray, shown: np.ndarray, effective: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """The next variances, and about what they add to the log of their posterior."""
+        """The next variances, from each group's |w|^2 / C and effective parameters, and about what
+        they add to the log of their posterior."""
         used = self._is_used
         logs, gain = self._next_logs(
-            np.log(variances[used]), (squares / variances)[used], np.maximum(effective[used], 0)
+            np.log(variances[used]), shown[used], np.maximum(effective[used], 0)
         )
         better = np.full(len(used), logs.mean())
         better[used] = logs
@@ -125,10 +142,11 @@ class _Updates:
         falling = effective + np.maximum(-pull, 0) + curvature
         asked = np.log(rising / falling)
         # The secant's slope is the share of a step by which the next one is shorter. The prior
-        # alone makes it curvature / falling.
+        # alone makes it curvature / falling. It is above 1 only if the last step overshot.
         slopes = np.ones(len(asked))
-        np.divide(self._asked - asked, self._taken, out=slopes, where=asked * self._taken > 0)
-        slopes = np.clip(slopes, np.maximum(curvature / falling, 1 / _MOST_STRETCH), 1)
+        np.divide(self._asked - asked, self._taken, out=slopes, where=self._taken != 0)
+        onward = np.clip(slopes, np.maximum(curvature / falling, 1 / _MOST_STRETCH), 1)
+        slopes = np.where(asked * self._taken < 0, np.clip(slopes, 1, _MOST_STRETCH), onward)
         steps = np.clip(asked / slopes, -_LONGEST, _LONGEST)
         better = np.clip(logs + steps, *np.log([LEAST_VARIANCE, MOST_VARIANCE]))
         self._asked, self._taken = asked, better - logs

@@ -30,6 +30,9 @@ _ENOUGH_WEIGHT = 20_000
 _LEAST_SHARE_FITTED = 0.005
 # A change must gain this many standard errors.
 _CLEAR_GAIN = 0.5
+# The penalties were learnt from the tested rows too, which favours weaker ones. So a doubling must
+# also gain this margin, or this share of the loss if that is less, as when the classes lie apart.
+_MARGIN, _MARGIN_SHARE = 1.0, 0.1
 _BANDS, _MARKS, _DISTINCT_PER_COLUMN = 4096, 1 << 14, 4
 
 
@@ -103,9 +106,9 @@ class HeldOut:
         is_varied = _is_varied(self._folds[0].test.rows, self._direction)
         return self._repeated(penalty, first, 1 / 2) if is_varied else first
 
-    def prefers(self, new: Scaled, old: Scaled) -> bool:
+    def prefers(self, new: Scaled, old: Scaled, margin: float = 0.0) -> bool:
         each = list(zip(self._folds, old.fits, new.fits, strict=True))
-        gain = sum(before.test_loss - after.test_loss for _, before, after in each)
+        gain = sum(before.test_loss - after.test_loss for _, before, after in each) - margin
         variances = (fold.noise(before.x, after.x) for fold, before, after in each)
         return gain > 0 and gain > _CLEAR_GAIN * math.sqrt(sum(variances))
 
@@ -115,7 +118,8 @@ class HeldOut:
             own = replace(penalty, l2=penalty.l2 / factor)
             starts = zip(self._folds, best.fits, strict=True)
             tried = Scaled(factor, [fold.fit(own, last.x) for fold, last in starts])
-            if not self.prefers(tried, best):
+            margin = min(_MARGIN, _MARGIN_SHARE * sum(fit.test_loss for fit in best.fits))
+            if not self.prefers(tried, best, margin if change > 1 else 0.0):
                 break
             best = tried
         return best

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import copy
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.base import clone
 from fastdisc import reference
 from fastdisc._inputs.by_column import factors_of
 from fastdisc._models.base.offsets import for_scores
-from fastdisc._models.logistic.auto import groups_of
+from fastdisc._models.logistic.auto import are_plain_numbers, groups_of
 from fastdisc._models.logistic.auto_units import is_in_own_units, with_shared_unit
 from fastdisc._training.term_penalties import evidence
 from fastdisc._verify.plain import PlainRows, plain_design
@@ -53,25 +54,31 @@ class AutoTwin(LogisticTwin):
             return {}
         rows, terms = list(plain_design(model, self._X)), Terms(vars(model))
         matrix = _as_array(rows, terms.width)
-        is_penalised = np.isfinite(model.C_)
+        is_penalised, strengths = np.isfinite(model.C_), model.C_factor_ / model.C_
         groups = np.unique(groups_of(terms)[is_penalised], return_inverse=True)[1]
-        strengths = model.C_factor_ / model.C_
-
-        def unevenness(factors: np.ndarray) -> tuple[float, list[float]]:
-            by_column = factors[is_penalised] / strengths[is_penalised]
-            means = np.bincount(groups, by_column) / np.bincount(groups)
-            return float(np.abs(by_column / means[groups] - 1).max()), means.tolist()
-
-        uneven, variances = min(map(unevenness, self._possible_factors(matrix, terms)))
-        squares, effective, value = self._at_strengths(matrix, strengths)
-        shown, effective = (np.bincount(groups, own[is_penalised]) for own in (squares, effective))
-        logs, falling = np.log(variances), np.maximum(effective, 0)
-        slopes = (shown - falling) / 2 + (logs.mean() - logs) / evidence.LOG_VARIANCE
-        curvatures = np.maximum(shown, falling) / 2 + 1 / evidence.LOG_VARIANCE
-        ends = np.log([evidence.LEAST_VARIANCE, evidence.MOST_VARIANCE])
-        gain = slopes @ (np.clip(logs + slopes / curvatures, *ends) - logs) / 2
+        *by_column, value = self._at_strengths(matrix, strengths)
+        shown, effective = (own[is_penalised] for own in by_column)
         allowed = _SLACK * (evidence.SETTLED + evidence.SETTLED_SHARE * value)
-        return {SHARED: uneven, LIKELIHOOD: float(np.maximum(gain - allowed, 0) / value)}
+
+        def errors(factors: np.ndarray, is_own: np.ndarray) -> Errors:
+            logs = np.log(factors[is_penalised] / strengths[is_penalised])
+            means = np.bincount(groups, logs) / np.bincount(groups)
+            ratios = np.exp(logs - means[groups])
+            gain = _gain(means, np.bincount(groups, shown), np.bincount(groups, effective))
+            if (own := is_own[is_penalised]).any():
+                gain += _move(ratios[own], shown[own], effective[own], len(model.classes_) - 1)
+            uneven = float(np.abs(ratios[~own] - 1).max(initial=0))
+            return {SHARED: uneven, LIKELIHOOD: float(np.maximum(gain - allowed, 0) / value)}
+
+        choices = product(self._possible_factors(matrix, terms), self._possibly_own(matrix, terms))
+        return min(starmap(errors, choices), key=lambda found: sum(found.values()))
+
+    def _possibly_own(self, matrix: np.ndarray, terms: Terms) -> list[np.ndarray]:
+        """The columns with a C of their own: none, or the plain numbers that are not empty."""
+        model, none = self._learner, np.zeros(terms.width, bool)
+        if model.standardize or model.penalty_factor is not None:
+            return [none]
+        return [none, are_plain_numbers(terms) & (np.dot(self._weights, matrix != 0) > 0)]
 
     def _possible_factors(self, matrix: np.ndarray, terms: Terms) -> list[np.ndarray]:
         """For each choice of units that held-out rows may have made."""
@@ -104,6 +111,24 @@ class AutoTwin(LogisticTwin):
         facts = self._weights, strengths.tolist(), bool(fitted.fit_intercept)
         effective = np.array(reference.effective_parameters(rows, p, *facts))
         return strengths * np.square(fitted.coef_).sum(axis=0), effective, fitted.objective_
+
+
+def _gain(logs: np.ndarray, shown: np.ndarray, effective: np.ndarray) -> float:
+    """Of a Newton step in the groups' log variances."""
+    falling = np.maximum(effective, 0)
+    slopes = (shown - falling) / 2 + (logs.mean() - logs) / evidence.LOG_VARIANCE
+    curvatures = np.maximum(shown, falling) / 2 + 1 / evidence.LOG_VARIANCE
+    ends = np.log([evidence.LEAST_VARIANCE, evidence.MOST_VARIANCE])
+    return float(slopes @ (np.clip(logs + slopes / curvatures, *ends) - logs) / 2)
+
+
+def _move(ratios: np.ndarray, shown: np.ndarray, effective: np.ndarray, n_weights: int) -> float:
+    """Of the weights to their posterior means, in half squared standard errors. A change that all
+    the columns share is their group's."""
+    facts = ratios.tolist(), shown.tolist(), effective.tolist()
+    logs = np.log(reference.variance_changes(*facts, n_weights))
+    rises, shares = np.expm1(logs - logs.mean()), np.clip(effective / n_weights, 0, 1)
+    return float(shown * (1 - shares) @ np.square(rises / (1 + shares * rises))) / 2
 
 
 def _as_array(rows: list[Any], width: int) -> np.ndarray:

@@ -54,6 +54,44 @@ def effective_parameters(
     return [math.fsum(counts[j::width]) for j in range(width - 1)]
 
 
+def variance_changes(
+    ratios: Sequence[float], shown: Sequence[float], effective: Sequence[float], n_weights: int
+) -> Vector:
+    """The factor on each column's variance that would make its weights equal their posterior mean.
+
+    A column has `n_weights` weights, a sum of r w^2 in `shown`, and a variance of `ratios` times
+    its group's. The log ratios are normal, with a mean near 0 and one of five variances.
+    """
+    logs = [i / 2 for i in range(-28, 29)]
+    pairs = [(i / 2, v) for i in range(-12, 13) for v in (1e-3, 1, 2, 4, 8)]
+    priors = [_normalised([-((t - m) ** 2) / (2 * v) for t in logs]) for m, v in pairs]
+    log_chances, columns = [-(m**2) / 16 for m, _ in pairs], []
+    for ratio, squares, count in zip(ratios, shown, effective, strict=True):
+        share = min(max(count / n_weights, 0), 1 - 1e-12)
+        # A factor r on the variance multiplies the weights by r / d.
+        tried = [(r, 1 - share + share * r) for r in (math.exp(t) / ratio for t in logs)]
+        gains = [(squares * (r - 1) / d - n_weights * math.log(d)) / 2 for r, d in tried]
+        fits = _normalised(gains)
+        by_prior = [max(dot(fits, prior), 1e-300) for prior in priors]
+        log_chances = [a + math.log(b) for a, b in zip(log_chances, by_prior, strict=True)]
+        columns.append((tried, fits, by_prior))
+    chances, changes = _normalised(log_chances), []
+    for tried, fits, by_prior in columns:
+        given_others = [a / b for a, b in zip(chances, by_prior, strict=True)]
+        posterior = [fit * dot(given_others, at) for fit, *at in zip(fits, *priors, strict=True)]
+        changes.append(
+            dot(posterior, [r / d for r, d in tried]) / dot(posterior, [1 / d for _, d in tried])
+        )
+    return changes
+
+
+def _normalised(logs: Vector) -> Vector:
+    largest = max(logs)
+    chances = [math.exp(value - largest) for value in logs]
+    total = math.fsum(chances)
+    return [chance / total for chance in chances]
+
+
 def _inverse_diagonal(A: list[Vector]) -> Vector:
     """From A = L L', reading A's lower triangle. An unknown that depends on others is held at 0."""
     L: list[Vector] = []

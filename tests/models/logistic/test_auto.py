@@ -30,6 +30,11 @@ def fit(X, y=None, *weight, **options):
     return fd.LogisticRegression(C="auto", **options).fit(X, y, *weight)
 
 
+def fit_pooled(X, y, **options):
+    """Given factors keep the plain numbers at one C, which then shows their units."""
+    return fit(X, y, penalty_factor=np.ones(X.shape[1]), **options)
+
+
 def by_name(model):
     return pd.Series(model.C_, model.basis_.get_feature_names_out())
 
@@ -148,16 +153,16 @@ def numbers_of_many_sizes(are_effects_alike):
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
 def test_numbers_whose_small_columns_matter_little_share_a_unit(container):
     X, y = numbers_of_many_sizes(False)
-    model = fit(container(X), y)
+    model = fit_pooled(container(X), y)
     assert_allclose(model.C_, model.C_[0])
-    assert_allclose(model.C_, fit(X[:, :-1] * 100, y).C_[0] * 100**2, rtol=0.2)
+    assert_allclose(model.C_, fit_pooled(X[:, :-1] * 100, y).C_[0] * 100**2, rtol=0.2)
     assert fd.verify(model, X, y, full=True)
 
 
 @pytest.mark.parametrize(("are_effects_alike", "standardize"), [(True, False), (False, True)])
 def test_other_numbers_are_each_measured_by_their_spread(are_effects_alike, standardize):
     X, y = numbers_of_many_sizes(are_effects_alike)
-    scaled = fit(X, y, standardize=standardize).C_[:-1] * X.var(axis=0)[:-1]
+    scaled = fit_pooled(X, y, standardize=standardize).C_[:-1] * X.var(axis=0)[:-1]
     assert_allclose(scaled, scaled[0])
 
 
@@ -273,6 +278,6 @@ def test_a_mostly_empty_column_is_measured_by_its_typical_size():
     X = np.zeros((400, 3))
     X[:8, 0], X[8:88, 1], X[100:140, 2] = 1, 1, [1, 9] * 20
     y = X.sum(axis=1) + rng.logistic(size=400) > 1
-    model = fit(X, y)
+    model = fit_pooled(X, y)
     assert_allclose(model.C_ / model.C_[0], [1, 1, 1 / 9])
     assert fd.verify(model, X, y, full=True)
