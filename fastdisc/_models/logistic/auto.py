@@ -82,14 +82,16 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
     best, factor = learn(units.each), 1.0
     if is_worth_testing(best.learnt.effective.sum(), best.learnt.value):
         held_out = HeldOut(objective, direction, settings)
-        scaled = None
+        scaled = best.scaled(held_out)
         if units.shared is not None and best.is_mostly_numbers:
-            scaled, other = best.scaled(held_out), learn(units.shared)
+            other = learn(units.shared)
             if held_out.prefers(rival := other.scaled(held_out), scaled):
                 best, scaled = other, rival
         if is_own.sum() > 1:
-            best, scaled = learn(best.units, best.learnt), None
-        factor = (scaled or best.scaled(held_out)).factor
+            other = learn(best.units, best.learnt)
+            if (rival := other.scaled(held_out)).test_loss < scaled.test_loss:
+                best, scaled = other, rival
+        factor = scaled.factor
     if not best.learnt.is_settled:
         warn(
             "C='auto' stopped before the penalties had settled. The model is still the exact fit "

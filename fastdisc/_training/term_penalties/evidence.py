@@ -39,7 +39,8 @@ LOG_VARIANCE = 2.0
 # A round changes a variance at most tenfold.
 _LONGEST, _MOST_STRETCH, _MOST_ROUNDS = math.log(10), 4, 100
 # Of an effective parameter. A lone group that no row uses has none, and keeps its variance.
-_NEGLIGIBLE, _FLATNESS = 1e-6, 0.9
+_NEGLIGIBLE = 1e-6
+_FLATNESS, _SMALL_LOSS = 0.9, 1e4
 
 
 class Groups(NamedTuple):
@@ -84,9 +85,11 @@ def learn_variances(
     ratios = ColumnRatios(groups.is_own, objective.loss.n_free)
     strengths = groups.strengths(variances, ratios.values)
     objective = replace(objective, penalty=Penalty(1.0, factors=strengths))
+    settings = settings._replace(tol=traces.fit_tol)
     # Newton's steps alone can stall at an outlier, and its column would then seem to be noise.
-    first = minimise(objective, x, settings._replace(tol=traces.first_tol), progress)
-    point = objective.at(first.x)
+    # So the rounds start from a full fit. They also end on one, if their tolerance is fine
+    # enough for a stall to matter: with exact traces and a small loss.
+    point, is_ending = objective.at(minimise(objective, x, settings, progress).x), False
     for n_rounds in range(1, _MOST_ROUNDS + 1):
         step, by_column = traces.at(objective, point)
         decrease = -float(np.vdot(point.gradient, step)) / 2
@@ -99,12 +102,15 @@ def learn_variances(
         better_ratios, move = ratios.next(shown, by_column)
         left = gain + move + (decrease / 10 if lower else 0)  # most of that decrease has been made
         is_settled = left <= SETTLED + SETTLED_SHARE * point.value + traces.noise
-        if is_settled or n_rounds == _MOST_ROUNDS:
+        may_end = is_ending or traces.noise > 0 or point.value > _SMALL_LOSS
+        if (is_settled and may_end) or n_rounds == _MOST_ROUNDS:
             break
         variances, ratios.values = better, better_ratios
         strengths = groups.strengths(variances, ratios.values)
         objective = replace(objective, penalty=Penalty(1.0, factors=strengths))
-        point = objective.at(point.x)
+        is_ending |= is_settled
+        x = minimise(objective, point.x, settings, progress).x if is_ending else point.x
+        point = objective.at(x)
     return Learnt(variances, ratios.values, point.x, point.value, effective, is_settled)
 
 

@@ -47,6 +47,10 @@ class Scaled(NamedTuple):
     factor: float
     fits: list[_Fit]
 
+    @property
+    def test_loss(self) -> float:
+        return sum(fit.test_loss for fit in self.fits)
+
 
 class _Fold:
     def __init__(
@@ -107,8 +111,8 @@ class HeldOut:
         return self._repeated(penalty, first, 1 / 2) if is_varied else first
 
     def prefers(self, new: Scaled, old: Scaled, margin: float = 0.0) -> bool:
-        each = list(zip(self._folds, old.fits, new.fits, strict=True))
-        gain = sum(before.test_loss - after.test_loss for _, before, after in each) - margin
+        each = zip(self._folds, old.fits, new.fits, strict=True)
+        gain = old.test_loss - new.test_loss - margin
         variances = (fold.noise(before.x, after.x) for fold, before, after in each)
         return gain > 0 and gain > _CLEAR_GAIN * math.sqrt(sum(variances))
 
@@ -118,7 +122,7 @@ class HeldOut:
             own = replace(penalty, l2=penalty.l2 / factor)
             starts = zip(self._folds, best.fits, strict=True)
             tried = Scaled(factor, [fold.fit(own, last.x) for fold, last in starts])
-            margin = min(_MARGIN, _MARGIN_SHARE * sum(fit.test_loss for fit in best.fits))
+            margin = min(_MARGIN, _MARGIN_SHARE * best.test_loss)
             if not self.prefers(tried, best, margin if change > 1 else 0.0):
                 break
             best = tried

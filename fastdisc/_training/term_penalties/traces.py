@@ -36,8 +36,8 @@ class Curvature(NamedTuple):
 class Traces(Protocol):
     #: A gain in log-likelihood that is too small to tell from the estimate's own error.
     noise: float
-    #: For the fit that the rounds start from. A tight one makes them the same from any source.
-    first_tol: float
+    #: For the full fits among the rounds. A tight one makes them the same from any source.
+    fit_tol: float
 
     def at(self, objective: Objective, point: Point) -> Curvature: ...
 
@@ -45,7 +45,7 @@ class Traces(Protocol):
 class ExactTraces:
     """By inverting the Hessian."""
 
-    noise, first_tol = 0.0, 1e-15
+    noise, fit_tol = 0.0, 1e-15
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -84,7 +84,7 @@ class ProbedTraces:
     corrects the last u by a rough solve, and u becomes exact as the penalties settle.
     """
 
-    first_tol = 1e-4
+    fit_tol = 1e-4
 
     def __init__(self, context: Context, signs: np.ndarray) -> None:
         """`signs` has a matrix shaped like the coefficients for each probe."""

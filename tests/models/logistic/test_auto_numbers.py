@@ -42,6 +42,14 @@ def test_numbers_that_matter_alike_lose_little():
     assert loss_ratio(np.random.default_rng(2).normal(0, 0.4, 40)) < 1.01
 
 
+def test_ratios_that_held_out_rows_reject_are_dropped(monkeypatch):
+    X, y = numbers(200, FEW_MATTER[:10])
+    wrong = np.exp(np.linspace(-6, 6, 10))
+    monkeypatch.setattr(column_ratios, "posterior_changes", lambda ratios, *_: wrong / ratios)
+    C = fit(X / X.std(axis=0), y).C_
+    assert_allclose(C, C[0])
+
+
 @pytest.mark.parametrize("options", [{"standardize": True}, {"penalty_factor": np.ones(40)}])
 def test_a_stated_way_to_compare_the_numbers_is_kept(options):
     X, y = numbers(400, FEW_MATTER)
