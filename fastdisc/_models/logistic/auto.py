@@ -30,7 +30,10 @@ from fastdisc.basis._terms import Terms
 _MOST_INVERTED = 1000
 # Each probe's error costs a term the same log-likelihood on any data, so a large loss needs fewer.
 _PROBES, _FEW_PROBES, _LARGE_LOSS = 6, 2, 2e4
-_SEARCH_TOL, _MOST_STEPS = 1e-6, 1000
+# The finer tolerance goes with the inverted Hessian: rounding must then not decide between rivals.
+_SEARCH_TOL, _FINE_TOL, _MOST_STEPS = 1e-6, 1e-9, 1000
+# A C for each number is kept if it lowers the held-out loss by this share, so ties go to one C.
+_LEAST_GAIN = 1e-4
 _NUMBERS, _PRODUCTS, _FIRST_OWN = range(3)
 
 
@@ -39,6 +42,7 @@ class _Candidate(NamedTuple):
 
     learnt: Learnt
     units: np.ndarray
+    ratios: np.ndarray
     C: np.ndarray
     penalty: Penalty
 
@@ -52,7 +56,7 @@ class _Candidate(NamedTuple):
 
 
 def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Labelled, Penalty]:
-    """The data with `C_` and `C_factor_` among its attributes, and the penalty of that `C_`.
+    """The data with `C_` and its parts among its attributes, and the penalty of that `C_`.
 
     `given` has the user's factors, which multiply each column's strength within its group.
     """
@@ -64,20 +68,23 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
     objective = LinearObjective(rows, loss, given, bool(model.fit_intercept))
     # Draws cover the empty columns too, so that they are the same for any container.
     direction = (rng.standard_normal(data.width) / 2 ** np.round(np.log2(units.each)))[kept, None]
-    settings = Settings("auto", _SEARCH_TOL, _MOST_STEPS, rng)
-
-    is_own = _learns_own_C(model, terms, units) & _is_inverted(objective, data.width)
+    is_inverted = _is_inverted(objective, data.width)
+    settings = Settings("auto", _FINE_TOL if is_inverted else _SEARCH_TOL, _MOST_STEPS, rng)
+    is_own = _learns_own_C(model, terms, units) & is_inverted
 
     def learn(units: np.ndarray, start: Learnt | None = None) -> _Candidate:
         """From a `start`, the plain numbers get a C each."""
         factors, n_groups = units**2 * _user_factors(model, terms), int(of_column.max()) + 1
-        groups = Groups(of_column[kept], factors[kept], n_groups, is_own[kept] & bool(start))
+        groups = Groups(
+            of_column[kept], factors[kept], n_groups, is_own[kept] & (start is not None)
+        )
         traces = _traces(Context(objective, rng), data.width, kept)
         with Progress(rows, "Learning the penalties", bool(model.verbose)) as progress:
             learnt = learn_variances(objective, groups, traces, settings, progress, start)
-        C = learnt.variances[of_column] / factors
-        C[kept] *= learnt.ratios
-        return _Candidate(learnt, units, C, Penalty(1.0, factors=1 / C[kept]))
+        ratios = np.ones(data.width)
+        ratios[kept] = learnt.ratios
+        C = learnt.variances[of_column] * ratios / factors
+        return _Candidate(learnt, units, ratios, C, Penalty(1.0, factors=1 / C[kept]))
 
     best, factor = learn(units.each), 1.0
     if is_worth_testing(best.learnt.effective.sum(), best.learnt.value):
@@ -89,7 +96,7 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
                 best, scaled = other, rival
         if is_own.sum() > 1:
             other = learn(best.units, best.learnt)
-            if (rival := other.scaled(held_out)).test_loss < scaled.test_loss:
+            if (rival := other.scaled(held_out)).test_loss < (1 - _LEAST_GAIN) * scaled.test_loss:
                 best, scaled = other, rival
         factor = scaled.factor
     if not best.learnt.is_settled:
@@ -99,7 +106,7 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
             ConvergenceWarning,
         )
     C = factor * best.C
-    attributes = data.attributes | {"C_": C, "C_factor_": factor}
+    attributes = data.attributes | {"C_": C, "C_factor_": factor, "C_ratios_": best.ratios}
     return replace(data, attributes=attributes), Penalty(1.0, factors=1 / C[kept])
 
 
@@ -110,7 +117,7 @@ def groups_of(terms: Terms) -> np.ndarray:
 
 
 def are_plain_numbers(terms: Terms) -> np.ndarray:
-    """With their missing flags, and single functions such as log(x)."""
+    """Whether each column is a number, its missing flag, or a single function such as log(x)."""
     return np.asarray(_group_names(terms) == _NUMBERS)
 
 
@@ -127,7 +134,7 @@ def _group_names(terms: Terms) -> np.ndarray:
 
 def _learns_own_C(model: Any, terms: Terms, units: Units) -> np.ndarray:
     """`penalty_factor` and `standardize` say how the numbers compare, and are not overruled."""
-    if model.penalty_factor is not None or units.is_filled is None:
+    if model.penalty_factor is not None or model.standardize or units.is_filled is None:
         return np.zeros(terms.width, bool)
     return np.asarray(are_plain_numbers(terms) & units.is_filled)
 

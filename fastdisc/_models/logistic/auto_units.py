@@ -24,7 +24,7 @@ class Units(NamedTuple):
     each: np.ndarray
     #: With one unit for all plain numbers, as suits counts or pixels. None if not worth a try.
     shared: np.ndarray | None = None
-    #: Whether it holds a value other than 0. None if no column had to be measured.
+    #: Whether it holds a value other than 0. None if the units were given, or are all 1.
     is_filled: np.ndarray | None = None
 
 

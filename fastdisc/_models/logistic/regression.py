@@ -177,6 +177,8 @@ class LogisticRegression(Summarised, Probabilistic, SolverClassifier):
         ``penalty_factor=1 / C_`` repeats the fit without the search.
     C_factor_ : float
         With ``C="auto"``: the power of 2 by which held-out rows scaled every C. `C_` includes it.
+    C_ratios_ : ndarray
+        With ``C="auto"``: each plain number's C over its group's, else 1. `C_` includes it.
     scale_ : ndarray
         With `standardize`: each column's standard deviation, or 1 for a level, a missing flag or a
         constant.

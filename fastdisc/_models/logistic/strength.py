@@ -100,7 +100,8 @@ def _both_given(name: str, value: Any, other: str, other_value: Any) -> ValueErr
 
 
 def check_restored_Cs(model: Any) -> None:
-    """For a model file's `C_`, if it has one for each column."""
-    C = vars(model).get("C_")
-    if C is not None and not (np.shape(C) == model.coef_.shape[1:] and (C > 0).all()):
-        raise ValueError("its C_ does not match its columns")
+    """For a model file's `C_`, if it has one for each column, and its ratios."""
+    for name in "C_", "C_ratios_":
+        C = vars(model).get(name)
+        if C is not None and not (np.shape(C) == model.coef_.shape[1:] and (C > 0).all()):
+            raise ValueError(f"its {name} does not match its columns")

@@ -40,7 +40,9 @@ LOG_VARIANCE = 2.0
 _LONGEST, _MOST_STRETCH, _MOST_ROUNDS = math.log(10), 4, 100
 # Of an effective parameter. A lone group that no row uses has none, and keeps its variance.
 _NEGLIGIBLE = 1e-6
-_FLATNESS, _SMALL_LOSS = 0.9, 1e4
+# Above this loss, the rounds' tolerance covers what a stalled Newton step leaves.
+_SMALL_LOSS = 1e4
+_FLATNESS = 0.9  # for the line search
 
 
 class Groups(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import copy
-from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -56,29 +55,23 @@ class AutoTwin(LogisticTwin):
         matrix = _as_array(rows, terms.width)
         is_penalised, strengths = np.isfinite(model.C_), model.C_factor_ / model.C_
         groups = np.unique(groups_of(terms)[is_penalised], return_inverse=True)[1]
-        *by_column, value = self._at_strengths(matrix, strengths)
-        shown, effective = (own[is_penalised] for own in by_column)
+        ratios = getattr(model, "C_ratios_", np.ones(terms.width))  # an older model has none
+
+        def unevenness(factors: np.ndarray) -> tuple[float, list[float]]:
+            by_column = factors[is_penalised] / (strengths * ratios)[is_penalised]
+            means = np.bincount(groups, by_column) / np.bincount(groups)
+            return float(np.abs(by_column / means[groups] - 1).max()), means.tolist()
+
+        uneven, variances = min(map(unevenness, self._possible_factors(matrix, terms)))
+        shown, effective, value = self._at_strengths(matrix, strengths)
+        by_group = (np.bincount(groups, each[is_penalised]) for each in (shown, effective))
+        gain = _gain(np.log(variances), *by_group)
+        if (ratios != 1).any():
+            own = are_plain_numbers(terms) & (np.dot(self._weights, matrix != 0) > 0)
+            gain += _move(ratios[own], shown[own], effective[own], len(model.classes_) - 1)
+            uneven += float(np.abs(ratios[~own] - 1).sum())
         allowed = _SLACK * (evidence.SETTLED + evidence.SETTLED_SHARE * value)
-
-        def errors(factors: np.ndarray, is_own: np.ndarray) -> Errors:
-            logs = np.log(factors[is_penalised] / strengths[is_penalised])
-            means = np.bincount(groups, logs) / np.bincount(groups)
-            ratios = np.exp(logs - means[groups])
-            gain = _gain(means, np.bincount(groups, shown), np.bincount(groups, effective))
-            if (own := is_own[is_penalised]).any():
-                gain += _move(ratios[own], shown[own], effective[own], len(model.classes_) - 1)
-            uneven = float(np.abs(ratios[~own] - 1).max(initial=0))
-            return {SHARED: uneven, LIKELIHOOD: float(np.maximum(gain - allowed, 0) / value)}
-
-        choices = product(self._possible_factors(matrix, terms), self._possibly_own(matrix, terms))
-        return min(starmap(errors, choices), key=lambda found: sum(found.values()))
-
-    def _possibly_own(self, matrix: np.ndarray, terms: Terms) -> list[np.ndarray]:
-        """The columns with a C of their own: none, or the plain numbers that are not empty."""
-        model, none = self._learner, np.zeros(terms.width, bool)
-        if model.standardize or model.penalty_factor is not None:
-            return [none]
-        return [none, are_plain_numbers(terms) & (np.dot(self._weights, matrix != 0) > 0)]
+        return {SHARED: uneven, LIKELIHOOD: float(np.maximum(gain - allowed, 0) / value)}
 
     def _possible_factors(self, matrix: np.ndarray, terms: Terms) -> list[np.ndarray]:
         """For each choice of units that held-out rows may have made."""

@@ -59,8 +59,9 @@ def variance_changes(
 ) -> Vector:
     """The factor on each column's variance that would make its weights equal their posterior mean.
 
-    A column has `n_weights` weights, a sum of r w^2 in `shown`, and a variance of `ratios` times
-    its group's. The log ratios are normal, with a mean near 0 and one of five variances.
+    A column has `n_weights` weights w, with `effective` parameters among them. Its variance C is
+    `ratios` times its group's, and `shown` holds |w|^2 / C. The log ratios are normal, with a mean
+    near 0 and one of five variances.
     """
     logs = [i / 2 for i in range(-28, 29)]
     pairs = [(i / 2, v) for i in range(-12, 13) for v in (1e-3, 1, 2, 4, 8)]

@@ -30,9 +30,9 @@ def fit(X, y=None, *weight, **options):
     return fd.LogisticRegression(C="auto", **options).fit(X, y, *weight)
 
 
-def fit_pooled(X, y, **options):
-    """Given factors keep the plain numbers at one C, which then shows their units."""
-    return fit(X, y, penalty_factor=np.ones(X.shape[1]), **options)
+def of_group(model):
+    """Each column's C without its own ratio, which leaves its unit."""
+    return model.C_ / model.C_ratios_
 
 
 def by_name(model):
@@ -45,12 +45,13 @@ def stream(X, y):
 
 def test_each_term_gets_about_the_variance_of_its_effects():
     X, y = table(12_000, 80)
-    C = by_name(fit(X, y))
+    C = by_name(model := fit(X, y))
     for name in SPREADS:
         assert C.filter(like=name).nunique() == 1
     assert_allclose(np.sqrt(C[["strong=l0", "weak=l0"]]), [1.5, 0.4], rtol=0.25)
     assert C["noise=l0"] < 0.02
-    assert C["u"] * X.u.var() == pytest.approx(C["v"] * X.v.var())
+    pooled = C / model.C_ratios_
+    assert pooled["u"] * X.u.var() == pytest.approx(pooled["v"] * X.v.var())
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -153,16 +154,16 @@ def numbers_of_many_sizes(are_effects_alike):
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
 def test_numbers_whose_small_columns_matter_little_share_a_unit(container):
     X, y = numbers_of_many_sizes(False)
-    model = fit_pooled(container(X), y)
-    assert_allclose(model.C_, model.C_[0])
-    assert_allclose(model.C_, fit_pooled(X[:, :-1] * 100, y).C_[0] * 100**2, rtol=0.2)
+    C = of_group(model := fit(container(X), y))
+    assert_allclose(C, C[0])
+    assert_allclose(C, of_group(fit(X[:, :-1] * 100, y))[0] * 100**2, rtol=0.2)
     assert fd.verify(model, X, y, full=True)
 
 
 @pytest.mark.parametrize(("are_effects_alike", "standardize"), [(True, False), (False, True)])
 def test_other_numbers_are_each_measured_by_their_spread(are_effects_alike, standardize):
     X, y = numbers_of_many_sizes(are_effects_alike)
-    scaled = fit_pooled(X, y, standardize=standardize).C_[:-1] * X.var(axis=0)[:-1]
+    scaled = of_group(fit(X, y, standardize=standardize))[:-1] * X.var(axis=0)[:-1]
     assert_allclose(scaled, scaled[0])
 
 
@@ -265,11 +266,12 @@ def test_a_bad_cell_is_named():
         fit(np.array([[0.0], [np.nan], [1]]), [0, 1, 1])
 
 
-def test_a_file_whose_penalties_do_not_suit_its_columns_is_refused(tmp_path):
+@pytest.mark.parametrize("name", ["C_", "C_ratios_"])
+def test_a_file_whose_penalties_do_not_suit_its_columns_is_refused(name, tmp_path):
     model = fit(*table(100))
-    model.C_ = model.C_[1:]
+    setattr(model, name, getattr(model, name)[1:])
     fd.save(model, tmp_path / "model")
-    with pytest.raises(ValueError, match="C_ does not match"):
+    with pytest.raises(ValueError, match=f"{name} does not match"):
         fd.load(tmp_path / "model")
 
 
@@ -278,6 +280,6 @@ def test_a_mostly_empty_column_is_measured_by_its_typical_size():
     X = np.zeros((400, 3))
     X[:8, 0], X[8:88, 1], X[100:140, 2] = 1, 1, [1, 9] * 20
     y = X.sum(axis=1) + rng.logistic(size=400) > 1
-    model = fit_pooled(X, y)
-    assert_allclose(model.C_ / model.C_[0], [1, 1, 1 / 9])
+    C = of_group(model := fit(X, y))
+    assert_allclose(C / C[0], [1, 1, 1 / 9])
     assert fd.verify(model, X, y, full=True)

@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 
 import fastdisc as fd
+from fastdisc._models.logistic import auto
 from fastdisc._training.term_penalties import column_ratios, held_out
-from fastdisc._verify.twins.auto import LIKELIHOOD
+from fastdisc._verify.twins.auto import LIKELIHOOD, SHARED
 
 
 def numbers(n_rows, coef, n_classes=2, seed=0):
@@ -99,4 +100,53 @@ def test_two_copies_of_the_label_settle():
     """Either would do alone, so their ratios rise and fall in turns unless the steps shorten."""
     X = np.random.default_rng(0).normal(size=(200, 20))
     X[:, 0] = X[:, 1] = y = X[:, 0] > 0
+    assert fd.verify(fit(X, y), X, y, full=True)
+
+
+def test_verify_catches_a_wrong_unit(monkeypatch):
+    X, y = numbers(200, FEW_MATTER[:6])
+    right = auto.units_of
+
+    def wrong(*arguments):
+        units = right(*arguments)
+        return units._replace(each=units.each * [1.1, 1, 1, 1, 1, 1])
+
+    monkeypatch.setattr(auto, "units_of", wrong)
+    model = fit(X, y)
+    assert np.ptp(model.C_ratios_) > 1
+    assert fd.verify(model, X, y, full=True).errors[SHARED] > 0.1
+
+
+def test_a_model_saved_without_ratios_still_verifies(tmp_path):
+    X, y = numbers(200, FEW_MATTER[:6])
+    model = fit(X, y, standardize=True)
+    del model.C_ratios_
+    fd.save(model, tmp_path / "model")
+    assert fd.verify(fd.load(tmp_path / "model"), X, y, full=True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_close_choice_does_not_depend_on_the_order(seed):
+    X, y = numbers(500, np.array([0.5, -0.4, 0.6]), 5, seed)
+    assert_allclose(fit(X, y).C_, fit(sp.csr_array(X[::-1]), y[::-1]).C_, rtol=1e-6)
+
+
+def test_a_gap_between_the_classes_is_followed_below_the_margin():
+    X, y = numbers(100, FEW_MATTER[:3])
+    X[:, 0] += 20 * y
+    assert fit(X, y).C_factor_ > 1000
+
+
+@pytest.mark.parametrize("seed", [159, 501, 505])
+def test_a_leaked_label_settles(seed):
+    """The group's C then overshoots in every round, unless its steps shorten."""
+    X, y = numbers(250, FEW_MATTER[:35], seed=seed)
+    X[:, 0] = y
+    assert fd.verify(fit(X, y), X, y, full=True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_rounds_do_not_end_stalled_at_an_outlier(seed):
+    X, y = numbers(25, np.zeros(3), seed=seed)
+    X[0, 0] = 1e7
     assert fd.verify(fit(X, y), X, y, full=True)
