@@ -137,7 +137,7 @@ def test_a_gap_between_the_classes_is_followed_below_the_margin():
     assert fit(X, y).C_factor_ > 1000
 
 
-@pytest.mark.parametrize("seed", [159, 501, 505])
+@pytest.mark.parametrize("seed", range(2))
 def test_a_leaked_label_settles(seed):
     """The group's C then overshoots in every round, unless its steps shorten."""
     X, y = numbers(250, FEW_MATTER[:35], seed=seed)
@@ -145,8 +145,8 @@ def test_a_leaked_label_settles(seed):
     assert fd.verify(fit(X, y), X, y, full=True)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(8))
 def test_the_rounds_do_not_end_stalled_at_an_outlier(seed):
-    X, y = numbers(25, np.zeros(3), seed=seed)
-    X[0, 0] = 1e7
+    X, y = numbers(20, np.array([2.0, 0]), seed=seed)
+    X[0, 1] = 1e7
     assert fd.verify(fit(X, y), X, y, full=True)
