@@ -98,8 +98,9 @@ class AutoTwin(LogisticTwin):
         if (offset := self._given_params.get("offset")) is not None:
             scores += for_scores(offset, scores.shape)
         p = np.exp(list(map(reference.log_probabilities, scores.tolist()))).tolist()
-        # The intercept takes up a column's mean, which would cost the Hessian its digits.
-        centre = matrix.mean(axis=0) * (matrix.all(axis=0) & bool(fitted.fit_intercept))
+        # The intercept takes up a column's centre, which would cost the Hessian its digits.
+        # An outlier would move the mean far from every other row.
+        centre = np.median(matrix, axis=0) * (matrix.all(axis=0) & bool(fitted.fit_intercept))
         rows = list(PlainRows(sp.csr_array(matrix - centre)))
         facts = self._weights, strengths.tolist(), bool(fitted.fit_intercept)
         effective = np.array(reference.effective_parameters(rows, p, *facts))

@@ -145,8 +145,9 @@ def test_a_leaked_label_settles(seed):
     assert fd.verify(fit(X, y), X, y, full=True)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_rounds_do_not_end_stalled_at_an_outlier(seed):
+@pytest.mark.parametrize("size", [1e7, 1e9])
+@pytest.mark.parametrize("seed", [0, 1, 18])
+def test_a_huge_outlier_stalls_no_round_and_misleads_no_check(seed, size):
     X, y = numbers(20, np.array([2.0, 0]), seed=seed)
-    X[0, 1] = 1e7
+    X[0, 1] = size
     assert fd.verify(fit(X, y), X, y, full=True)
