@@ -14,7 +14,6 @@ from fastdisc._inputs.labelled import Labelled
 from fastdisc._models.logistic.auto_units import Units, units_of
 from fastdisc._objectives.linear import LinearObjective
 from fastdisc._objectives.losses import cross_entropy
-from fastdisc._objectives.objective import Objective
 from fastdisc._objectives.penalty import Penalty
 from fastdisc._training import routes
 from fastdisc._training.precondition.base import Context
@@ -22,7 +21,7 @@ from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings
 from fastdisc._training.term_penalties.evidence import Groups, Learnt, learn_variances
 from fastdisc._training.term_penalties.held_out import HeldOut, Scaled, is_worth_testing
-from fastdisc._training.term_penalties.traces import ExactTraces, ProbedTraces, Traces
+from fastdisc._training.term_penalties.traces import ExactTraces, ProbedTraces
 from fastdisc._warn import warn
 from fastdisc.basis._terms import Terms
 
@@ -68,7 +67,7 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
     objective = LinearObjective(rows, loss, given, bool(model.fit_intercept))
     # Draws cover the empty columns too, so that they are the same for any container.
     direction = (rng.standard_normal(data.width) / 2 ** np.round(np.log2(units.each)))[kept, None]
-    is_inverted = _is_inverted(objective, data.width)
+    is_inverted = (data.width + 1) * loss.n_free <= _MOST_INVERTED
     settings = Settings("auto", _FINE_TOL if is_inverted else _SEARCH_TOL, _MOST_STEPS, rng)
     is_own = _learns_own_C(model, terms, units) & is_inverted
 
@@ -78,7 +77,8 @@ def with_learnt_penalty(model: Any, data: Labelled, given: Penalty) -> tuple[Lab
         groups = Groups(
             of_column[kept], factors[kept], n_groups, is_own[kept] & (start is not None)
         )
-        traces = _traces(Context(objective, rng), data.width, kept)
+        context = Context(objective, rng)
+        traces = ExactTraces(context) if is_inverted else _probed(context, data.width, kept)
         with Progress(rows, "Learning the penalties", bool(model.verbose)) as progress:
             learnt = learn_variances(objective, groups, traces, settings, progress, start)
         ratios = np.ones(data.width)
@@ -139,19 +139,13 @@ def _learns_own_C(model: Any, terms: Terms, units: Units) -> np.ndarray:
     return np.asarray(are_plain_numbers(terms) & units.is_filled)
 
 
-def _is_inverted(objective: Objective, width: int) -> bool:
-    return (width + 1) * objective.loss.n_free <= _MOST_INVERTED
-
-
 def _user_factors(model: Any, terms: Terms) -> np.ndarray | float:
     factors = factors_of(model.penalty_factor, terms)
     return 1.0 if factors is None else factors
 
 
-def _traces(context: Context, width: int, kept: Any) -> Traces:
+def _probed(context: Context, width: int, kept: Any) -> ProbedTraces:
     objective = context.objective
-    if _is_inverted(objective, width):
-        return ExactTraces(context)
     count = _FEW_PROBES if objective.baseline.value > _LARGE_LOSS else _PROBES
     signs = context.rng.integers(2, size=(count, width, objective.loss.n_outputs), dtype=np.int8)
     return ProbedTraces(context, 2 * signs[:, kept] - 1)

@@ -30,21 +30,23 @@ _VARIANCES, _VARIANCE_OF_MEAN = (1e-3, 1.0, 2.0, 4.0, 8.0), 8.0
 _LENGTH, _SHORTER, _LONGER, _LONGEST = 0.7, 0.5, 1.1, math.log(10)
 
 
-class ColumnRatios:
-    """`values` is 1 outside the columns `is_own`, and has the geometric mean 1 within them."""
+class RatioUpdates:
+    """The ratios stay 1 outside the columns `is_own`, and keep the geometric mean 1 within them."""
 
     def __init__(self, is_own: np.ndarray, n_weights: int) -> None:
-        self.values, self._is_own, self._n_weights = np.ones(len(is_own)), is_own, n_weights
+        self._is_own, self._n_weights = is_own, n_weights
         self._length, self._asked = _LENGTH, np.zeros(is_own.sum())
 
-    def next(self, shown: np.ndarray, effective: np.ndarray) -> tuple[np.ndarray, float]:
-        """Better values, from each column's |w|^2 / C and effective parameters, and how far the
+    def next(
+        self, ratios: np.ndarray, shown: np.ndarray, effective: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Better ratios, from each column's |w|^2 / C and effective parameters, and how far the
         weights still have to move, in half squared standard errors."""
-        own, better = self._is_own, self.values.copy()
+        own, better = self._is_own, ratios.copy()
         if not own.any():
             return better, 0.0
         shown, shares = shown[own], np.clip(effective[own] / self._n_weights, 0, 1 - 1e-12)
-        asked = np.log(posterior_changes(self.values[own], shown, shares, self._n_weights))
+        asked = np.log(posterior_changes(ratios[own], shown, shares, self._n_weights))
         asked -= asked.mean()
         turn = _SHORTER if asked @ self._asked < 0 else _LONGER
         self._length, self._asked = min(turn * self._length, _LENGTH), asked

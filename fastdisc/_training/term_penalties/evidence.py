@@ -27,7 +27,7 @@ from fastdisc._objectives.penalty import Penalty
 from fastdisc._training.progress import Progress
 from fastdisc._training.result import Settings
 from fastdisc._training.solve import minimise
-from fastdisc._training.term_penalties.column_ratios import ColumnRatios
+from fastdisc._training.term_penalties.column_ratios import RatioUpdates
 from fastdisc._training.term_penalties.traces import Traces
 from fastdisc.optimize._line_search import search_line
 
@@ -84,8 +84,9 @@ def learn_variances(
     """`start` is what was learnt for the same groups without ratios."""
     variances, x = (start.variances, start.x) if start else (np.ones(groups.n_groups), None)
     updates = _Updates(groups.sums(groups.factors) > 0)
-    ratios = ColumnRatios(groups.is_own, objective.loss.n_free)
-    strengths = groups.strengths(variances, ratios.values)
+    ratios = np.ones(len(groups.is_own))
+    ratio_updates = RatioUpdates(groups.is_own, objective.loss.n_free)
+    strengths = groups.strengths(variances, ratios)
     objective = replace(objective, penalty=Penalty(1.0, factors=strengths))
     settings = settings._replace(tol=traces.fit_tol)
     # Newton's steps alone can stall at an outlier, and its column would then seem to be noise.
@@ -101,19 +102,19 @@ def learn_variances(
         effective = groups.sums(by_column)
         shown = strengths * np.square(point.x[:-1]).sum(axis=1)
         better, gain = updates.next(variances, groups.sums(shown), effective)
-        better_ratios, move = ratios.next(shown, by_column)
+        better_ratios, move = ratio_updates.next(ratios, shown, by_column)
         left = gain + move + (decrease / 10 if lower else 0)  # most of that decrease has been made
         is_settled = left <= SETTLED + SETTLED_SHARE * point.value + traces.noise
         may_end = is_ending or traces.noise > 0 or point.value > _SMALL_LOSS
         if (is_settled and may_end) or n_rounds == _MOST_ROUNDS:
             break
-        variances, ratios.values = better, better_ratios
-        strengths = groups.strengths(variances, ratios.values)
+        variances, ratios = better, better_ratios
+        strengths = groups.strengths(variances, ratios)
         objective = replace(objective, penalty=Penalty(1.0, factors=strengths))
         is_ending |= is_settled
         x = minimise(objective, point.x, settings, progress).x if is_ending else point.x
         point = objective.at(x)
-    return Learnt(variances, ratios.values, point.x, point.value, effective, is_settled)
+    return Learnt(variances, ratios, point.x, point.value, effective, is_settled)
 
 
 class _Updates:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 
 from fastdisc.reference._algebra import Row, Vector, dot, entries
+from fastdisc.reference._logistic import log_probabilities
 
 
 def column_unit(values: Sequence[float], weights: Sequence[float]) -> float:
@@ -87,10 +88,7 @@ def variance_changes(
 
 
 def _normalised(logs: Vector) -> Vector:
-    largest = max(logs)
-    chances = [math.exp(value - largest) for value in logs]
-    total = math.fsum(chances)
-    return [chance / total for chance in chances]
+    return [math.exp(value) for value in log_probabilities(logs)]
 
 
 def _inverse_diagonal(A: list[Vector]) -> Vector:
